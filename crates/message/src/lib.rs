@@ -1,0 +1,1 @@
+//! Internal to Kerolox: not a public API.

@@ -1,0 +1,3 @@
+//! The `kerolox` binary.
+
+fn main() {}
