@@ -1,0 +1,114 @@
+//! How to launch Apache RocketMQ's name server and broker from their Maven artifacts.
+//!
+//! Version 5 binds its client ports to loopback. Version 4 has no such setting, and neither has
+//! one for the replication port; they still advertise only loopback addresses.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::{Launch, Site};
+use crate::jvm;
+
+const NAMESERVER_HEAP_MIB: u32 = 256;
+
+/// The collector settings of upstream's start script, and the JDK internals its store uses.
+const JVM_OPTIONS: &[&str] = &[
+    "-XX:+UseG1GC",
+    "-XX:G1HeapRegionSize=16m",
+    "-XX:G1ReservePercent=25",
+    "-XX:InitiatingHeapOccupancyPercent=30",
+    "-XX:SoftRefLRUPolicyMSPerMB=0",
+    "-XX:MaxDirectMemorySize=15g",
+    "--add-opens=java.base/java.nio=ALL-UNNAMED",
+    "--add-opens=java.base/sun.nio.ch=ALL-UNNAMED",
+    "--add-opens=java.base/jdk.internal.ref=ALL-UNNAMED",
+];
+
+/// Version 4 does not start without a logging configuration; version 5 has one in its jars.
+const LOGBACK: &str = r#"<configuration>
+  <appender name="out" class="ch.qos.logback.core.ConsoleAppender">
+    <encoder><pattern>%d %p %t - %m%n</pattern></encoder>
+  </appender>
+  <root level="WARN"><appender-ref ref="out"/></root>
+</configuration>"#;
+
+/// An Apache RocketMQ name server and broker to start.
+#[derive(Clone, Debug)]
+pub struct Java {
+    /// A release such as `5.5.0` or `4.9.7`.
+    pub version: String,
+    /// The broker's heap, both initial and maximum.
+    pub heap_mib: u32,
+    /// Further `key=value` lines of `broker.conf`. They override the ones written here.
+    pub broker_conf: Vec<String>,
+    /// Further options of both JVMs.
+    pub jvm_options: Vec<String>,
+}
+
+impl Java {
+    /// The release that Kerolox is compared with.
+    pub const REFERENCE: &str = "5.5.0";
+
+    /// The given release, with a 1 GiB heap and otherwise its own defaults.
+    pub fn new(version: &str) -> Self {
+        let version = version.to_owned();
+        Self { version, heap_mib: 1024, broker_conf: Vec::new(), jvm_options: Vec::new() }
+    }
+
+    pub(super) fn nameserver(&self, site: &Site) -> Result<Launch> {
+        let data = site.data.path().display();
+        let conf = [
+            format!("listenPort={}", site.ports.nameserver().port()),
+            format!("kvConfigPath={data}/kvConfig.json"),
+        ];
+        let command =
+            self.command(site, "namesrv", "NamesrvStartup", NAMESERVER_HEAP_MIB, &conf)?;
+        Ok(Launch { name: "namesrv", command, ready: "The Name Server boot success" })
+    }
+
+    pub(super) fn broker(&self, site: &Site) -> Result<Launch> {
+        let data = site.data.path().display();
+        let mut conf = vec![
+            "brokerClusterName=DefaultCluster".to_owned(),
+            "brokerName=broker-a".to_owned(),
+            "brokerIP1=127.0.0.1".to_owned(),
+            "brokerIP2=127.0.0.1".to_owned(),
+            format!("listenPort={}", site.ports.broker().port()),
+            format!("namesrvAddr={}", site.ports.nameserver()),
+            format!("storePathRootDir={data}/store"),
+            format!("storePathCommitLog={data}/store/commitlog"),
+        ];
+        conf.extend_from_slice(&self.broker_conf);
+        let command = self.command(site, "broker", "BrokerStartup", self.heap_mib, &conf)?;
+        Ok(Launch { name: "broker", command, ready: "The broker[" })
+    }
+
+    fn command(
+        &self,
+        site: &Site,
+        module: &str,
+        main_class: &str,
+        heap_mib: u32,
+        conf: &[String],
+    ) -> Result<Command> {
+        let conf_directory = site.data.path().join("conf");
+        let conf_file = conf_directory.join(format!("{module}.conf"));
+        fs::create_dir_all(&conf_directory)?;
+        fs::write(&conf_file, format!("bindAddress=127.0.0.1\n{}\n", conf.join("\n")))?;
+        fs::write(conf_directory.join(format!("logback_{module}.xml")), LOGBACK)?;
+
+        let classpath = jvm::classpath(&format!("rocketmq-{module}"), &self.version)?;
+        let mut command = jvm::java(&classpath, &site.logs, site.ports.nameserver());
+        command
+            .env("ROCKETMQ_HOME", site.data.path())
+            .args([format!("-Xms{heap_mib}m"), format!("-Xmx{heap_mib}m")])
+            .args(JVM_OPTIONS)
+            .args(&self.jvm_options)
+            .arg(format!("org.apache.rocketmq.{module}.{main_class}"))
+            .arg("-c")
+            .arg(conf_file);
+        Ok(command)
+    }
+}

@@ -1,0 +1,125 @@
+//! A throwaway server, Kerolox or Apache RocketMQ, on free loopback ports.
+//!
+//! Either way it is cluster `DefaultCluster` with one broker, `broker-a`. Its ports and data last
+//! through restarts. Dropping it kills its processes and deletes its data but leaves its logs
+//! under `target/xtask/logs`, so an early return keeps the evidence; [`Server::finish`] is the
+//! ending for a run that went well.
+
+mod java;
+mod kerolox;
+mod ports;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+
+pub use self::java::Java;
+pub use self::kerolox::Kerolox;
+pub use self::ports::Ports;
+use crate::process::Process;
+use crate::workspace;
+
+/// For a start or a clean stop. A JVM on a busy two-core machine needs a good part of it.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Which server to run, and with what settings.
+#[derive(Clone, Debug)]
+pub enum Spec {
+    Kerolox(Kerolox),
+    Java(Java),
+}
+
+/// What a server keeps from one start to the next.
+struct Site {
+    ports: Ports,
+    data: TempDir,
+    logs: PathBuf,
+}
+
+/// One process of a server, and the start of the line that it prints once it serves.
+struct Launch {
+    name: &'static str,
+    command: Command,
+    ready: &'static str,
+}
+
+/// A name server and a broker, running or stopped.
+pub struct Server {
+    spec: Spec,
+    /// In starting order, so the broker is last. Declared before `site` to die before its data.
+    processes: Vec<Process>,
+    site: Site,
+}
+
+impl Server {
+    /// Starts a server with no data and returns once it is ready.
+    pub fn start(spec: Spec) -> Result<Self> {
+        let ports = Ports::free()?;
+        // Under `target` because the system's temporary directory may not be a real disk.
+        let data = tempfile::tempdir_in(workspace::scratch("data")?)?;
+        let logs = tempfile::Builder::new()
+            .prefix(&format!("{}-", ports.nameserver().port()))
+            .tempdir_in(workspace::scratch("logs")?)?
+            .keep();
+        let mut server = Self { spec, processes: Vec::new(), site: Site { ports, data, logs } };
+        server.start_again()?;
+        Ok(server)
+    }
+
+    /// Starts a stopped or killed server on the same ports and data.
+    pub fn start_again(&mut self) -> Result<()> {
+        assert!(self.processes.is_empty(), "the server is still running");
+        let launches = match &self.spec {
+            Spec::Kerolox(kerolox) => vec![kerolox.launch(&self.site)],
+            Spec::Java(java) => vec![java.nameserver(&self.site)?, java.broker(&self.site)?],
+        };
+        for Launch { name, mut command, ready } in launches {
+            let log = self.site.logs.join(format!("{name}.log"));
+            let process = Process::spawn_until(&mut command, &log, ready, PATIENCE)
+                .with_context(|| format!("starting the server; see {}", log.display()))?;
+            self.processes.push(process);
+        }
+        Ok(())
+    }
+
+    /// Stops the server with SIGTERM and waits for it. Kerolox has to exit with success.
+    pub fn stop(&mut self) -> Result<()> {
+        while let Some(process) = self.processes.pop() {
+            let status = process.terminate(PATIENCE)?;
+            // A JVM reports the signal as status 143 even after a clean shutdown.
+            let is_jvm = matches!(self.spec, Spec::Java(_));
+            ensure!(status.success() || is_jvm, "kerolox answered SIGTERM with {status}");
+        }
+        Ok(())
+    }
+
+    /// Ends the server with SIGKILL and waits for it.
+    pub fn kill(&mut self) {
+        self.processes.clear();
+    }
+
+    /// Kills the server and deletes its logs along with its data.
+    pub fn finish(mut self) -> Result<()> {
+        self.kill();
+        Ok(fs::remove_dir_all(&self.site.logs)?)
+    }
+
+    /// Where the server listens.
+    pub fn ports(&self) -> Ports {
+        self.site.ports
+    }
+
+    /// The ids of the running processes: one for Kerolox; name server, then broker, for Java.
+    pub fn pids(&self) -> Vec<u32> {
+        self.processes.iter().map(Process::pid).collect()
+    }
+
+    /// The directory of the server's logs. Clients may put theirs there too.
+    pub fn logs(&self) -> &Path {
+        &self.site.logs
+    }
+}

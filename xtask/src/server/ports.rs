@@ -1,0 +1,47 @@
+//! Free loopback ports for one server.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::ops::Range;
+
+use anyhow::{Context, Result};
+
+/// Below the kernel's ephemeral range, so that no outgoing connection takes a port while its
+/// server is restarting.
+const CANDIDATES: Range<u16> = 12_000..32_000;
+
+/// Name server, VIP, one unused, broker, and the Java broker's replication port.
+const BLOCK_LENGTH: u16 = 5;
+
+/// A block of adjacent ports: clients find the VIP port by subtracting 2 from the broker's.
+#[derive(Clone, Copy, Debug)]
+pub struct Ports {
+    first: u16,
+}
+
+impl Ports {
+    /// Picks a block at random, so that runs side by side are unlikely to want the same one.
+    pub fn free() -> Result<Self> {
+        let is_free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
+        (0..100)
+            .map(|_| fastrand::u16(CANDIDATES) / BLOCK_LENGTH * BLOCK_LENGTH)
+            .find(|&first| (first..first + BLOCK_LENGTH).all(is_free))
+            .map(|first| Self { first })
+            .context("no free block of loopback ports")
+    }
+
+    pub fn nameserver(self) -> SocketAddr {
+        self.address(0)
+    }
+
+    pub fn vip(self) -> SocketAddr {
+        self.address(1)
+    }
+
+    pub fn broker(self) -> SocketAddr {
+        self.address(3)
+    }
+
+    fn address(self, index: u16) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.first + index).into()
+    }
+}
