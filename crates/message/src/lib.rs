@@ -1,1 +1,24 @@
-//! Internal to Kerolox: not a public API.
+//! The vocabulary that every other crate shares: names, numbers, properties and the record layout.
+//!
+//! No I/O here. Internal to Kerolox: only `kerolox-client` is a public API.
+
+pub mod batch;
+mod id;
+pub mod name;
+mod number;
+mod permission;
+pub mod property;
+mod record;
+pub mod sys_flag;
+
+pub use id::{OffsetId, unique_id};
+pub use number::{Position, QueueOffset, Timestamp};
+pub use permission::Permission;
+pub use property::Properties;
+pub use record::{Record, RecordError, Records, body_crc};
+
+/// The largest body, as stored (after any compression). A batch counts as one body.
+pub const BODY_BYTES_MAX: usize = 4 << 20;
+
+/// The largest encoded properties: the record's length field is a signed 16-bit number.
+pub const PROPERTIES_BYTES_MAX: usize = i16::MAX as usize;

@@ -1,1 +1,23 @@
-//! Internal to Kerolox: not a public API.
+//! RocketMQ's remoting protocol, for both ends of a connection.
+//!
+//! - [`Frame`] is one request or response, with a JSON or a binary header.
+//! - [`protocol`] gives the fields and bodies of each request a type.
+//! - [`Connection`] makes calls, and hands the peer's requests to a [`Session`].
+//! - [`Server`] accepts connections.
+//!
+//! Internal to Kerolox: only `kerolox-client` is a public API.
+
+mod connection;
+pub mod fastjson;
+mod frame;
+mod header;
+pub mod protocol;
+pub mod request;
+mod server;
+pub mod status;
+
+pub use connection::{CallError, Connection, Driver, Hook, Options, Reply, Session};
+pub use frame::{FRAME_BYTES_MAX, Fields, Format, Frame, FrameError, Language, VERSION};
+pub use header::{FieldValue, Header};
+pub use server::Server;
+pub use status::Refusal;

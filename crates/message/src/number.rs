@@ -1,0 +1,85 @@
+//! Numbers that could be confused with each other, each under its own type.
+
+use std::fmt;
+use std::ops::{Add, Sub};
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! number {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Serialize, Deserialize)]
+        pub struct $name(pub u64);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+number! {
+    /// A message's ordinal in its queue.
+    QueueOffset
+}
+
+number! {
+    /// A byte offset in a broker's log, which RocketMQ calls the physical or commit log offset.
+    Position
+}
+
+number! {
+    /// Milliseconds since 1970, by a wall clock.
+    Timestamp
+}
+
+impl Add<u64> for QueueOffset {
+    type Output = Self;
+
+    fn add(self, messages: u64) -> Self {
+        Self(self.0.saturating_add(messages))
+    }
+}
+
+impl Add<usize> for Position {
+    type Output = Self;
+
+    fn add(self, bytes: usize) -> Self {
+        Self(self.0.saturating_add(bytes as u64))
+    }
+}
+
+impl Timestamp {
+    /// Reads the machine's clock. Code that decides is handed the time instead.
+    pub fn now() -> Self {
+        Self(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+    }
+
+    /// The time that has passed from `earlier` to this one, or zero if it is not earlier.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0))
+    }
+}
+
+fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+impl Add<Duration> for Timestamp {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(millis(duration)))
+    }
+}
+
+impl Sub<Duration> for Timestamp {
+    type Output = Self;
+
+    fn sub(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(millis(duration)))
+    }
+}

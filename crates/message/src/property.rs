@@ -1,0 +1,88 @@
+//! A message's properties, encoded as `key 0x01 value 0x02`, repeated.
+//!
+//! Read as Java reads them: a pair without a key or a value is skipped, the last separator is
+//! optional, and of two equal keys the later wins.
+
+pub const KEYS: &str = "KEYS";
+pub const TAGS: &str = "TAGS";
+pub const WAIT: &str = "WAIT";
+pub const UNIQUE_ID: &str = "UNIQ_KEY";
+pub const CLUSTER: &str = "CLUSTER";
+pub const SHARDING_KEY: &str = "__SHARDINGKEY";
+
+pub const DELAY_LEVEL: &str = "DELAY";
+pub const TIMER_DELAY_SECONDS: &str = "TIMER_DELAY_SEC";
+pub const TIMER_DELAY_MILLIS: &str = "TIMER_DELAY_MS";
+pub const TIMER_DELIVER_AT: &str = "TIMER_DELIVER_MS";
+
+pub const RETRY_TOPIC: &str = "RETRY_TOPIC";
+pub const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
+pub const TRANSACTION_PREPARED: &str = "TRAN_MSG";
+pub const POP_HANDLE: &str = "POP_CK";
+
+const KEY_END: u8 = 1;
+const VALUE_END: u8 = 2;
+
+/// A view of encoded properties.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Properties<'a>(pub &'a str);
+
+impl<'a> Properties<'a> {
+    pub fn iter(self) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let text = self.0;
+        let mut start = 0;
+        let ends = memchr::memchr_iter(VALUE_END, text.as_bytes()).chain([text.len()]);
+        ends.filter_map(move |end| {
+            let pair = &text[std::mem::replace(&mut start, end + 1)..end];
+            let split = pair.bytes().position(|byte| byte == KEY_END)?;
+            let (key, value) = (&pair[..split], &pair[split + 1..]);
+            (!key.is_empty() && !value.is_empty()).then_some((key, value))
+        })
+    }
+
+    pub fn get(self, wanted: &str) -> Option<&'a str> {
+        self.iter().filter(|&(key, _)| key == wanted).last().map(|(_, value)| value)
+    }
+
+    /// Appends the pairs whose key `keep` accepts to other encoded properties.
+    pub fn copy_to(self, encoded: &mut String, mut keep: impl FnMut(&str) -> bool) {
+        for (key, value) in self.iter().filter(|(key, _)| keep(key)) {
+            push(encoded, key, value);
+        }
+    }
+}
+
+/// Appends one pair to encoded properties. Key and value must pass [`is_encodable`].
+pub fn push(encoded: &mut String, key: &str, value: &str) {
+    encoded.push_str(key);
+    encoded.push(KEY_END.into());
+    encoded.push_str(value);
+    encoded.push(VALUE_END.into());
+}
+
+/// The encoding has no escape, so a key or value cannot hold a separator.
+pub fn is_encodable(text: &str) -> bool {
+    memchr::memchr2(KEY_END, VALUE_END, text.as_bytes()).is_none()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn untidy_pairs_read_as_java_reads_them() {
+        let properties = Properties("a\x011\x02\x02bare\x02\x01v\x02e\x01\x02a\x012\x02名\x01值");
+        assert_eq!(properties.iter().collect::<Vec<_>>(), [("a", "1"), ("a", "2"), ("名", "值")]);
+        assert_eq!(properties.get("a"), Some("2"));
+        assert_eq!(properties.get("e"), None);
+        assert_eq!(Properties("").iter().count(), 0);
+    }
+
+    #[test]
+    fn a_copy_leaves_out_what_is_not_kept() {
+        let mut encoded = String::new();
+        Properties("a\x011\x02b\x012").copy_to(&mut encoded, |key| key != "a");
+        push(&mut encoded, "c", "3");
+        assert_eq!(encoded, "b\x012\x02c\x013\x02");
+    }
+}

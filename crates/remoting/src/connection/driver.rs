@@ -1,0 +1,147 @@
+//! The task that owns a connection's socket.
+
+use std::io;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::{Connection, Outbox, Reply, Session};
+use crate::{Frame, Refusal, status};
+
+/// A read asks for twice what the last one brought, within these bounds.
+const READ_BYTES_MIN: usize = 4 << 10;
+const READ_BYTES_MAX: usize = 256 << 10;
+
+/// How long a closing connection may take to answer and write what it has in hand.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How long the peer gets to close its side. Closing over unread bytes resets the connection,
+/// which can discard answers that the peer has not read yet.
+const LINGER: Duration = Duration::from_millis(250);
+
+pub struct Driver(pub(super) Connection);
+
+impl Driver {
+    /// Serves the connection until it is closed, fails or falls idle.
+    pub async fn run(
+        self,
+        mut input: impl AsyncRead + Unpin,
+        mut output: impl AsyncWrite + Unpin,
+        session: impl Session,
+    ) -> io::Result<()> {
+        let shared = &*self.0.0;
+        let last_moved = Mutex::new(Instant::now());
+        let on_progress = || *last_moved.lock() = Instant::now();
+
+        let read = async {
+            let outcome = self.read(&mut input, session, on_progress).await;
+            self.stop_reading();
+            while shared.unanswered.load(Ordering::Acquire) > 0 {
+                shared.all_answered.notified().await;
+            }
+            shared.outbox.close();
+            outcome
+        };
+        let write = async {
+            let outcome = shared.outbox.write_to(&mut output, on_progress).await;
+            shared.outbox.close();
+            shared.closing.cancel();
+            outcome
+        };
+        let idle = async {
+            let deadline = || *last_moved.lock() + shared.options.idle_timeout;
+            while Instant::now() < deadline() {
+                sleep_until(deadline()).await;
+            }
+        };
+        let overdue = async {
+            shared.closing.cancelled().await;
+            sleep(CLOSE_TIMEOUT).await;
+        };
+        tokio::select! {
+            biased;
+            (read, write) = async { tokio::join!(read, write) } => read.and(write)?,
+            () = idle => return Err(io::Error::new(io::ErrorKind::TimedOut, "it was idle")),
+            () = overdue => return Err(io::Error::new(io::ErrorKind::TimedOut, "it was stuck")),
+        }
+        let _ = timeout(LINGER, tokio::io::copy(&mut input, &mut tokio::io::sink())).await;
+        Ok(())
+    }
+
+    async fn read(
+        &self,
+        input: &mut (impl AsyncRead + Unpin),
+        mut session: impl Session,
+        on_progress: impl Fn(),
+    ) -> io::Result<()> {
+        let shared = &*self.0.0;
+        let mut buffer = BytesMut::new();
+        let mut wanted = READ_BYTES_MIN;
+        let mut closing = std::pin::pin!(shared.closing.cancelled());
+        loop {
+            // A connection that has gone quiet gives its large buffer back.
+            if buffer.is_empty() && buffer.try_reclaim(64 * wanted) {
+                buffer = BytesMut::new();
+            }
+            buffer.reserve(wanted);
+            let count = tokio::select! {
+                biased;
+                () = &mut closing => return Ok(()),
+                count = input.read_buf(&mut buffer) => count?,
+            };
+            if count == 0 {
+                return Ok(());
+            }
+            on_progress();
+            wanted = (2 * count).clamp(READ_BYTES_MIN, READ_BYTES_MAX);
+
+            let outcome = loop {
+                match Frame::decode(&mut buffer) {
+                    Ok(Some(frame)) if frame.is_response() => shared.deliver(frame),
+                    Ok(Some(request)) => self.serve(&mut session, request).await,
+                    Ok(None) => break Ok(()),
+                    Err(cause) => break Err(io::Error::new(io::ErrorKind::InvalidData, cause)),
+                }
+            };
+            session.end_of_burst().await;
+            outcome?;
+        }
+    }
+
+    async fn serve(&self, session: &mut impl Session, mut request: Frame) {
+        let shared = &*self.0.0;
+        // Our own calls do not hold up reading: two busy ends would wait for each other.
+        if shared.outbox.is_full_of_responses() {
+            session.end_of_burst().await;
+            shared.outbox.wait_while(Outbox::is_full_of_responses).await;
+        }
+        let limit = shared.options.requests_max;
+        let is_over_limit = shared.unanswered.load(Ordering::Relaxed) >= limit;
+        let reply = Reply::new(&self.0, &request);
+        if is_over_limit {
+            let remark = format!("this connection has {limit} requests in flight; send fewer");
+            return reply.send(Err(Refusal::new(status::UNAVAILABLE, remark)));
+        }
+        let mut hooks = shared.options.request_hooks.iter();
+        match hooks.try_for_each(|hook| hook.before(shared.peer, &mut request)) {
+            Ok(()) => session.request(request, reply).await,
+            Err(refusal) => reply.send(Err(refusal)),
+        }
+    }
+
+    fn stop_reading(&self) {
+        self.0.close();
+        self.0.0.fail_calls();
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.stop_reading();
+        self.0.0.outbox.close();
+    }
+}

@@ -1,0 +1,166 @@
+//! One connection, on which either end may call the other, many calls at once.
+//!
+//! ```text
+//! socket ─> Driver ─┬─ request ──> Session ─> Reply ─┬─> outbox ─> Driver ─> socket
+//!                   └─ response ─> the waiting call  └── Connection::call
+//! ```
+//!
+//! [`Connection`] is a cheap handle. The [`Driver`] owns the socket, and must be run on a task.
+
+mod call;
+mod driver;
+mod outbox;
+mod reply;
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, AtomicU64, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, Semaphore, oneshot};
+use tokio_util::sync::CancellationToken;
+
+pub use call::CallError;
+pub use driver::Driver;
+use outbox::Outbox;
+pub use reply::Reply;
+
+use crate::{Format, Frame, Refusal};
+
+#[derive(Clone)]
+pub struct Options {
+    /// The header format of our calls. A response takes the format of its request.
+    pub format: Format,
+    /// Our calls that may await an answer at once. Further ones wait, within their deadline.
+    pub calls_max: usize,
+    /// The peer's requests that may await an answer at once. Further ones are refused.
+    pub requests_max: usize,
+    /// The connection is closed once no byte has moved for this long.
+    pub idle_timeout: Duration,
+    /// Run around each of our calls.
+    pub call_hooks: Vec<Arc<dyn Hook>>,
+    /// Run around each of the peer's requests.
+    pub request_hooks: Vec<Arc<dyn Hook>>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            format: Format::Json,
+            // A consumer parks one pull for each queue that it owns.
+            calls_max: 32_768,
+            requests_max: 65_536,
+            idle_timeout: Duration::from_secs(120),
+            call_hooks: Vec::new(),
+            request_hooks: Vec::new(),
+        }
+    }
+}
+
+/// Code that runs around a request, such as signing it or checking its signature.
+pub trait Hook: Send + Sync + 'static {
+    /// May change the request, or stop it.
+    fn before(&self, _peer: SocketAddr, _request: &mut Frame) -> Result<(), Refusal> {
+        Ok(())
+    }
+
+    fn after(&self, _peer: SocketAddr, _request_code: i32, _response: &Frame) {}
+}
+
+/// Serves the requests of one connection. It is dropped when no more will come.
+pub trait Session: Send + 'static {
+    /// Takes requests in the order they were sent. Nothing more is read until this returns, so
+    /// work that may take long moves to a task of its own, with the reply.
+    fn request(&mut self, request: Frame, reply: Reply) -> impl Future<Output = ()> + Send;
+
+    /// Runs after the requests that arrived together. Waiting here slows the peer down.
+    fn end_of_burst(&mut self) -> impl Future<Output = ()> + Send {
+        async {}
+    }
+}
+
+/// The session of an end that only makes calls.
+impl Session for () {
+    async fn request(&mut self, request: Frame, reply: Reply) {
+        reply.send(Err(Refusal::not_supported(request.code)));
+    }
+}
+
+#[derive(Clone)]
+pub struct Connection(Arc<Shared>);
+
+struct Shared {
+    id: u64,
+    peer: SocketAddr,
+    options: Arc<Options>,
+    outbox: Outbox,
+    /// Cancelled once nothing more is read.
+    closing: CancellationToken,
+
+    next_opaque: AtomicI32,
+    call_slots: Semaphore,
+    /// Calls that await an answer, by their `opaque`.
+    calls: Mutex<HashMap<i32, oneshot::Sender<Frame>>>,
+
+    /// The number of [`Reply`]s alive.
+    unanswered: AtomicUsize,
+    all_answered: Notify,
+}
+
+impl Connection {
+    pub fn new(peer: SocketAddr, options: Arc<Options>) -> (Self, Driver) {
+        Self::closed_by(CancellationToken::new(), peer, options)
+    }
+
+    pub(crate) fn closed_by(
+        closing: CancellationToken,
+        peer: SocketAddr,
+        options: Arc<Options>,
+    ) -> (Self, Driver) {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let connection = Self(Arc::new(Shared {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            peer,
+            outbox: Outbox::default(),
+            closing,
+            next_opaque: AtomicI32::new(1),
+            call_slots: Semaphore::new(options.calls_max),
+            calls: Mutex::default(),
+            unanswered: AtomicUsize::new(0),
+            all_answered: Notify::new(),
+            options,
+        }));
+        (connection.clone(), Driver(connection))
+    }
+
+    /// Unique within this process.
+    pub fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    pub fn peer(&self) -> SocketAddr {
+        self.0.peer
+    }
+
+    /// Stops reading. The driver ends once the requests in hand are answered and written.
+    pub fn close(&self) {
+        self.0.closing.cancel();
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.0.closing.is_cancelled()
+    }
+
+    /// Completes once nothing more will be read, whichever end caused that.
+    pub async fn closing(&self) {
+        self.0.closing.cancelled().await;
+    }
+
+    /// Completes when the peer has taken most of what was sent. Await it before building a large
+    /// reply, so that a peer that does not read cannot fill our memory.
+    pub async fn has_room(&self) {
+        self.0.outbox.has_room().await;
+    }
+}

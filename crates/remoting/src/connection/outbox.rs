@@ -1,0 +1,168 @@
+//! The frames that wait to be written. Whatever has gathered leaves in one write.
+
+use std::io::{self, IoSlice};
+use std::mem;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::sync::Notify;
+
+use crate::{Frame, FrameError};
+
+/// With more than this unwritten, the connection takes on no more work.
+const BACKLOG_BYTES_MAX: usize = 1 << 20;
+
+/// A larger body is written from where it lies.
+const COPIED_BODY_BYTES_MAX: usize = 8 << 10;
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    state: Mutex<State>,
+    filled: Notify,
+    drained: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    waiting: Batch,
+    /// Bytes that wait or are being written.
+    backlog: usize,
+    /// The part of the backlog that is responses.
+    response_backlog: usize,
+    is_closed: bool,
+}
+
+#[derive(Default)]
+struct Batch {
+    bytes: Vec<u8>,
+    /// Large bodies, each with the place in `bytes` where it belongs.
+    bodies: Vec<(usize, Bytes)>,
+    response_bytes: usize,
+}
+
+impl Outbox {
+    /// Queues a frame. After [`Outbox::close`] it goes nowhere.
+    pub fn push(&self, frame: &Frame) -> Result<(), FrameError> {
+        let mut guard = self.state.lock();
+        let State { waiting, backlog, response_backlog, is_closed: false } = &mut *guard else {
+            return Ok(());
+        };
+        let start = waiting.bytes.len();
+        frame.encode_head(&mut waiting.bytes)?;
+        let size = waiting.bytes.len() - start + frame.body.len();
+        *backlog += size;
+        if frame.is_response() {
+            *response_backlog += size;
+            waiting.response_bytes += size;
+        }
+        if frame.body.len() > COPIED_BODY_BYTES_MAX {
+            waiting.bodies.push((waiting.bytes.len(), frame.body.clone()));
+        } else {
+            waiting.bytes.extend_from_slice(&frame.body);
+        }
+        drop(guard);
+        if start == 0 {
+            self.filled.notify_one();
+        }
+        Ok(())
+    }
+
+    pub fn is_full(&self) -> bool {
+        let state = self.state.lock();
+        state.backlog > BACKLOG_BYTES_MAX && !state.is_closed
+    }
+
+    pub fn is_full_of_responses(&self) -> bool {
+        let state = self.state.lock();
+        state.response_backlog > BACKLOG_BYTES_MAX && !state.is_closed
+    }
+
+    pub async fn has_room(&self) {
+        self.wait_while(Self::is_full).await;
+    }
+
+    pub async fn wait_while(&self, condition: fn(&Self) -> bool) {
+        loop {
+            let drained = self.drained.notified();
+            if !condition(self) {
+                return;
+            }
+            drained.await;
+        }
+    }
+
+    /// Takes no more frames. [`Outbox::write_to`] ends after those it has.
+    pub fn close(&self) {
+        self.state.lock().is_closed = true;
+        self.filled.notify_one();
+        self.drained.notify_waiters();
+    }
+
+    pub async fn write_to(
+        &self,
+        socket: &mut (impl AsyncWrite + Unpin),
+        on_progress: impl Fn(),
+    ) -> io::Result<()> {
+        let mut batch = Batch::default();
+        loop {
+            let is_closed = {
+                let mut state = self.state.lock();
+                mem::swap(&mut state.waiting, &mut batch);
+                state.is_closed
+            };
+            if batch.bytes.is_empty() {
+                if is_closed {
+                    return socket.shutdown().await;
+                }
+                self.filled.notified().await;
+                continue;
+            }
+
+            let mut response_bytes = mem::take(&mut batch.response_bytes);
+            let mut slices = batch.slices();
+            let mut unwritten = &mut slices[..];
+            while !unwritten.is_empty() {
+                let written = socket.write_vectored(unwritten).await?;
+                if written == 0 {
+                    return Err(io::ErrorKind::WriteZero.into());
+                }
+                IoSlice::advance_slices(&mut unwritten, written);
+                let responses = written.min(response_bytes);
+                response_bytes -= responses;
+                let mut state = self.state.lock();
+                state.backlog -= written;
+                state.response_backlog -= responses;
+                drop(state);
+                self.drained.notify_waiters();
+                on_progress();
+            }
+            socket.flush().await?;
+            batch.clear();
+        }
+    }
+}
+
+impl Batch {
+    fn slices(&self) -> Vec<IoSlice<'_>> {
+        let mut slices = Vec::with_capacity(2 * self.bodies.len() + 1);
+        let mut start = 0;
+        for (place, body) in &self.bodies {
+            slices.extend([IoSlice::new(&self.bytes[start..*place]), IoSlice::new(body)]);
+            start = *place;
+        }
+        if start < self.bytes.len() {
+            slices.push(IoSlice::new(&self.bytes[start..]));
+        }
+        slices
+    }
+
+    /// Keeps the buffer only while it is well used, so that a quiet connection stays small.
+    fn clear(&mut self) {
+        if self.bytes.capacity() > 16 * self.bytes.len().max(1024) {
+            self.bytes = Vec::new();
+        }
+        self.bytes.clear();
+        self.bodies.clear();
+    }
+}

@@ -1,0 +1,74 @@
+//! The duty to answer one request.
+
+use std::sync::atomic::Ordering;
+
+use super::Connection;
+use crate::{Format, Frame, Refusal, status};
+
+/// Answers one request. Dropping it unused answers with an error, so no request is left waiting.
+pub struct Reply {
+    connection: Connection,
+    request_code: i32,
+    opaque: i32,
+    format: Format,
+    is_owed: bool,
+}
+
+impl Reply {
+    pub(super) fn new(connection: &Connection, request: &Frame) -> Self {
+        connection.0.unanswered.fetch_add(1, Ordering::Relaxed);
+        Self {
+            connection: connection.clone(),
+            request_code: request.code,
+            opaque: request.opaque,
+            format: request.format,
+            is_owed: !request.is_one_way(),
+        }
+    }
+
+    pub fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
+    /// False for a one-way request, whose answer is discarded.
+    pub fn is_awaited(&self) -> bool {
+        self.is_owed
+    }
+
+    pub fn send(mut self, answer: Result<Frame, Refusal>) {
+        self.answer(answer.unwrap_or_else(Frame::from));
+    }
+
+    fn answer(&mut self, mut response: Frame) {
+        let shared = &self.connection.0;
+        response.opaque = self.opaque;
+        response.format = self.format;
+        response.mark_response();
+        for hook in &shared.options.request_hooks {
+            hook.after(shared.peer, self.request_code, &response);
+        }
+        if !self.is_owed {
+            return;
+        }
+        match shared.outbox.push(&response) {
+            Ok(()) => self.is_owed = false,
+            Err(_) => self.fail("the answer does not fit a frame of 16 MiB; ask for less at once"),
+        }
+    }
+
+    fn fail(&mut self, remark: &str) {
+        self.answer(Frame::new(status::SYSTEM_ERROR).with_remark(remark));
+    }
+}
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        if self.is_owed {
+            self.fail("the request was abandoned and may have taken effect; try it again");
+        }
+        let shared = &self.connection.0;
+        if shared.unanswered.fetch_sub(1, Ordering::AcqRel) == 1 {
+            shared.all_answered.notify_one();
+        }
+    }
+}

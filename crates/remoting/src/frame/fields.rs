@@ -1,0 +1,91 @@
+//! A header's `extFields`: text to text, kept in one buffer because every send carries a dozen.
+
+use std::fmt;
+
+use crate::{FieldValue, Refusal, status};
+
+/// No request has more than twenty. The limit keeps look-ups, which scan, short.
+pub(super) const FIELDS_MAX: usize = 256;
+
+#[derive(Clone, Default)]
+pub struct Fields {
+    /// Keys and values, back to back.
+    text: String,
+    spans: Vec<Span>,
+}
+
+#[derive(Clone, Copy)]
+struct Span {
+    key: usize,
+    value: usize,
+    end: usize,
+}
+
+impl Fields {
+    pub fn with_capacity(fields: usize, bytes: usize) -> Self {
+        Self { text: String::with_capacity(bytes), spans: Vec::with_capacity(fields) }
+    }
+
+    pub fn len(&self) -> usize {
+        self.spans.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.spans.is_empty()
+    }
+
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&str, &str)> {
+        self.spans.iter().map(|at| (&self.text[at.key..at.value], &self.text[at.value..at.end]))
+    }
+
+    /// Of two fields with one key, the later counts.
+    pub fn get(&self, wanted: &str) -> Option<&str> {
+        self.iter().rfind(|&(key, _)| key == wanted).map(|(_, value)| value)
+    }
+
+    /// Reads a field as a type, or refuses it by name.
+    pub fn parse<T: FieldValue>(&self, key: &str) -> Result<T, Refusal> {
+        Self::parse_value(key, self.get(key))
+    }
+
+    pub(crate) fn parse_value<T: FieldValue>(key: &str, text: Option<&str>) -> Result<T, Refusal> {
+        T::from_field(text).ok_or_else(|| {
+            let remark = match text {
+                Some(text) => format!("header field `{key}` cannot be {text:?}"),
+                None => format!("header field `{key}` is missing"),
+            };
+            Refusal::new(status::BAD_PARAMETER, remark)
+        })
+    }
+
+    /// Adds a field, unless the value is `None`.
+    pub fn put(&mut self, key: &str, value: &impl FieldValue) {
+        value.put_in(key, self);
+    }
+
+    pub fn push(&mut self, key: &str, value: &str) {
+        self.push_with(key, |text| text.push_str(value));
+    }
+
+    /// Adds a field whose value `append` adds to the end of a string.
+    pub fn push_with(&mut self, key: &str, append: impl FnOnce(&mut String)) {
+        let start = self.text.len();
+        self.text.push_str(key);
+        append(&mut self.text);
+        self.spans.push(Span { key: start, value: start + key.len(), end: self.text.len() });
+    }
+}
+
+impl PartialEq for Fields {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter())
+    }
+}
+
+impl Eq for Fields {}
+
+impl fmt::Debug for Fields {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.iter()).finish()
+    }
+}

@@ -1,0 +1,142 @@
+//! The JSON header, which every client uses unless told otherwise.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, Visitor};
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::fields::FIELDS_MAX;
+use super::{Fields, Format, Frame, Language};
+
+#[derive(Deserialize)]
+struct Incoming {
+    code: i32,
+    #[serde(default)]
+    language: Language,
+    #[serde(default)]
+    version: i32,
+    #[serde(default)]
+    opaque: i32,
+    #[serde(default)]
+    flag: i32,
+    remark: Option<String>,
+    #[serde(rename = "extFields")]
+    fields: Option<Fields>,
+}
+
+#[derive(Serialize)]
+struct Outgoing<'a> {
+    code: i32,
+    language: Language,
+    version: i32,
+    opaque: i32,
+    flag: i32,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    remark: &'a str,
+    #[serde(rename = "extFields", skip_serializing_if = "Fields::is_empty")]
+    fields: &'a Fields,
+}
+
+pub(super) fn decode(header: &[u8]) -> Result<Frame, String> {
+    let text = str::from_utf8(header).map_err(|cause| cause.to_string())?;
+    let Incoming { code, language, version, opaque, flag, remark, fields } =
+        serde_json::from_str(text).map_err(|cause| cause.to_string())?;
+    Ok(Frame {
+        code,
+        language,
+        version,
+        opaque,
+        flags: flag,
+        remark: remark.unwrap_or_default(),
+        fields: fields.unwrap_or_default(),
+        body: Default::default(),
+        format: Format::Json,
+    })
+}
+
+pub(super) fn encode(frame: &Frame, out: &mut Vec<u8>) {
+    let &Frame { code, language, version, opaque, flags: flag, ref remark, ref fields, .. } = frame;
+    let header = Outgoing { code, language, version, opaque, flag, remark, fields };
+    serde_json::to_writer(out, &header)
+        .expect("a header is plain JSON, and memory takes any write");
+}
+
+impl Serialize for Fields {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter())
+    }
+}
+
+impl<'de> Deserialize<'de> for Fields {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(FieldsVisitor)
+    }
+}
+
+struct FieldsVisitor;
+
+#[derive(Deserialize)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'de> Visitor<'de> for FieldsVisitor {
+    type Value = Fields;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object of header fields")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Fields, A::Error> {
+        let mut fields = Fields::with_capacity(16, 384);
+        while let Some(Key(key)) = map.next_key()? {
+            if fields.len() == FIELDS_MAX {
+                return Err(de::Error::custom(format_args!("it has over {FIELDS_MAX} fields")));
+            }
+            map.next_value_seed(Value { key: &key, fields: &mut fields })?;
+        }
+        Ok(fields)
+    }
+}
+
+/// Adds a field's value as text. The C++ client sends bare numbers and booleans.
+struct Value<'a> {
+    key: &'a str,
+    fields: &'a mut Fields,
+}
+
+impl<'de> DeserializeSeed<'de> for Value<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl Visitor<'_> for Value<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("text, a whole number or a boolean")
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<(), E> {
+        self.fields.push(self.key, value);
+        Ok(())
+    }
+
+    fn visit_i64<E: de::Error>(self, value: i64) -> Result<(), E> {
+        self.visit_str(itoa::Buffer::new().format(value))
+    }
+
+    fn visit_u64<E: de::Error>(self, value: u64) -> Result<(), E> {
+        self.visit_str(itoa::Buffer::new().format(value))
+    }
+
+    fn visit_bool<E: de::Error>(self, value: bool) -> Result<(), E> {
+        self.visit_str(&value.to_string())
+    }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+}

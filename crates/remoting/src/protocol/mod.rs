@@ -1,0 +1,30 @@
+//! The fields and bodies of each request, as types. A module holds one family of requests.
+
+pub mod admin;
+pub mod group;
+pub mod offset;
+pub mod pull;
+pub mod route;
+pub mod send;
+
+use serde::{Deserialize, Serialize};
+
+/// One queue of a topic on one broker.
+///
+/// Fields are in fastjson's order: the Go client splits the text of these keys by position.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MessageQueue {
+    pub broker_name: String,
+    pub queue_id: u32,
+    pub topic: String,
+}
+
+/// Tells one state of a broker's topics or groups from another.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct DataVersion {
+    pub counter: i64,
+    pub state_version: i64,
+    pub timestamp: i64,
+}

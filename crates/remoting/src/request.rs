@@ -1,0 +1,61 @@
+//! Request codes. `docs/compatibility.md` says which of them are served.
+
+// Name server.
+pub const PUT_KV: i32 = 100;
+pub const GET_KV: i32 = 101;
+pub const DELETE_KV: i32 = 102;
+pub const REGISTER_BROKER: i32 = 103;
+pub const UNREGISTER_BROKER: i32 = 104;
+pub const ROUTE: i32 = 105;
+pub const CLUSTER_INFO: i32 = 106;
+pub const WIPE_WRITE_PERMISSION: i32 = 205;
+pub const TOPIC_LIST: i32 = 206;
+pub const DELETE_ROUTE: i32 = 216;
+pub const LIST_KV: i32 = 219;
+pub const TOPICS_OF_CLUSTER: i32 = 224;
+pub const SYSTEM_TOPICS_OF_NAME_SERVER: i32 = 304;
+pub const QUERY_DATA_VERSION: i32 = 322;
+pub const ADD_WRITE_PERMISSION: i32 = 327;
+pub const BROKER_HEARTBEAT: i32 = 904;
+
+// Sending and consuming.
+pub const SEND: i32 = 10;
+pub const SEND_SHORT: i32 = 310;
+pub const SEND_BATCH: i32 = 320;
+pub const PULL: i32 = 11;
+pub const LITE_PULL: i32 = 361;
+pub const SEND_BACK: i32 = 36;
+
+// Groups.
+pub const HEARTBEAT: i32 = 34;
+pub const UNREGISTER_CLIENT: i32 = 35;
+pub const MEMBERS: i32 = 38;
+pub const LOCK_QUEUES: i32 = 41;
+pub const UNLOCK_QUEUES: i32 = 42;
+pub const CHECK_FILTER: i32 = 46;
+
+// Offsets.
+pub const QUERY_OFFSET: i32 = 14;
+pub const COMMIT_OFFSET: i32 = 15;
+pub const OFFSET_BY_TIME: i32 = 29;
+pub const MAX_OFFSET: i32 = 30;
+pub const MIN_OFFSET: i32 = 31;
+pub const EARLIEST_TIME: i32 = 32;
+
+// Administration.
+pub const PUT_TOPIC: i32 = 17;
+pub const ALL_TOPICS: i32 = 21;
+pub const DELETE_TOPIC: i32 = 215;
+pub const GET_TOPIC: i32 = 351;
+pub const TOPIC_STATS: i32 = 202;
+pub const PUT_GROUP: i32 = 200;
+pub const ALL_GROUPS: i32 = 201;
+pub const DELETE_GROUP: i32 = 207;
+pub const GET_GROUP: i32 = 352;
+pub const CONSUMER_CONNECTIONS: i32 = 203;
+pub const PRODUCER_CONNECTIONS: i32 = 204;
+pub const PROGRESS: i32 = 208;
+pub const UPDATE_BROKER_CONFIG: i32 = 25;
+
+// From a broker to a client.
+pub const MEMBERS_CHANGED: i32 = 40;
