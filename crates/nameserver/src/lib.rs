@@ -1,1 +1,100 @@
-//! Internal to Kerolox: not a public API.
+//! The name server: it tells clients which brokers hold a topic.
+//!
+//! - `routes` is what brokers have registered. It lives in memory, as brokers say it all again.
+//! - `kv` is the operator's key-value configuration, the only state on disk.
+//! - `session` serves both over remoting.
+//!
+//! Internal to Kerolox: only `kerolox-client` is a public API.
+
+mod kv;
+mod routes;
+mod session;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kerolox_remoting::protocol::admin::TopicConfig;
+use kerolox_remoting::{Connection, Session};
+use parking_lot::RwLock;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep};
+
+use kv::Kv;
+pub use kv::OpenError;
+use routes::Routes;
+
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A cheap handle.
+#[derive(Clone)]
+pub struct NameServer(Arc<Shared>);
+
+struct Shared {
+    routes: RwLock<Routes>,
+    kv: Kv,
+    /// Requests whose work grows with the number of topics take turns, which bounds their memory.
+    bulk_turn: Arc<Semaphore>,
+    /// Writes to the disk queue apart, so that a stalled disk holds up no registration.
+    disk_turn: Arc<Semaphore>,
+}
+
+impl NameServer {
+    /// Loads the key-value configuration from `directory`, which is made if it is missing.
+    pub fn open(directory: &Path) -> Result<Self, OpenError> {
+        Ok(Self(Arc::new(Shared {
+            routes: RwLock::default(),
+            kv: Kv::open(directory)?,
+            bulk_turn: Arc::new(Semaphore::new(1)),
+            disk_turn: Arc::new(Semaphore::new(1)),
+        })))
+    }
+
+    /// Serves one connection. Brokers that registered over it leave the routes when it ends.
+    pub fn session(&self, connection: Connection) -> impl Session + use<> {
+        session::Peer::new(self.0.clone(), &connection)
+    }
+
+    /// Takes silent brokers out of the routes. Never returns.
+    pub async fn expire_silent_brokers(&self) {
+        loop {
+            sleep(EXPIRY_INTERVAL).await;
+            self.0.routes.write().expire(now());
+        }
+    }
+
+    /// Registers the broker of this process as the master of `broker_name`. It never expires, and
+    /// no peer can replace or unregister it.
+    pub fn register_local(&self, cluster: &str, broker_name: &str, address: &str) -> LocalBroker {
+        self.0.routes.write().register_local(cluster, broker_name, address);
+        LocalBroker { shared: self.0.clone(), broker_name: broker_name.into() }
+    }
+}
+
+/// The registration of the broker in this process. Dropping it takes the broker out of the routes.
+pub struct LocalBroker {
+    shared: Arc<Shared>,
+    broker_name: String,
+}
+
+impl LocalBroker {
+    /// Adds or replaces one topic's route, which undoes a wipe of that topic's write permission.
+    pub fn put_topic(&self, config: &TopicConfig) {
+        self.shared.routes.write().put_local_topic(&self.broker_name, config);
+    }
+
+    pub fn remove_topic(&self, topic: &str) {
+        self.shared.routes.write().remove_local_topic(&self.broker_name, topic);
+    }
+}
+
+impl Drop for LocalBroker {
+    fn drop(&mut self) {
+        self.shared.routes.write().unregister_local(&self.broker_name);
+    }
+}
+
+/// The runtime's clock, which tests can move.
+fn now() -> std::time::Instant {
+    Instant::now().into_std()
+}

@@ -13,6 +13,11 @@ pub fn to_vec(value: &impl Serialize) -> Vec<u8> {
     out
 }
 
+/// Like [`to_vec`], with every key quoted, for a peer that reads only JSON.
+pub fn to_standard_vec(value: &impl Serialize) -> Vec<u8> {
+    quote_keys(&to_vec(value)).expect("memory takes any write")
+}
+
 pub fn from_slice<T: DeserializeOwned>(body: &[u8]) -> serde_json::Result<T> {
     serde_json::from_slice(&quote_keys(body)?)
 }

@@ -11,6 +11,7 @@ pub const CLUSTER_INFO: i32 = 106;
 pub const WIPE_WRITE_PERMISSION: i32 = 205;
 pub const TOPIC_LIST: i32 = 206;
 pub const DELETE_ROUTE: i32 = 216;
+pub const REGISTER_TOPIC: i32 = 217;
 pub const LIST_KV: i32 = 219;
 pub const TOPICS_OF_CLUSTER: i32 = 224;
 pub const SYSTEM_TOPICS_OF_NAME_SERVER: i32 = 304;

@@ -2,8 +2,10 @@
 
 pub mod admin;
 pub mod group;
+pub mod kv;
 pub mod offset;
 pub mod pull;
+pub mod registration;
 pub mod route;
 pub mod send;
 

@@ -16,6 +16,29 @@ header! {
         topic: String = "topic",
         standard_json: Option<bool> = "acceptStandardJsonOnly",
     }
+
+    GetClusterTopics {
+        cluster: String = "cluster",
+    }
+
+    /// Takes a topic out of the routes of one cluster, or of all (216).
+    DeleteRoute {
+        topic: String = "topic",
+        cluster: Option<String> = "clusterName",
+    }
+
+    /// Names the broker whose write permission is wiped (205) or added (327).
+    AboutBroker {
+        broker_name: String = "brokerName",
+    }
+
+    WritePermissionWiped {
+        topics: u64 = "wipeTopicCount",
+    }
+
+    WritePermissionAdded {
+        topics: u64 = "addTopicCount",
+    }
 }
 
 /// Written by [`crate::fastjson`], the broker ids in it go unquoted.
