@@ -1,5 +1,6 @@
 //! Development tasks, run as `cargo xtask`.
 
+mod interop;
 mod jvm;
 mod launch;
 mod process;
@@ -13,12 +14,15 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Run the scenarios of stock Java and Go clients.
+    Interop(interop::Options),
     /// Start a throwaway server on free loopback ports.
     Launch(launch::Options),
 }
 
 fn main() -> Result<()> {
     match Task::parse() {
+        Task::Interop(options) => interop::run(&options),
         Task::Launch(options) => launch::run(&options),
     }
 }

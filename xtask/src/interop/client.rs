@@ -1,0 +1,101 @@
+//! The stock clients, and how the scenario program of each is built and started.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use crate::server::{Java, Server};
+use crate::{jvm, process, workspace};
+
+/// A short run gains nothing from the optimising compiler, which would take half of the CPU.
+pub const QUICK_JIT: &str = "-XX:TieredStopAtLevel=1";
+
+const JAVA_4_VERSION: &str = "4.9.8";
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Client {
+    /// Java `rocketmq-client` 4.9.
+    Java4,
+    /// Java `rocketmq-client` 5.
+    Java5,
+    /// `rocketmq-client-go` v2, at the version in `interop/go/go.mod`.
+    Go,
+}
+
+/// A client's scenarios, compiled.
+pub struct Program {
+    pub client: Client,
+    artifact: Artifact,
+}
+
+enum Artifact {
+    Classpath(String),
+    Executable(PathBuf),
+}
+
+impl Client {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Java4 => "java4",
+            Self::Java5 => "java5",
+            Self::Go => "go",
+        }
+    }
+
+    pub fn build(self) -> Result<Program> {
+        let output = workspace::scratch(&format!("interop/{}", self.name()))?;
+        let artifact = match self {
+            Self::Java4 => build_java(JAVA_4_VERSION, "v4", &output)?,
+            Self::Java5 => build_java(Java::REFERENCE, "v5", &output)?,
+            Self::Go => build_go(&output)?,
+        };
+        Ok(Program { client: self, artifact })
+    }
+}
+
+fn build_java(version: &str, compat: &str, classes: &Path) -> Result<Artifact> {
+    // The admin tools bring the client of the same version with them.
+    let libraries = jvm::classpath("rocketmq-tools", version)?;
+    let mut javac = Command::new("javac");
+    javac.arg(format!("-J{QUICK_JIT}")).args(["-Xlint:all", "-Werror", "-proc:none"]);
+    javac.args(["-encoding", "UTF-8", "-classpath", &libraries, "-d"]).arg(classes);
+    for directory in ["src", compat] {
+        for source in fs::read_dir(workspace::root().join("interop/java").join(directory))? {
+            javac.arg(source?.path());
+        }
+    }
+    process::output(&mut javac)?;
+    Ok(Artifact::Classpath(format!("{}:{libraries}", classes.display())))
+}
+
+fn build_go(directory: &Path) -> Result<Artifact> {
+    let executable = directory.join("scenarios");
+    let mut go = Command::new("go");
+    go.current_dir(workspace::root().join("interop/go")).args(["build", "-o"]).arg(&executable);
+    process::output(&mut go)?;
+    Ok(Artifact::Executable(executable))
+}
+
+impl Program {
+    /// The command that runs the scenarios on `server`, with `home` for the client's own files.
+    pub fn command(&self, server: &Server, home: &Path) -> Command {
+        let (nameserver, broker) = (server.ports().nameserver(), server.ports().broker());
+        let mut command = match &self.artifact {
+            Artifact::Classpath(classpath) => {
+                let mut java = jvm::java(classpath, home, nameserver);
+                java.args([QUICK_JIT, "-XX:+UseSerialGC", "-Xmx1g", "-Dfile.encoding=UTF-8"]);
+                java.arg("interop.Main");
+                java
+            }
+            Artifact::Executable(path) => Command::new(path),
+        };
+        command
+            .env("HOME", home)
+            .env("NAMESRV_ADDR", nameserver.to_string())
+            .env("BROKER_ADDR", broker.to_string());
+        command
+    }
+}

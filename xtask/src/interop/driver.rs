@@ -1,0 +1,129 @@
+//! The conversation with one scenario program.
+//!
+//! The program finds the server through `NAMESRV_ADDR` and `BROKER_ADDR`, takes name filters as
+//! arguments, and prints these lines:
+//!
+//! | Line | Meaning |
+//! |---|---|
+//! | `plan NAME` | It will run this scenario. One that never gets a verdict has failed. |
+//! | `begin NAME` | The scenario starts now. |
+//! | `pass NAME`, `fail NAME REASON` | The verdict. |
+//! | `server stop`, `server kill`, `server start` | It waits for `done` on its stdin. |
+//! | `end` | It has run all that it planned. |
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, PipeReader, Write};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+
+use super::client::{Client, Program};
+use crate::process::Process;
+use crate::server::Server;
+
+/// Scenarios have deadlines of their own; this one is for a client that hangs regardless.
+const SILENCE_MAX: Duration = Duration::from_secs(240);
+
+/// One client's verdicts, printed as they come.
+pub struct Tally {
+    client: Client,
+    /// The scenarios without a verdict, and since when.
+    pending: BTreeMap<String, Instant>,
+    pub passed: usize,
+    pub failed: usize,
+}
+
+impl Tally {
+    pub fn new(client: Client) -> Self {
+        Self { client, pending: BTreeMap::new(), passed: 0, failed: 0 }
+    }
+
+    fn expect(&mut self, scenario: &str) {
+        self.pending.insert(scenario.to_owned(), Instant::now());
+    }
+
+    fn pass(&mut self, scenario: &str) {
+        self.passed += 1;
+        println!("ok    {}", self.conclude(scenario));
+    }
+
+    pub fn fail(&mut self, scenario: &str, reason: &str) {
+        self.failed += 1;
+        println!("FAIL  {}  {reason}", self.conclude(scenario));
+    }
+
+    fn fail_pending(&mut self) {
+        for scenario in self.pending.keys().cloned().collect::<Vec<_>>() {
+            self.fail(&scenario, "the program ended without a verdict");
+        }
+    }
+
+    fn conclude(&mut self, scenario: &str) -> String {
+        let took = self.pending.remove(scenario).map(|began| began.elapsed()).unwrap_or_default();
+        format!("{:<6} {scenario:<44} {:>5.1} s", self.client.name(), took.as_secs_f64())
+    }
+}
+
+/// Runs the program's scenarios on `server`. Every planned scenario ends up in `tally`.
+pub fn run(
+    program: &Program,
+    server: &mut Server,
+    filters: &[String],
+    tally: &mut Tally,
+) -> Result<()> {
+    let home = server.logs().join("client");
+    fs::create_dir_all(&home)?;
+    let (stdin, answers) = io::pipe()?;
+    let (reports, stdout) = io::pipe()?;
+    let stderr = File::create(home.join("stderr.log"))?;
+    // The command holds the child's ends of the pipes, and is dropped with this statement.
+    let _process = Process::spawn(
+        program.command(server, &home).args(filters).stdin(stdin).stdout(stdout).stderr(stderr),
+    )?;
+    let outcome = converse(&lines_of(reports), answers, server, tally);
+    tally.fail_pending();
+    outcome
+}
+
+fn converse(
+    reports: &Receiver<String>,
+    mut answers: impl Write,
+    server: &mut Server,
+    tally: &mut Tally,
+) -> Result<()> {
+    loop {
+        let line = match reports.recv_timeout(SILENCE_MAX) {
+            Ok(line) => line,
+            Err(RecvTimeoutError::Disconnected) => bail!("the program crashed; see its stderr.log"),
+            Err(RecvTimeoutError::Timeout) => bail!("the program was silent for {SILENCE_MAX:?}"),
+        };
+        match *line.splitn(3, ' ').collect::<Vec<_>>() {
+            ["plan" | "begin", scenario] => tally.expect(scenario),
+            ["pass", scenario] => tally.pass(scenario),
+            ["fail", scenario, reason] => tally.fail(scenario, reason),
+            ["server", action] => {
+                match action {
+                    "stop" => server.stop()?,
+                    "kill" => server.kill(),
+                    "start" => server.start_again()?,
+                    _ => bail!("the program asked for `{line}`"),
+                }
+                writeln!(answers, "done").context("answering the program")?;
+            }
+            ["end"] => return Ok(()),
+            _ => bail!("the program printed `{line}`"),
+        }
+    }
+}
+
+/// A pipe cannot be read with a timeout, but a channel can.
+fn lines_of(pipe: PipeReader) -> Receiver<String> {
+    let (sender, receiver) = mpsc::channel();
+    thread::spawn(move || {
+        BufReader::new(pipe).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+    });
+    receiver
+}

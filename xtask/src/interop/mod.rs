@@ -1,0 +1,93 @@
+//! `cargo xtask interop`: the scenarios under `interop/`, run by stock RocketMQ clients.
+//!
+//! Each client gets a server of its own, so they run side by side and one's restart scenarios do
+//! not disturb another's.
+
+mod client;
+mod driver;
+
+use std::thread;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+use self::client::Client;
+use self::driver::Tally;
+use crate::server::{Java, Kerolox, Server, Spec};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The server under test.
+    #[arg(long, value_enum, default_value_t = Against::Kerolox)]
+    against: Against,
+    /// Use only this client. May be repeated.
+    #[arg(long = "client", value_enum)]
+    clients: Vec<Client>,
+    /// Run only the scenarios whose names contain one of these, such as `send.` or `dead-letter`.
+    scenarios: Vec<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Against {
+    Kerolox,
+    /// Apache RocketMQ, to show that the scenarios expect what it does.
+    Java,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let spec = match options.against {
+        Against::Kerolox => Spec::Kerolox(Kerolox::build()?),
+        Against::Java => Spec::Java(small_java_server()),
+    };
+    let clients = match options.clients.as_slice() {
+        [] => Client::value_variants(),
+        chosen => chosen,
+    };
+    // Built first, so that no compiler competes with a scenario that is timing something.
+    let programs = clients.iter().map(|client| client.build()).collect::<Result<Vec<_>>>()?;
+
+    let tallies: Vec<Tally> = thread::scope(|scope| {
+        let runs: Vec<_> = programs
+            .iter()
+            .map(|program| scope.spawn(|| run_client(program, &spec, &options.scenarios)))
+            .collect();
+        runs.into_iter().map(|run| run.join().expect("a client's thread panicked")).collect()
+    });
+    let passed: usize = tallies.iter().map(|tally| tally.passed).sum();
+    let failed: usize = tallies.iter().map(|tally| tally.failed).sum();
+    ensure!(passed + failed > 0, "no scenario's name contains any of {:?}", options.scenarios);
+    println!("interop: {passed} passed, {failed} failed");
+    if failed > 0 {
+        // Not an `Err`, whose message would come after the closing line.
+        std::process::exit(1);
+    }
+    Ok(())
+}
+
+/// Trouble outside any scenario, such as a server that does not start, counts as one failure.
+fn run_client(program: &client::Program, spec: &Spec, filters: &[String]) -> Tally {
+    let mut tally = Tally::new(program.client);
+    let outcome = Server::start(spec.clone()).and_then(|mut server| {
+        let outcome = driver::run(program, &mut server, filters, &mut tally);
+        if outcome.is_ok() && tally.failed == 0 {
+            return server.finish();
+        }
+        println!("logs  {:<6} {}", program.client.name(), server.logs().display());
+        outcome
+    });
+    if let Err(error) = outcome {
+        tally.fail("(the run)", &format!("{error:#}"));
+    }
+    tally
+}
+
+/// Three of these share a small machine with their clients.
+fn small_java_server() -> Java {
+    let mut java = Java::new(Java::REFERENCE);
+    java.heap_mib = 512;
+    java.jvm_options.push(client::QUICK_JIT.to_owned());
+    // By default it sheds a send that has queued for 200 ms, which a starved machine provokes.
+    java.broker_conf.push("brokerFastFailureEnable=false".to_owned());
+    java.broker_conf.push("osPageCacheBusyTimeOutMills=10000".to_owned());
+    java
+}
