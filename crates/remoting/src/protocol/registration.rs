@@ -18,6 +18,9 @@ const INFLATED_BYTES_MAX: u64 = 128 << 20;
 /// The topics in one compressed body, each of which takes more memory than text.
 const COMPRESSED_TOPICS_MAX: u32 = 2_000_000;
 
+/// No JSON starts with this.
+const ZLIB_FIRST_BYTE: u8 = 0x78;
+
 header! {
     Register {
         cluster: String = "clusterName",
@@ -28,6 +31,7 @@ header! {
         replication_address: Option<String> = "haServerAddr",
         /// How long the broker may stay silent.
         silence_millis: Option<u64> = "heartbeatTimeoutMillis",
+        /// A Java 5 broker says false even when it has compressed the body.
         compressed: Option<bool> = "compressed",
         /// Of the body as sent. Zero means that there is none.
         body_crc: Option<u32> = "bodyCrc32",
@@ -71,7 +75,7 @@ impl Register {
         }
         if request.body.is_empty() {
             Ok(TopicTable::default())
-        } else if self.compressed == Some(true) {
+        } else if self.compressed == Some(true) || request.body[0] == ZLIB_FIRST_BYTE {
             inflate(&request.body).map_err(|cause| {
                 let remark = format!("the compressed registration cannot be read: {cause}");
                 Refusal::new(status::BAD_PARAMETER, remark)
