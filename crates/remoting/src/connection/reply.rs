@@ -44,15 +44,12 @@ impl Reply {
         response.opaque = self.opaque;
         response.format = self.format;
         response.mark_response();
+        if self.is_owed && shared.outbox.push(&response).is_err() {
+            return self.fail("the answer does not fit a frame of 16 MiB; ask for less at once");
+        }
+        self.is_owed = false;
         for hook in &shared.options.request_hooks {
             hook.after(shared.peer, self.request_code, &response);
-        }
-        if !self.is_owed {
-            return;
-        }
-        match shared.outbox.push(&response) {
-            Ok(()) => self.is_owed = false,
-            Err(_) => self.fail("the answer does not fit a frame of 16 MiB; ask for less at once"),
         }
     }
 

@@ -5,7 +5,7 @@ use std::error::Error;
 use bytes::{Buf, BufMut};
 
 use super::fields::FIELDS_MAX;
-use super::{Fields, Format, Frame, Language};
+use super::{Fields, Format, Frame, Language, text};
 
 pub(super) fn decode(mut header: &[u8]) -> Result<Frame, String> {
     get_header(&mut header).map_err(|cause| cause.to_string())
@@ -18,7 +18,7 @@ fn get_header(input: &mut &[u8]) -> Result<Frame, Box<dyn Error>> {
         version: input.try_get_i16()?.into(),
         opaque: input.try_get_i32()?,
         flags: input.try_get_i32()?,
-        remark: str::from_utf8(get_bytes(input, 4)?)?.into(),
+        remark: text(get_bytes(input, 4)?).into(),
         fields: get_fields(get_bytes(input, 4)?)?,
         body: Default::default(),
         format: Format::Binary,
@@ -31,8 +31,8 @@ fn get_fields(mut input: &[u8]) -> Result<Fields, Box<dyn Error>> {
         if fields.len() == FIELDS_MAX {
             return Err(format!("it has over {FIELDS_MAX} fields").into());
         }
-        let key = str::from_utf8(get_bytes(&mut input, 2)?)?;
-        fields.push(key, str::from_utf8(get_bytes(&mut input, 4)?)?);
+        let key = text(get_bytes(&mut input, 2)?);
+        fields.push(&key, &text(get_bytes(&mut input, 4)?));
     }
     Ok(fields)
 }

@@ -7,7 +7,7 @@ use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::fields::FIELDS_MAX;
-use super::{Fields, Format, Frame, Language};
+use super::{Fields, Format, Frame, Language, text};
 
 #[derive(Deserialize)]
 struct Incoming {
@@ -39,9 +39,8 @@ struct Outgoing<'a> {
 }
 
 pub(super) fn decode(header: &[u8]) -> Result<Frame, String> {
-    let text = str::from_utf8(header).map_err(|cause| cause.to_string())?;
     let Incoming { code, language, version, opaque, flag, remark, fields } =
-        serde_json::from_str(text).map_err(|cause| cause.to_string())?;
+        serde_json::from_str(&text(header)).map_err(|cause| cause.to_string())?;
     Ok(Frame {
         code,
         language,

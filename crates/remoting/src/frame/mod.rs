@@ -5,6 +5,8 @@ mod fields;
 mod json;
 mod language;
 
+use std::borrow::Cow;
+
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -186,6 +188,13 @@ impl Frame {
         prefix.put_u32(u32::from(is_binary) << 24 | header_length as u32);
         Ok(())
     }
+}
+
+/// Replaces what is not UTF-8, as Java does: one message key in another encoding must not cost a
+/// client its connection.
+fn text(bytes: &[u8]) -> Cow<'_, str> {
+    // The strict check is the faster by far.
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }
 
 impl From<Refusal> for Frame {
