@@ -5,6 +5,7 @@ mod jvm;
 mod launch;
 mod process;
 mod server;
+mod sql;
 mod workspace;
 
 use anyhow::Result;
@@ -18,11 +19,14 @@ enum Task {
     Interop(interop::Options),
     /// Start a throwaway server on free loopback ports.
     Launch(launch::Options),
+    /// Compare our SQL92 evaluator with that of Apache RocketMQ.
+    Sql(sql::Options),
 }
 
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Interop(options) => interop::run(&options),
         Task::Launch(options) => launch::run(&options),
+        Task::Sql(options) => sql::run(&options),
     }
 }
