@@ -1,5 +1,6 @@
 //! Development tasks, run as `cargo xtask`.
 
+mod bench;
 mod interop;
 mod jvm;
 mod launch;
@@ -15,6 +16,11 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Measure Kerolox beside Apache RocketMQ and the floor.
+    Bench(bench::Options),
+    /// Be the floor of the benchmark, which starts this by itself.
+    #[command(hide = true)]
+    Floor(bench::floor::Options),
     /// Run the scenarios of stock Java and Go clients.
     Interop(interop::Options),
     /// Start a throwaway server on free loopback ports.
@@ -25,6 +31,8 @@ enum Task {
 
 fn main() -> Result<()> {
     match Task::parse() {
+        Task::Bench(options) => bench::run(&options),
+        Task::Floor(options) => bench::floor::serve(&options),
         Task::Interop(options) => interop::run(&options),
         Task::Launch(options) => launch::run(&options),
         Task::Sql(options) => sql::run(&options),

@@ -1,0 +1,41 @@
+//! Reading a backlog that is in the page cache. Every server gets one of the same size.
+
+use std::process;
+
+use anyhow::{Result, ensure};
+
+use super::Case;
+use crate::bench::contender::Contender::{self, Async, Java};
+use crate::bench::figure::Bound::{AtLeast, Under};
+use crate::bench::figure::{Samples, Target};
+use crate::bench::load::{self, Limit, Producer, Shape};
+use crate::bench::plan::{
+    CLIENT_CPU, PEAK_MEMORY, Plan, RATE, RATE_LEAST, RATE_MOST, SERVER_CPU, Setup, WARM_UP,
+};
+
+/// Twice the memory that Kerolox may use, so that no cache of its own can hold them.
+const MESSAGES: u64 = 500_000;
+
+pub const CASE: Case = Case {
+    name: "backlog",
+    title: "Reading a backlog: 500,000 messages in 8 queues, pulls of 32",
+    contenders: &[Java, Async],
+    figures: &[RATE, RATE_LEAST, RATE_MOST, SERVER_CPU, CLIENT_CPU, PEAK_MEMORY, WARM_UP],
+    targets: &[
+        Target::ratio(RATE, Async, Java, AtLeast(2.0)),
+        Target::value(PEAK_MEMORY, Async, Under(256.0)),
+    ],
+    run,
+};
+
+fn run(contender: Contender, plan: &Plan) -> Result<Samples> {
+    let server = contender.start(Shape::STANDARD)?;
+    let mut producer = Producer::new(server.address(), Shape::STANDARD);
+    let sent = producer.send(Limit::messages(MESSAGES))?.messages;
+    ensure!(sent == MESSAGES, "the server took only {sent} messages of the backlog");
+
+    let setup = Setup { server: &server, client_pid: process::id(), messages_max: u64::MAX };
+    let samples = plan.measure(&setup, |limit| load::read_back(&producer, limit.duration))?;
+    server.finish()?;
+    Ok(samples)
+}

@@ -1,0 +1,73 @@
+//! Single sends as fast as the server answers them. Afterwards every one is read back.
+
+use std::time::Duration;
+use std::{process, thread};
+
+use anyhow::Result;
+
+use super::Case;
+use crate::bench::contender::Contender::{self, Async, Floor, FloorSync, Java, Sync};
+use crate::bench::contender::Running;
+use crate::bench::figure::Bound::{Above, AtLeast, AtMost, Under};
+use crate::bench::figure::{Figure, Samples, Target};
+use crate::bench::load::{self, Producer, Shape};
+use crate::bench::plan::{
+    CLIENT_CPU, P50, P99, PEAK_MEMORY, Plan, RATE, RATE_LEAST, RATE_MOST, REFUSED, SERVER_CPU,
+    Setup, WARM_UP,
+};
+use crate::bench::usage;
+
+const IDLE_MEMORY: Figure = Figure::compared("idle memory, MiB", 1);
+
+/// For what a server sets up in the background after it is ready.
+const IDLE_PAUSE: Duration = Duration::from_secs(1);
+
+pub const CASE: Case = Case {
+    name: "send",
+    title: "Sending: 1 KiB, 4 connections x 64 in flight",
+    contenders: &[Java, Async, Sync, Floor, FloorSync],
+    figures: &[
+        RATE,
+        RATE_LEAST,
+        RATE_MOST,
+        P50,
+        P99,
+        SERVER_CPU,
+        CLIENT_CPU,
+        IDLE_MEMORY,
+        PEAK_MEMORY,
+        REFUSED,
+        WARM_UP,
+    ],
+    targets: &[
+        Target::ratio(RATE, Async, Java, AtLeast(3.0)),
+        Target::ratio(RATE, Async, Floor, AtLeast(0.5)),
+        Target::ratio(RATE, Sync, Java, Above(1.0)),
+        Target::ratio(SERVER_CPU, Async, Java, AtMost(0.2)),
+        Target::ratio(SERVER_CPU, Sync, Java, AtMost(0.2)),
+        Target::value(IDLE_MEMORY, Async, Under(20.0)),
+        Target::value(IDLE_MEMORY, Sync, Under(20.0)),
+        Target::value(PEAK_MEMORY, Async, Under(256.0)),
+        Target::value(PEAK_MEMORY, Sync, Under(256.0)),
+    ],
+    run: |contender, plan| run(contender, plan, Shape::STANDARD),
+};
+
+fn run(contender: Contender, plan: &Plan, shape: Shape) -> Result<Samples> {
+    let server = contender.start(shape)?;
+    thread::sleep(IDLE_PAUSE);
+    let idle_memory = usage::memory_mib(server.broker_pid())?;
+
+    let mut producer = Producer::new(server.address(), shape);
+    let setup =
+        Setup { server: &server, client_pid: process::id(), messages_max: shape.messages_max() };
+    let mut samples = plan.measure(&setup, |limit| producer.send(limit))?;
+    samples.push(IDLE_MEMORY, idle_memory);
+
+    if let Running::Broker(_) = server {
+        let read = load::read_back(&producer, Duration::ZERO)?;
+        eprintln!("  verified {} messages in {:.1?}", read.messages, read.elapsed);
+    }
+    server.finish()?;
+    Ok(samples)
+}

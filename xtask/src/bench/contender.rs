@@ -1,0 +1,110 @@
+//! The servers that are compared, and how each is started.
+
+use std::net::SocketAddr;
+
+use anyhow::Result;
+
+use super::floor::Floor;
+use super::load::{self, Shape};
+use crate::server::{Java, Kerolox, Server, Spec};
+
+const JAVA_HEAP_MIB: u32 = 4096;
+
+/// The options of upstream's `runbroker.sh` that [`Java`] leaves out, except for its GC log.
+const JVM_OPTIONS: [&str; 4] =
+    ["-server", "-XX:-OmitStackTraceInFastThrow", "-XX:+AlwaysPreTouch", "-XX:-UseLargePages"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Contender {
+    /// Apache RocketMQ with its default, asynchronous flush.
+    Java,
+    /// Kerolox with `--flush async`.
+    Async,
+    /// Kerolox with `--flush sync`.
+    Sync,
+    /// A server that only appends each request to a file and answers.
+    Floor,
+    /// The floor, with an `fdatasync` before it answers.
+    FloorSync,
+}
+
+impl Contender {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Java => "Java",
+            Self::Async => "Kerolox async",
+            Self::Sync => "Kerolox sync",
+            Self::Floor => "floor",
+            Self::FloorSync => "floor sync",
+        }
+    }
+
+    /// How to launch it, built if need be. `None` for the floor, which is no broker.
+    pub fn spec(self) -> Result<Option<Spec>> {
+        let flush = match self {
+            Self::Floor | Self::FloorSync => return Ok(None),
+            Self::Java => {
+                let mut java = Java::new(Java::REFERENCE);
+                java.heap_mib = JAVA_HEAP_MIB;
+                java.jvm_options = JVM_OPTIONS.map(String::from).into();
+                return Ok(Some(Spec::Java(java)));
+            }
+            Self::Async => "async",
+            Self::Sync => "sync",
+        };
+        let arguments = vec!["--flush".into(), flush.into()];
+        Ok(Some(Spec::Kerolox(Kerolox { arguments, ..Kerolox::build()? })))
+    }
+
+    /// Starts it on an empty store, with the load's topic.
+    pub fn start(self, shape: Shape) -> Result<Running> {
+        let spec = self.spec()?;
+        // What earlier runs left to write back is not this server's to pay for.
+        rustix::fs::sync();
+        let running = match spec {
+            Some(spec) => {
+                let server = Server::start(spec)?;
+                load::create_topic(server.ports().broker(), shape)?;
+                Running::Broker(server)
+            }
+            None => Running::Floor(Floor::start(self == Self::FloorSync)?),
+        };
+        eprintln!("  pid {}", running.broker_pid());
+        Ok(running)
+    }
+}
+
+/// A contender that serves. Dropping it kills it and deletes its store.
+pub enum Running {
+    Broker(Server),
+    Floor(Floor),
+}
+
+impl Running {
+    pub fn address(&self) -> SocketAddr {
+        match self {
+            Self::Broker(server) => server.ports().broker(),
+            Self::Floor(floor) => floor.address(),
+        }
+    }
+
+    pub fn pids(&self) -> Vec<u32> {
+        match self {
+            Self::Broker(server) => server.pids(),
+            Self::Floor(floor) => vec![floor.pid()],
+        }
+    }
+
+    /// The process that takes the messages.
+    pub fn broker_pid(&self) -> u32 {
+        self.pids().pop().expect("a running server has a process")
+    }
+
+    /// Deletes its logs too, which a failed run keeps.
+    pub fn finish(self) -> Result<()> {
+        match self {
+            Self::Broker(server) => server.finish(),
+            Self::Floor(_) => Ok(()),
+        }
+    }
+}

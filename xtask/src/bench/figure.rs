@@ -1,0 +1,117 @@
+//! What a case measures, and the targets that its figures are held to. No I/O here.
+
+use super::contender::Contender;
+
+/// One row of a report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Figure {
+    /// With its unit.
+    pub name: &'static str,
+    pub decimals: usize,
+    pub summary: Summary,
+    /// Whether a ratio to Java's value is worth showing.
+    pub is_compared: bool,
+}
+
+/// How a figure's samples become one value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Summary {
+    Median,
+    Least,
+    Most,
+    Total,
+}
+
+impl Figure {
+    /// A median that is shown with its ratio to Java's.
+    pub const fn compared(name: &'static str, decimals: usize) -> Self {
+        Self { name, decimals, summary: Summary::Median, is_compared: true }
+    }
+
+    pub const fn plain(name: &'static str, decimals: usize, summary: Summary) -> Self {
+        Self { name, decimals, summary, is_compared: false }
+    }
+}
+
+/// All that one run of a case measured.
+#[derive(Debug, Default)]
+pub struct Samples {
+    values: Vec<(Figure, f64)>,
+    /// The warm-up reached its limit, so these may understate the server.
+    pub is_cold: bool,
+}
+
+impl Samples {
+    pub fn push(&mut self, figure: Figure, value: f64) {
+        self.values.push((figure, value));
+    }
+
+    pub fn value(&self, figure: Figure) -> Option<f64> {
+        let samples = self.values.iter().filter(|(sampled, _)| *sampled == figure);
+        let mut values: Vec<f64> = samples.map(|&(_, value)| value).collect();
+        values.sort_by(f64::total_cmp);
+        let last = values.len().checked_sub(1)?;
+        Some(match figure.summary {
+            Summary::Median => values[last / 2].midpoint(values[last.div_ceil(2)]),
+            Summary::Least => values[0],
+            Summary::Most => values[last],
+            Summary::Total => values.iter().sum(),
+        })
+    }
+}
+
+/// A bound on one contender's figure, or with `against` on its ratio to another's.
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    pub figure: Figure,
+    pub of: Contender,
+    pub against: Option<Contender>,
+    pub bound: Bound,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Bound {
+    AtLeast(f64),
+    Above(f64),
+    AtMost(f64),
+    Under(f64),
+}
+
+impl Target {
+    pub const fn value(figure: Figure, of: Contender, bound: Bound) -> Self {
+        Self { figure, of, against: None, bound }
+    }
+
+    pub const fn ratio(figure: Figure, of: Contender, against: Contender, bound: Bound) -> Self {
+        Self { figure, of, against: Some(against), bound }
+    }
+}
+
+impl Bound {
+    pub fn is_met_by(self, value: f64) -> bool {
+        match self {
+            Self::AtLeast(bound) => value >= bound,
+            Self::Above(bound) => value > bound,
+            Self::AtMost(bound) => value <= bound,
+            Self::Under(bound) => value < bound,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_median_is_the_middle_sample_or_halfway_between_two() {
+        let figure = Figure::compared("rate", 0);
+        let mut samples = Samples::default();
+        assert_eq!(samples.value(figure), None);
+        for value in [9.0, 1.0, 2.0] {
+            samples.push(figure, value);
+        }
+        assert_eq!(samples.value(figure), Some(2.0));
+        samples.push(figure, 4.0);
+        assert_eq!(samples.value(figure), Some(3.0));
+    }
+}

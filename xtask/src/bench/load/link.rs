@@ -1,0 +1,75 @@
+//! Non-blocking connections to a broker, any number of them driven by one `poll`.
+
+use std::io::{ErrorKind, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::slice;
+
+use anyhow::{Context, Result, ensure};
+use kerolox_remoting::Frame;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::Inbox;
+
+/// A server that is silent for this long has hung. A parked pull returns in half of it.
+const PATIENCE: Timespec = Timespec { tv_sec: 30, tv_nsec: 0 };
+
+pub struct Link {
+    stream: TcpStream,
+    pub inbox: Inbox,
+    /// Frames that the next [`exchange`] sends.
+    pub outbox: Vec<u8>,
+}
+
+impl Link {
+    pub fn connect(broker: SocketAddr) -> Result<Self> {
+        let stream = TcpStream::connect(broker).with_context(|| format!("dialling {broker}"))?;
+        stream.set_nodelay(true)?;
+        stream.set_nonblocking(true)?;
+        Ok(Self { stream, inbox: Inbox::default(), outbox: Vec::new() })
+    }
+
+    /// Makes a request on a link with no other in flight. A refusal is an error.
+    pub fn call(&mut self, request: &Frame) -> Result<Frame> {
+        request.encode(&mut self.outbox)?;
+        loop {
+            exchange(slice::from_mut(self))?;
+            for frame in self.inbox.take() {
+                let frame = frame.decode()?;
+                if frame.is_response() {
+                    return Ok(frame.into_result()?);
+                }
+            }
+        }
+    }
+
+    /// Writes as much of the outbox as the socket takes.
+    pub fn flush(&mut self) -> Result<()> {
+        if !self.outbox.is_empty() {
+            match self.stream.write(&self.outbox) {
+                Ok(written) => drop(self.outbox.drain(..written)),
+                Err(cause) if cause.kind() == ErrorKind::WouldBlock => {}
+                Err(cause) => return Err(cause).context("writing to the connection"),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Writes each outbox, waits until some link can go on, and reads each that has input.
+pub fn exchange(links: &mut [Link]) -> Result<()> {
+    links.iter_mut().try_for_each(Link::flush)?;
+    let mut waits = Vec::from_iter(links.iter().map(|link| {
+        let output = if link.outbox.is_empty() { PollFlags::empty() } else { PollFlags::OUT };
+        PollFd::new(&link.stream, PollFlags::IN | output)
+    }));
+    let ready = rustix::io::retry_on_intr(|| poll(&mut waits, Some(&PATIENCE)))?;
+    ensure!(ready > 0, "the server has been silent for {} s", PATIENCE.tv_sec);
+
+    let events: Vec<_> = waits.iter().map(PollFd::revents).collect();
+    for (link, events) in links.iter_mut().zip(events) {
+        if !(events - PollFlags::OUT).is_empty() {
+            link.inbox.fill(&link.stream)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,108 @@
+//! The load generator. It is one thread, and does not know which server it drives.
+//!
+//! It shares the machine with that server, so a message costs it no allocation, system call or
+//! JSON parser of its own. It still checks every answer, in a [`Ledger`](ledger::Ledger).
+
+mod bodies;
+mod consumer;
+mod inbox;
+mod ledger;
+mod link;
+mod producer;
+mod template;
+mod topic;
+
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+
+pub use self::consumer::read_back;
+pub use self::inbox::{Inbox, Key};
+pub use self::producer::Producer;
+pub use self::topic::{count_stored, create_topic};
+
+pub const TOPIC: &str = "bench";
+pub const TAG: &str = "tag";
+
+/// The most that a run puts in one store.
+const STORE_BYTES_MAX: u64 = 18 << 30;
+
+/// More than any of the servers stores beside a body, indexes included.
+const OVERHEAD_BYTES: usize = 512;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    /// At least 4, for the sequence number.
+    pub body_bytes: usize,
+    pub connections: usize,
+    /// On each connection.
+    pub in_flight: usize,
+    pub queues: u32,
+}
+
+impl Shape {
+    pub const STANDARD: Self = Self { body_bytes: 1024, connections: 4, in_flight: 64, queues: 8 };
+
+    /// How many messages one store may be given.
+    pub fn messages_max(self) -> u64 {
+        STORE_BYTES_MAX / (self.body_bytes + OVERHEAD_BYTES) as u64
+    }
+}
+
+/// A load stops at whichever of these comes first.
+#[derive(Clone, Copy, Debug)]
+pub struct Limit {
+    pub duration: Duration,
+    pub messages: u64,
+}
+
+impl Limit {
+    /// This many messages, with far more time than any server needs for them.
+    pub fn messages(messages: u64) -> Self {
+        Self { duration: Duration::from_secs(600), messages }
+    }
+}
+
+/// What a stretch of load achieved.
+#[derive(Clone, Copy, Debug)]
+pub struct Round {
+    /// Acknowledged, or read. Never a refused one.
+    pub messages: u64,
+    pub refused: u64,
+    /// From the first request to the last answer.
+    pub elapsed: Duration,
+    pub p50: Duration,
+    pub p99: Duration,
+}
+
+impl Round {
+    pub fn rate(&self) -> f64 {
+        self.messages as f64 / self.elapsed.as_secs_f64()
+    }
+}
+
+/// A [`Round`] in the making.
+struct Tally {
+    messages: u64,
+    refused: u64,
+    latency_nanos: Histogram<u64>,
+}
+
+impl Tally {
+    fn new() -> Self {
+        let latency_nanos = Histogram::new(3).expect("a histogram can keep three digits");
+        Self { messages: 0, refused: 0, latency_nanos }
+    }
+
+    /// Counts one successful request.
+    fn count(&mut self, messages: u64, latency: Duration) {
+        self.messages += messages;
+        self.latency_nanos += latency.as_nanos() as u64;
+    }
+
+    fn finish(self, elapsed: Duration) -> Round {
+        let Self { messages, refused, latency_nanos } = self;
+        let at = |quantile| Duration::from_nanos(latency_nanos.value_at_quantile(quantile));
+        Round { messages, refused, elapsed, p50: at(0.5), p99: at(0.99) }
+    }
+}

@@ -1,0 +1,99 @@
+//! How a load is measured: a warm-up, then timed rounds, all within a budget of messages.
+
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use super::contender::Running;
+use super::figure::{Figure, Samples, Summary};
+use super::load::{Limit, Round};
+use super::{usage, warm_up};
+
+pub const RATE: Figure = Figure::compared("messages/s", 0);
+pub const RATE_LEAST: Figure = Figure::plain("slowest round", 0, Summary::Least);
+pub const RATE_MOST: Figure = Figure::plain("fastest round", 0, Summary::Most);
+pub const P50: Figure = Figure::compared("p50, ms", 2);
+pub const P99: Figure = Figure::compared("p99, ms", 2);
+pub const SERVER_CPU: Figure = Figure::compared("server CPU per message, µs", 2);
+pub const CLIENT_CPU: Figure = Figure::plain("client CPU per message, µs", 2, Summary::Median);
+pub const PEAK_MEMORY: Figure = Figure::compared("peak memory, MiB", 1);
+pub const REFUSED: Figure = Figure::plain("refused sends", 0, Summary::Total);
+pub const WARM_UP: Figure = Figure::plain("warm-up, s", 0, Summary::Total);
+
+#[derive(clap::Args)]
+pub struct Plan {
+    /// Timed rounds of each case on each server.
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    pub rounds: u32,
+    /// The length of a round. It ends sooner if it uses up its share of the disk.
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..=3600))]
+    seconds: u64,
+    /// The longest warm-up of a JVM that has not settled.
+    #[arg(long, default_value_t = 120, value_name = "SECONDS")]
+    warm_up: u64,
+}
+
+/// The parties to a measurement.
+pub struct Setup<'a> {
+    pub server: &'a Running,
+    pub client_pid: u32,
+    /// For the warm-up and the rounds together.
+    pub messages_max: u64,
+}
+
+impl Plan {
+    /// Samples every figure above from `load`, which runs up to the limit it is given.
+    pub fn measure(
+        &self,
+        setup: &Setup,
+        mut load: impl FnMut(Limit) -> Result<Round>,
+    ) -> Result<Samples> {
+        let (broker, mut samples) = (setup.server.broker_pid(), Samples::default());
+        let ((), peak) = usage::with_peak_memory(broker, || {
+            let duration = Duration::from_secs(self.warm_up);
+            let limit = Limit { duration, messages: setup.messages_max / 3 * 2 };
+            let warm_up = warm_up::run(&[broker, setup.client_pid], limit, &mut load)?;
+            samples.push(WARM_UP, warm_up.elapsed.as_secs_f64());
+            samples.is_cold = !warm_up.has_settled;
+
+            let messages = (setup.messages_max - warm_up.messages) / u64::from(self.rounds);
+            let limit = Limit { duration: Duration::from_secs(self.seconds), messages };
+            (0..self.rounds).try_for_each(|_| time_round(setup, || load(limit), &mut samples))
+        })?;
+        samples.push(PEAK_MEMORY, peak);
+        Ok(samples)
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { rounds, seconds, .. } = self;
+        write!(f, "Medians of {rounds} x {seconds} s, with the ratio to Java in brackets.")
+    }
+}
+
+fn time_round(
+    setup: &Setup,
+    load: impl FnOnce() -> Result<Round>,
+    samples: &mut Samples,
+) -> Result<()> {
+    let (server, client) = (setup.server.pids(), [setup.client_pid]);
+    let (server_before, client_before) = (usage::cpu(&server)?, usage::cpu(&client)?);
+    let round = load()?;
+    let server_cpu = usage::cpu(&server)? - server_before;
+    let client_cpu = usage::cpu(&client)? - client_before;
+    ensure!(round.messages > 0, "a round moved no message; {} were refused", round.refused);
+    eprintln!("  {:.0}/s for {:.1?}, {} refused", round.rate(), round.elapsed, round.refused);
+
+    let micros_each = |cpu: Duration| cpu.as_secs_f64() * 1e6 / round.messages as f64;
+    for figure in [RATE, RATE_LEAST, RATE_MOST] {
+        samples.push(figure, round.rate());
+    }
+    samples.push(P50, round.p50.as_secs_f64() * 1e3);
+    samples.push(P99, round.p99.as_secs_f64() * 1e3);
+    samples.push(SERVER_CPU, micros_each(server_cpu));
+    samples.push(CLIENT_CPU, micros_each(client_cpu));
+    samples.push(REFUSED, round.refused as f64);
+    Ok(())
+}
