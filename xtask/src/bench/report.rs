@@ -76,8 +76,9 @@ fn verdict(target: &Target, columns: &[Column]) -> Option<String> {
     Some(row([name, wanted, shown, outcome.to_owned()]))
 }
 
+/// With two decimals, or as many as two significant digits need.
 fn ratio(ratio: f64) -> String {
-    let decimals = if ratio < 0.1 { 3 } else { 2 };
+    let decimals = (1.0 - ratio.log10().floor()).clamp(2.0, 6.0) as usize;
     format!("{ratio:.decimals$}x")
 }
 
