@@ -1,0 +1,211 @@
+//! A table that lives in the checkpoint, under two layers of changes in memory: those that are
+//! being saved, and those made since.
+
+use std::collections::BTreeMap;
+use std::ops::{Bound, Range};
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use redb::ReadableTable;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Changes, Checkpoint, Saved, encode};
+use crate::StoreError;
+
+/// How many keys a scan takes from each layer at a time, at least.
+const PAGE_KEYS_MIN: usize = 32;
+
+/// A shared handle. Keys are `N` numbers, compared in order.
+///
+/// Only the state machine changes a table. Any thread may read, and holds no lock while it waits
+/// for the disk.
+pub struct Table<const N: usize, V>(Arc<Shared<N, V>>);
+
+struct Shared<const N: usize, V> {
+    name: &'static str,
+    checkpoint: Checkpoint,
+    layers: RwLock<Layers<N, V>>,
+}
+
+/// `None` marks a removed key.
+type Layer<const N: usize, V> = BTreeMap<[u64; N], Option<V>>;
+
+struct Layers<const N: usize, V> {
+    fresh: Layer<N, V>,
+    discarded: Vec<Range<[u64; N]>>,
+    saving: Arc<Layer<N, V>>,
+    saved: Option<Arc<Saved>>,
+}
+
+impl<const N: usize, V> Clone for Table<N, V> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<const N: usize, V> Table<N, V>
+where
+    V: Clone + Serialize + DeserializeOwned + Send + Sync + 'static,
+{
+    pub fn open(checkpoint: &Checkpoint, name: &'static str) -> Result<Self, StoreError> {
+        let layers = RwLock::new(Layers {
+            fresh: Layer::new(),
+            discarded: Vec::new(),
+            saving: Arc::default(),
+            saved: checkpoint.saved(name)?.map(Arc::new),
+        });
+        Ok(Self(Arc::new(Shared { name, checkpoint: checkpoint.clone(), layers })))
+    }
+
+    pub fn insert(&self, key: [u64; N], value: V) {
+        self.0.layers.write().fresh.insert(key, Some(value));
+    }
+
+    pub fn remove(&self, key: [u64; N]) {
+        self.0.layers.write().fresh.insert(key, None);
+    }
+
+    /// Frees keys that nobody will read or write again. They linger until the next checkpoint.
+    pub fn discard(&self, keys: Range<[u64; N]>) {
+        self.0.layers.write().discarded.push(keys);
+    }
+
+    /// May wait for the disk.
+    pub fn get(&self, key: [u64; N]) -> Result<Option<V>, StoreError> {
+        let layers = self.0.layers.read();
+        if let Some(change) = layers.fresh.get(&key).or_else(|| layers.saving.get(&key)) {
+            return Ok(change.clone());
+        }
+        let Some(saved) = layers.saved.clone() else { return Ok(None) };
+        drop(layers);
+        let checkpoint = &self.0.checkpoint;
+        let value = checkpoint.check(saved.get(raw(key).as_flattened()))?;
+        value.map(|value| checkpoint.decode(value.value())).transpose()
+    }
+
+    /// The first `limit` pairs within `keys`. May wait for the disk.
+    pub fn first(
+        &self,
+        keys: Range<[u64; N]>,
+        limit: usize,
+    ) -> Result<Vec<([u64; N], V)>, StoreError> {
+        let page_keys = limit.max(PAGE_KEYS_MIN);
+        let mut bounds = (Bound::Included(keys.start), Bound::Excluded(keys.end));
+        let mut found = Vec::new();
+        while !keys.is_empty() && found.len() < limit {
+            // Each layer gives its first keys, so the first keys of all three are exact.
+            let layers = self.0.layers.read();
+            let changes =
+                [&*layers.saving, &layers.fresh].map(|layer| layer.range(bounds).take(page_keys));
+            let mut page: Layer<N, V> =
+                changes.into_iter().flatten().map(|(key, change)| (*key, change.clone())).collect();
+            let saved = layers.saved.clone();
+            drop(layers);
+            for (key, value) in self.saved_pairs(saved, bounds, false, page_keys)? {
+                page.entry(key).or_insert(Some(value));
+            }
+
+            let is_last_page = page.len() < page_keys;
+            for (key, change) in page.into_iter().take(page_keys) {
+                bounds.0 = Bound::Excluded(key);
+                found.extend(change.map(|value| (key, value)));
+            }
+            if is_last_page {
+                break;
+            }
+        }
+        found.truncate(limit);
+        Ok(found)
+    }
+
+    /// The last pair within `keys`, if it is in memory.
+    ///
+    /// For ranges in which keys are added in ascending order and never removed one by one.
+    pub fn last_in_memory(&self, keys: Range<[u64; N]>) -> Option<([u64; N], V)> {
+        let layers = self.0.layers.read();
+        let mut changes = layers.saving.range(keys.clone()).chain(layers.fresh.range(keys));
+        changes.next_back().and_then(|(key, change)| Some((*key, change.clone()?)))
+    }
+
+    /// Like [`Table::last_in_memory`], but goes on to the disk.
+    pub fn last(&self, keys: Range<[u64; N]>) -> Result<Option<([u64; N], V)>, StoreError> {
+        if let Some(pair) = self.last_in_memory(keys.clone()) {
+            return Ok(Some(pair));
+        }
+        let saved = self.0.layers.read().saved.clone();
+        let bounds = (Bound::Included(keys.start), Bound::Excluded(keys.end));
+        Ok(self.saved_pairs(saved, bounds, true, 1)?.pop())
+    }
+
+    fn saved_pairs(
+        &self,
+        saved: Option<Arc<Saved>>,
+        bounds: (Bound<[u64; N]>, Bound<[u64; N]>),
+        backwards: bool,
+        limit: usize,
+    ) -> Result<Vec<([u64; N], V)>, StoreError> {
+        let Some(saved) = saved else { return Ok(Vec::new()) };
+        let checkpoint = &self.0.checkpoint;
+        let (from, to) = (bounds.0.map(raw), bounds.1.map(raw));
+        let bounds = (
+            from.as_ref().map(|key| key.as_flattened()),
+            to.as_ref().map(|key| key.as_flattened()),
+        );
+        let mut range = checkpoint.check(saved.range(bounds))?;
+        let pairs = std::iter::from_fn(|| if backwards { range.next_back() } else { range.next() });
+        let decoded = pairs.take(limit).map(|pair| {
+            let (key, value) = checkpoint.check(pair)?;
+            let key = checkpoint.check(<[[u8; 8]; N]>::try_from(key.value().as_chunks().0))?;
+            Ok((key.map(u64::from_be_bytes), checkpoint.decode(value.value())?))
+        });
+        decoded.collect()
+    }
+
+    pub fn unsaved_count(&self) -> usize {
+        let layers = self.0.layers.read();
+        layers.fresh.len() + layers.discarded.len()
+    }
+
+    /// Checkpoints do not overlap, so the last one's layer is gone by now.
+    pub fn save(&self, changes: &mut Changes) {
+        if self.unsaved_count() == 0 {
+            return;
+        }
+        let mut layers = self.0.layers.write();
+        let saving = Arc::new(std::mem::take(&mut layers.fresh));
+        let discarded = std::mem::take(&mut layers.discarded);
+        layers.saving = saving.clone();
+
+        let write = move |table: &mut redb::Table<'_, _, _>| {
+            for (&key, change) in saving.iter() {
+                match change {
+                    Some(value) => table.insert(raw(key).as_flattened(), &encode(value)[..])?,
+                    None => table.remove(raw(key).as_flattened())?,
+                };
+            }
+            discarded.into_iter().try_for_each(|keys| {
+                let (from, to) = (raw(keys.start), raw(keys.end));
+                table.retain_in(from.as_flattened()..to.as_flattened(), |_, _| false)
+            })
+        };
+        changes.writes.push((self.0.name, Box::new(write)));
+
+        let shared = self.0.clone();
+        changes.after_commit.push(Box::new(move || {
+            let saved = shared.checkpoint.saved(shared.name)?.map(Arc::new);
+            let mut layers = shared.layers.write();
+            let outdated =
+                (std::mem::replace(&mut layers.saved, saved), std::mem::take(&mut layers.saving));
+            // Freeing a large layer takes a while, so the lock goes first.
+            drop(layers);
+            drop(outdated);
+            Ok(())
+        }));
+    }
+}
+
+/// Big-endian bytes sort as the numbers do.
+fn raw<const N: usize>(key: [u64; N]) -> [[u8; 8]; N] {
+    key.map(u64::to_be_bytes)
+}

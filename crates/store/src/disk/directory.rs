@@ -1,0 +1,120 @@
+//! A real directory, locked against other processes.
+
+use std::fs::{self, OpenOptions, TryLockError};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::{Disk, File};
+use crate::StoreError;
+
+pub struct Directory {
+    path: PathBuf,
+    /// Holds the lock, which ends with the process however that ends.
+    handle: fs::File,
+}
+
+impl Directory {
+    /// Creates the directory if need be, and locks it until this value is dropped.
+    pub fn lock(path: &Path) -> Result<Self, StoreError> {
+        let failed = |action, cause| StoreError::Io { action, path: path.into(), cause };
+        create_durably(path).map_err(|cause| failed("create", cause))?;
+        let handle = fs::File::open(path).map_err(|cause| failed("open", cause))?;
+        match handle.try_lock() {
+            Ok(()) => Ok(Self { path: path.into(), handle }),
+            Err(TryLockError::WouldBlock) => Err(StoreError::InUse { directory: path.into() }),
+            Err(TryLockError::Error(cause)) => Err(failed("lock", cause)),
+        }
+    }
+}
+
+/// A new directory can vanish in a power cut, files and all, until its parent is synced.
+fn create_durably(path: &Path) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let new_levels = path.ancestors().take_while(|level| !level.exists()).count();
+    fs::create_dir_all(&path)?;
+    let mut parents = path.ancestors().skip(1).take(new_levels);
+    parents.try_for_each(|parent| fs::File::open(parent)?.sync_all())
+}
+
+impl Disk for Directory {
+    fn path(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    fn capacity(&self) -> io::Result<u64> {
+        let volume = rustix::fs::fstatvfs(&self.handle)?;
+        Ok(volume.f_blocks.saturating_mul(volume.f_frsize))
+    }
+
+    fn list(&self) -> io::Result<Vec<String>> {
+        let entries = fs::read_dir(&self.path)?;
+        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
+    }
+
+    fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        Ok(Arc::new(OpenOptions::new().read(true).write(true).open(self.path(name))?))
+    }
+
+    fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        let mut options = OpenOptions::new();
+        options.read(true).write(true).create(true).truncate(false);
+        Ok(Arc::new(options.open(self.path(name))?))
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.path(from), self.path(to))
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.path(name))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.handle.sync_all()
+    }
+}
+
+impl File for fs::File {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        self.read_exact_at(buffer, offset)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn read_cached_at(&self, buffer: &mut [u8], offset: u64) -> bool {
+        use rustix::io::{ReadWriteFlags, preadv2};
+        let wanted = buffer.len();
+        preadv2(self, &mut [io::IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT)
+            == Ok(wanted)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn read_cached_at(&self, _buffer: &mut [u8], _offset: u64) -> bool {
+        false
+    }
+
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        self.write_all_at(bytes, offset)
+    }
+
+    fn resize(&self, size: u64) -> io::Result<()> {
+        self.set_len(size)
+    }
+
+    fn allocate(&self, size: u64) -> io::Result<()> {
+        match rustix::fs::fallocate(self, rustix::fs::FallocateFlags::empty(), 0, size) {
+            // A file system that cannot hold space back still has to run the broker.
+            Err(rustix::io::Errno::OPNOTSUPP) => self.set_len(size),
+            outcome => Ok(outcome?),
+        }
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data()
+    }
+}

@@ -1,0 +1,44 @@
+//! The disk, as the store sees it: one flat directory of files.
+//!
+//! Nothing is durable until it is synced: a file's bytes by [`File::sync`], and its name by
+//! [`Disk::sync`]. Unsynced changes may reach the disk in any order, a sector at a time.
+
+mod directory;
+#[cfg(feature = "simulation")]
+mod simulated;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use directory::Directory;
+#[cfg(feature = "simulation")]
+pub use simulated::SimulatedDisk;
+
+pub trait Disk: Send + Sync + 'static {
+    /// For messages.
+    fn path(&self, name: &str) -> PathBuf;
+    /// The size of the whole volume.
+    fn capacity(&self) -> io::Result<u64>;
+    fn list(&self) -> io::Result<Vec<String>>;
+    fn open(&self, name: &str) -> io::Result<Arc<dyn File>>;
+    /// Opens a file, made empty if it is new and left as it is otherwise.
+    fn create(&self, name: &str) -> io::Result<Arc<dyn File>>;
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    fn remove(&self, name: &str) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+}
+
+pub trait File: Send + Sync + 'static {
+    fn size(&self) -> io::Result<u64>;
+    /// Fills all of `buffer`.
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
+    /// Fills all of `buffer` from the page cache, or returns false. Never waits for the disk.
+    fn read_cached_at(&self, buffer: &mut [u8], offset: u64) -> bool;
+    /// After an error, any part of `bytes` may have been written.
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
+    fn resize(&self, size: u64) -> io::Result<()>;
+    /// Grows the file to `size`, and takes that space on the volume.
+    fn allocate(&self, size: u64) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+}

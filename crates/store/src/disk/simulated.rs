@@ -1,0 +1,309 @@
+//! A disk in memory that can lose power, fill up, stall, fail an fsync and flip a bit.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use fastrand::Rng;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::{Disk, File};
+
+/// A write lands whole or not at all in each sector that it touches.
+const SECTOR_BYTES: usize = 512;
+
+#[derive(Clone, Default)]
+pub struct SimulatedDisk(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    unstalled: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    inodes: Vec<Inode>,
+    names: BTreeMap<String, usize>,
+    durable_names: BTreeMap<String, usize>,
+    /// Each change to the directory is atomic: names, with the inode that each now has.
+    unsynced_names: Vec<Vec<(String, Option<usize>)>>,
+
+    /// Changes and syncs left before the power goes.
+    power: Option<u64>,
+    space: Option<usize>,
+    fails_syncs: bool,
+    is_stalled: bool,
+}
+
+#[derive(Clone, Default)]
+struct Inode {
+    /// What reads see.
+    cached: Vec<u8>,
+    durable: Vec<u8>,
+    unsynced: Vec<Change>,
+}
+
+#[derive(Clone)]
+enum Change {
+    Write(usize, Vec<u8>),
+    Resize(usize),
+}
+
+impl Change {
+    fn apply(&self, bytes: &mut Vec<u8>) {
+        match self {
+            Self::Write(offset, data) => {
+                bytes.resize(bytes.len().max(offset + data.len()), 0);
+                bytes[*offset..][..data.len()].copy_from_slice(data);
+            }
+            Self::Resize(size) => bytes.resize(*size, 0),
+        }
+    }
+}
+
+impl SimulatedDisk {
+    /// The power goes after this many more changes and syncs. Everything fails from then on.
+    pub fn lose_power_after(&self, operations: u64) {
+        self.0.state.lock().power = Some(operations);
+    }
+
+    /// Cuts the power, and returns the disk as it is found afterwards. The seed decides which
+    /// unsynced sectors and names survived.
+    pub fn cut_power(&self, seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let survival = [0.0, 0.5, 0.95, 1.0][rng.usize(..4)];
+        self.restart(|| rng.f64() < survival)
+    }
+
+    /// Returns the disk as a new process finds it after `kill -9`: unsynced changes are still
+    /// there, and still unsynced.
+    pub fn kill(&self) -> Self {
+        let mut old = self.0.state.lock();
+        old.power = Some(0);
+        Self::with(State {
+            inodes: old.inodes.clone(),
+            names: old.names.clone(),
+            durable_names: old.durable_names.clone(),
+            unsynced_names: old.unsynced_names.clone(),
+            space: old.space,
+            ..State::default()
+        })
+    }
+
+    fn restart(&self, mut survives: impl FnMut() -> bool) -> Self {
+        let mut old = self.0.state.lock();
+        old.power = Some(0);
+        let mut names = old.durable_names.clone();
+        for change in old.unsynced_names.iter().filter(|_| survives()) {
+            relink(&mut names, change);
+        }
+        let inodes = old.inodes.iter().map(|inode| {
+            let mut durable = inode.durable.clone();
+            inode
+                .unsynced
+                .iter()
+                .filter(|_| survives())
+                .for_each(|change| change.apply(&mut durable));
+            Inode { cached: durable.clone(), durable, unsynced: Vec::new() }
+        });
+        let (inodes, durable_names) = (inodes.collect(), names.clone());
+        Self::with(State { inodes, names, durable_names, space: old.space, ..State::default() })
+    }
+
+    fn with(state: State) -> Self {
+        Self(Arc::new(Shared { state: Mutex::new(state), unstalled: Condvar::new() }))
+    }
+
+    /// Leaves room for this many more bytes, or with `None` for any number.
+    pub fn leave_free(&self, bytes: Option<usize>) {
+        let mut state = self.0.state.lock();
+        state.space = bytes.map(|bytes| state.used() + bytes);
+    }
+
+    /// As on Linux, a failed sync forgets the writes that it covered: no later one saves them.
+    pub fn fail_syncs(&self, fails: bool) {
+        self.0.state.lock().fails_syncs = fails;
+    }
+
+    /// While the disk is stalled, syncs wait.
+    pub fn stall(&self, is_stalled: bool) {
+        self.0.state.lock().is_stalled = is_stalled;
+        self.0.unstalled.notify_all();
+    }
+
+    pub fn contents(&self, name: &str) -> Vec<u8> {
+        let state = self.0.state.lock();
+        state.inodes[state.names[name]].cached.clone()
+    }
+
+    pub fn flip_bit(&self, name: &str, offset: usize) {
+        let mut state = self.0.state.lock();
+        let number = state.names[name];
+        let Inode { cached, durable, .. } = &mut state.inodes[number];
+        for byte in [cached, durable].into_iter().filter_map(|bytes| bytes.get_mut(offset)) {
+            *byte ^= 1;
+        }
+    }
+
+    fn powered(&self) -> io::Result<MutexGuard<'_, State>> {
+        let state = self.0.state.lock();
+        if state.power == Some(0) { Err(io::Error::other("the power is off")) } else { Ok(state) }
+    }
+
+    fn changing(&self) -> io::Result<MutexGuard<'_, State>> {
+        let mut state = self.powered()?;
+        state.power = state.power.map(|left| left - 1);
+        Ok(state)
+    }
+
+    fn file(&self, inode: usize) -> Arc<dyn File> {
+        Arc::new(SimulatedFile { disk: self.clone(), inode })
+    }
+}
+
+impl State {
+    fn used(&self) -> usize {
+        self.names.values().map(|&inode| self.inodes[inode].cached.len()).sum()
+    }
+
+    fn inode(&self, name: &str) -> io::Result<usize> {
+        self.names.get(name).copied().ok_or(io::ErrorKind::NotFound.into())
+    }
+
+    fn change_names(&mut self, change: Vec<(String, Option<usize>)>) {
+        relink(&mut self.names, &change);
+        self.unsynced_names.push(change);
+    }
+
+    fn change_file(&mut self, inode: usize, change: Change) -> io::Result<()> {
+        let end = match &change {
+            Change::Write(offset, data) => offset + data.len(),
+            Change::Resize(size) => *size,
+        };
+        let growth = end.saturating_sub(self.inodes[inode].cached.len());
+        if growth > 0 && self.space.is_some_and(|space| self.used() + growth > space) {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        change.apply(&mut self.inodes[inode].cached);
+        self.inodes[inode].unsynced.push(change);
+        Ok(())
+    }
+}
+
+fn relink(names: &mut BTreeMap<String, usize>, change: &[(String, Option<usize>)]) {
+    for (name, inode) in change {
+        match inode {
+            Some(inode) => names.insert(name.clone(), *inode),
+            None => names.remove(name),
+        };
+    }
+}
+
+impl Disk for SimulatedDisk {
+    fn path(&self, name: &str) -> PathBuf {
+        name.into()
+    }
+
+    fn capacity(&self) -> io::Result<u64> {
+        Ok(16 << 20)
+    }
+
+    fn list(&self) -> io::Result<Vec<String>> {
+        Ok(self.powered()?.names.keys().cloned().collect())
+    }
+
+    fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        Ok(self.file(self.powered()?.inode(name)?))
+    }
+
+    fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        let mut state = self.changing()?;
+        if !state.names.contains_key(name) {
+            let inode = state.inodes.len();
+            state.inodes.push(Inode::default());
+            state.change_names(vec![(name.into(), Some(inode))]);
+        }
+        Ok(self.file(state.inode(name)?))
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        let mut state = self.changing()?;
+        let inode = state.inode(from)?;
+        state.change_names(vec![(from.into(), None), (to.into(), Some(inode))]);
+        Ok(())
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        let mut state = self.changing()?;
+        state.inode(name)?;
+        state.change_names(vec![(name.into(), None)]);
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let mut state = self.changing()?;
+        state.durable_names = state.names.clone();
+        state.unsynced_names.clear();
+        Ok(())
+    }
+}
+
+struct SimulatedFile {
+    disk: SimulatedDisk,
+    inode: usize,
+}
+
+impl File for SimulatedFile {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.disk.powered()?.inodes[self.inode].cached.len() as u64)
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        let state = self.disk.powered()?;
+        let range = offset as usize..offset as usize + buffer.len();
+        let bytes = state.inodes[self.inode].cached.get(range);
+        buffer.copy_from_slice(bytes.ok_or(io::ErrorKind::UnexpectedEof)?);
+        Ok(())
+    }
+
+    /// Some reads miss the cache, so that tests take both paths.
+    fn read_cached_at(&self, buffer: &mut [u8], offset: u64) -> bool {
+        !offset.is_multiple_of(3) && self.read_at(buffer, offset).is_ok()
+    }
+
+    fn write_at(&self, mut bytes: &[u8], offset: u64) -> io::Result<()> {
+        let mut state = self.disk.changing()?;
+        let mut offset = offset as usize;
+        while !bytes.is_empty() {
+            let (sector, rest) =
+                bytes.split_at(bytes.len().min(SECTOR_BYTES - offset % SECTOR_BYTES));
+            state.change_file(self.inode, Change::Write(offset, sector.to_vec()))?;
+            (bytes, offset) = (rest, offset + sector.len());
+        }
+        Ok(())
+    }
+
+    fn resize(&self, size: u64) -> io::Result<()> {
+        self.disk.changing()?.change_file(self.inode, Change::Resize(size as usize))
+    }
+
+    fn allocate(&self, size: u64) -> io::Result<()> {
+        self.resize(size.max(self.size()?))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let shared = &self.disk.0;
+        shared.unstalled.wait_while(&mut shared.state.lock(), |state| state.is_stalled);
+        let mut state = self.disk.changing()?;
+        let fails = state.fails_syncs;
+        let Inode { durable, unsynced, .. } = &mut state.inodes[self.inode];
+        let unsynced = std::mem::take(unsynced);
+        if fails {
+            return Err(io::Error::other("the disk failed a sync"));
+        }
+        unsynced.iter().for_each(|change| change.apply(durable));
+        Ok(())
+    }
+}

@@ -1,0 +1,59 @@
+//! What can go wrong with the files of a store.
+
+use std::io;
+use std::path::PathBuf;
+
+use kerolox_message::Position;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("{directory} is in use by another process; stop that one, or give another directory")]
+    InUse { directory: PathBuf },
+    #[error("cannot {action} {path}: {cause}; check the disk and the permissions")]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("{path} is damaged at byte {offset}: {cause}; check the disk, and restore a backup")]
+    Damaged { path: PathBuf, offset: u64, cause: String },
+    #[error("{path} is missing; put it back, or restore a backup")]
+    Missing { path: PathBuf },
+    #[error("the checkpoint {path} cannot be used: {cause}; check the disk, and restore a backup")]
+    Checkpoint { path: PathBuf, cause: String },
+    #[error("{path} has format version {found}, which this release cannot read; upgrade Kerolox")]
+    Version { path: PathBuf, found: u32 },
+    #[error(
+        "the command at position {position} is unknown to this release ({cause}); upgrade Kerolox"
+    )]
+    UnknownCommand { position: Position, cause: String },
+    #[error("position {0} is outside the retained log")]
+    NotRetained(Position),
+}
+
+impl StoreError {
+    pub(crate) fn is_disk_full(&self) -> bool {
+        matches!(self, Self::Io { cause, .. } if is_disk_full(cause))
+    }
+}
+
+pub(crate) fn is_disk_full(cause: &io::Error) -> bool {
+    matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
+/// Names the file in an I/O error.
+pub(crate) trait During<T> {
+    fn during(
+        self,
+        action: &'static str,
+        disk: &dyn crate::Disk,
+        name: &str,
+    ) -> Result<T, StoreError>;
+}
+
+impl<T> During<T> for io::Result<T> {
+    fn during(
+        self,
+        action: &'static str,
+        disk: &dyn crate::Disk,
+        name: &str,
+    ) -> Result<T, StoreError> {
+        self.map_err(|cause| StoreError::Io { action, path: disk.path(name), cause })
+    }
+}

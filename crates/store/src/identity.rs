@@ -1,0 +1,62 @@
+//! The file that makes a directory a store: the format version, and the salt of its checksums.
+
+use std::hash::{BuildHasher, RandomState};
+
+use bytes::{Buf, BufMut};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::error::During;
+use crate::{Disk, StoreError};
+
+const NAME: &str = "identity";
+const NEW_NAME: &str = "identity.new";
+const MAGIC: &[u8; 8] = b"KEROLOX\n";
+const SIZE: usize = 28;
+
+/// Covers every file of the store, and the commands and tables in them.
+const FORMAT_VERSION: u32 = 1;
+
+/// A secret of the store's. Without it, a message body could pose as a log entry, and the files
+/// of one store could pass for another's.
+#[derive(Clone, Copy)]
+pub(crate) struct Salt(pub u64);
+
+/// Reads the salt. Only a store that `is_new` may be given one.
+pub(crate) fn open(disk: &dyn Disk, names: &[String], is_new: bool) -> Result<Salt, StoreError> {
+    match names.iter().any(|name| name == NAME) {
+        true => read(disk),
+        false if is_new => create(disk),
+        false => Err(StoreError::Missing { path: disk.path(NAME) }),
+    }
+}
+
+fn read(disk: &dyn Disk) -> Result<Salt, StoreError> {
+    let mut bytes = [0; SIZE];
+    disk.open(NAME).and_then(|file| file.read_at(&mut bytes, 0)).during("read", disk, NAME)?;
+    let mut fields = &bytes[MAGIC.len()..];
+    let (version, salt, checksum) = (fields.get_u32(), fields.get_u64(), fields.get_u64());
+    if !bytes.starts_with(MAGIC) || checksum != xxh3_64(&bytes[..SIZE - 8]) {
+        let cause = "its checksum does not match".into();
+        return Err(StoreError::Damaged { path: disk.path(NAME), offset: 0, cause });
+    }
+    if version != FORMAT_VERSION {
+        return Err(StoreError::Version { path: disk.path(NAME), found: version });
+    }
+    Ok(Salt(salt))
+}
+
+fn create(disk: &dyn Disk) -> Result<Salt, StoreError> {
+    let salt = RandomState::new().hash_one(());
+    let mut bytes = MAGIC.to_vec();
+    bytes.put_u32(FORMAT_VERSION);
+    bytes.put_u64(salt);
+    bytes.put_u64(xxh3_64(&bytes));
+    let write = || {
+        let file = disk.create(NEW_NAME)?;
+        file.write_at(&bytes, 0)?;
+        file.sync()?;
+        disk.rename(NEW_NAME, NAME)
+    };
+    write().during("create", disk, NAME)?;
+    Ok(Salt(salt))
+}

@@ -1,0 +1,80 @@
+//! The thread that saves checkpoints, one at a time.
+
+use kerolox_message::Position;
+use parking_lot::{Condvar, Mutex};
+
+use crate::log::{Cursor, Syncer};
+use crate::{Changes, Checkpoint, StoreError};
+
+pub(super) struct Checkpointer {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// How far the durable checkpoint reaches.
+    saved: Position,
+    next: Option<(Changes, Cursor)>,
+    is_busy: bool,
+    is_stopped: bool,
+}
+
+impl Checkpointer {
+    pub fn new(saved: Position) -> Self {
+        Self { state: Mutex::new(State { saved, ..State::default() }), changed: Condvar::new() }
+    }
+
+    pub fn saved(&self) -> Position {
+        self.state.lock().saved
+    }
+
+    pub fn is_idle(&self) -> bool {
+        !self.state.lock().is_busy
+    }
+
+    /// Returns false if it has stopped instead.
+    pub fn wait_until_idle(&self) -> bool {
+        let mut state = self.state.lock();
+        self.changed.wait_while(&mut state, |state| state.is_busy && !state.is_stopped);
+        !state.is_stopped
+    }
+
+    pub fn start(&self, changes: Changes, cursor: Cursor) {
+        self.change(|state| (state.next, state.is_busy) = (Some((changes, cursor)), true));
+    }
+
+    /// Ends the thread, after the checkpoint that was started.
+    pub fn stop(&self) {
+        self.change(|state| state.is_stopped = true);
+    }
+
+    pub fn run(&self, checkpoint: &Checkpoint, syncer: &Syncer) -> Result<(), StoreError> {
+        let _stop_however_it_ends = Stop(self);
+        while let Some((changes, cursor)) = self.next() {
+            syncer.sync_through(cursor.position)?;
+            checkpoint.commit(changes, cursor)?;
+            self.change(|state| (state.saved, state.is_busy) = (cursor.position, false));
+        }
+        Ok(())
+    }
+
+    fn next(&self) -> Option<(Changes, Cursor)> {
+        let mut state = self.state.lock();
+        self.changed.wait_while(&mut state, |state| state.next.is_none() && !state.is_stopped);
+        state.next.take()
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.state.lock());
+        self.changed.notify_all();
+    }
+}
+
+struct Stop<'a>(&'a Checkpointer);
+
+impl Drop for Stop<'_> {
+    fn drop(&mut self) {
+        self.0.stop();
+    }
+}

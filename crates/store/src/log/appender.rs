@@ -1,0 +1,142 @@
+//! Appending entries, and making them durable.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use kerolox_message::Position;
+use parking_lot::Mutex;
+
+use super::entry::Header;
+use super::segments::Segment;
+use super::{Cursor, Segments};
+use crate::StoreError;
+use crate::error::During;
+use crate::identity::Salt;
+use crate::reserve::Reserve;
+
+/// The one writer of a log.
+pub(crate) struct Appender {
+    pub(super) syncer: Arc<Syncer>,
+    pub(super) salt: Salt,
+    pub(super) last: Segment,
+    pub(super) cursor: Cursor,
+}
+
+impl Appender {
+    pub fn cursor(&self) -> Cursor {
+        self.cursor
+    }
+
+    pub fn syncer(&self) -> &Arc<Syncer> {
+        &self.syncer
+    }
+
+    /// Starts a new segment if the last has reached `segment_bytes`.
+    pub fn roll(&mut self, segment_bytes: u64, reserve: &Reserve) -> Result<(), StoreError> {
+        let position = self.cursor.position;
+        if position.0 - self.last.start.0 >= segment_bytes {
+            let segments = &self.syncer.segments;
+            let created = reserve.spend_on(|| segments.create(position));
+            self.last = segments.check("create", position, created)?;
+            self.syncer.written.lock().add(self.last.clone());
+        }
+        Ok(())
+    }
+
+    /// Writes an entry whose payload follows room for its header. If the disk is full, nothing of
+    /// it stays. After any other error the log must take no more.
+    pub fn append(&mut self, entry: &mut [u8], reserve: &Reserve) -> Result<(), StoreError> {
+        let Segment { start, file } = &self.last;
+        let segments = &self.syncer.segments;
+        let offset = self.cursor.position.0 - start.0;
+        Header::write(entry, self.cursor, self.syncer.durable(), self.salt);
+        if let Err(cause) = reserve.spend_on(|| file.write_at(entry, offset)) {
+            // A part of an entry would be cut by recovery, but not if a segment came after it.
+            let undone = file.resize(offset).and_then(|()| file.sync());
+            segments.check("truncate", *start, undone.map_err(std::io::Error::other))?;
+            return segments.check("write", *start, Err(cause));
+        }
+        self.cursor = self.cursor.after(entry.len());
+        self.syncer.written.lock().end = self.cursor.position;
+        Ok(())
+    }
+}
+
+/// Makes what was written durable. Any thread may ask.
+pub(crate) struct Syncer {
+    segments: Arc<Segments>,
+    written: Mutex<Written>,
+    durable: AtomicU64,
+    /// Held through a sync. Once one has failed, the kernel may have dropped the pages and would
+    /// report the next as a success, so none is tried.
+    failure: Mutex<Option<String>>,
+}
+
+struct Written {
+    end: Position,
+    /// The segments that may hold unsynced bytes. The last is being appended to.
+    segments: Vec<Segment>,
+    has_unsynced_names: bool,
+}
+
+impl Written {
+    fn add(&mut self, segment: Segment) {
+        self.segments.push(segment);
+        self.has_unsynced_names = true;
+    }
+}
+
+impl Syncer {
+    /// `tail` is the segments from `durable` to `end`.
+    pub(super) fn new(
+        segments: Arc<Segments>,
+        tail: Vec<Segment>,
+        durable: Position,
+        end: Position,
+    ) -> Self {
+        let written = Mutex::new(Written { end, segments: tail, has_unsynced_names: true });
+        Self { segments, written, durable: AtomicU64::new(durable.0), failure: Mutex::new(None) }
+    }
+
+    pub fn durable(&self) -> Position {
+        Position(self.durable.load(Ordering::Acquire))
+    }
+
+    /// Makes the log durable at least up to `position`, which is written.
+    pub fn sync_through(&self, position: Position) -> Result<(), StoreError> {
+        if self.durable() >= position {
+            return Ok(());
+        }
+        let mut failure = self.failure.lock();
+        if let Some(earlier) = &*failure {
+            return Err(std::io::Error::other(earlier.clone())).during(
+                "sync",
+                &*self.segments.disk,
+                "",
+            );
+        }
+        // Another thread may have done it meanwhile.
+        if self.durable() >= position {
+            return Ok(());
+        }
+        self.sync()
+            .inspect_err(|cause| *failure = Some(format!("an earlier sync failed ({cause})")))
+    }
+
+    fn sync(&self) -> Result<(), StoreError> {
+        let (end, segments, has_unsynced_names) = {
+            let mut written = self.written.lock();
+            let segments = written.segments.clone();
+            written.segments.drain(..segments.len() - 1);
+            (written.end, segments, std::mem::take(&mut written.has_unsynced_names))
+        };
+        for segment in segments {
+            self.segments.check("sync", segment.start, segment.file.sync())?;
+        }
+        if has_unsynced_names {
+            self.segments.disk.sync().during("sync", &*self.segments.disk, "")?;
+        }
+        self.durable.store(end.0, Ordering::Release);
+        Ok(())
+    }
+}

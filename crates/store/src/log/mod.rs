@@ -1,0 +1,14 @@
+//! The log's files. The log is one stream of entries, cut into segments between entries. A
+//! segment is named after the position of its first byte.
+
+mod appender;
+mod entry;
+mod reader;
+mod recovery;
+mod segments;
+
+pub(crate) use appender::{Appender, Syncer};
+pub(crate) use entry::{Cursor, HEADER_BYTES};
+pub use reader::{LogReader, Span, Wait};
+pub(crate) use recovery::recover;
+pub(crate) use segments::Segments;

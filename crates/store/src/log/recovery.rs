@@ -1,0 +1,198 @@
+//! Recovery: apply the entries after the checkpoint, and decide what bad bytes after them mean.
+//!
+//! Unsynced writes reach the disk in any order, so a valid entry after bad bytes proves nothing by
+//! itself. But each entry records how far the log was durable when it was written:
+//!
+//! | after the last valid entry                            | meaning   | action                 |
+//! |-------------------------------------------------------|-----------|------------------------|
+//! | nothing                                               | clean end | go on                  |
+//! | a header that says the log was durable past this spot | damage    | refuse to start        |
+//! | anything else                                         | torn tail | keep a copy, then cut  |
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use kerolox_message::Position;
+use tracing::warn;
+
+use super::entry::{Header, START};
+use super::segments::{self, Segment};
+use super::{Appender, Cursor, HEADER_BYTES, Segments, Syncer};
+use crate::error::During;
+use crate::identity::Salt;
+use crate::{Disk, Entry, StoreError};
+
+/// Holds the bytes of the latest cut, should anyone doubt that they were torn.
+const CUT_NAME: &str = "torn-tail";
+
+const CHUNK_BYTES: u64 = 1 << 20;
+
+/// Hands `apply` each entry from `checkpoint` on, and returns the log ready for the next.
+pub(crate) fn recover(
+    segments: &Arc<Segments>,
+    salt: Salt,
+    checkpoint: Cursor,
+    mut apply: impl FnMut(Entry<'_>) -> Result<(), StoreError>,
+) -> Result<Appender, StoreError> {
+    let mut last = first_segment(segments, checkpoint.position)?;
+    let mut tail = vec![last.clone()];
+    let mut cursor = checkpoint;
+    let mut durable = checkpoint.position;
+    let mut payload = Vec::new();
+    loop {
+        let size = segments.check("read", last.start, last.file.size())?;
+        if cursor.position.0 > last.start.0 + size {
+            let end = Position(last.start.0 + size);
+            return Err(segments.damage(end, "it ends here, before what the checkpoint covers"));
+        }
+        while let Some(header) = segments.check(
+            "read",
+            last.start,
+            read_entry(&last, size, cursor, salt, &mut payload),
+        )? {
+            durable = durable.max(header.durable);
+            apply(Entry { position: cursor.position + HEADER_BYTES, payload: &payload })?;
+            cursor = cursor.after(HEADER_BYTES + payload.len());
+        }
+        if segments.around(last.start).1 != Some(cursor.position) {
+            break;
+        }
+        last = segments.open(cursor.position)?;
+        tail.push(last.clone());
+    }
+
+    let rest = Rest::after(segments, cursor.position)?;
+    if rest.proves_durable(salt)? {
+        return Err(segments.damage(cursor.position, "an entry that was synced is not intact"));
+    }
+    rest.cut(&last)?;
+    Rest::after(segments, durable)?.rewrite()?;
+    let syncer = Syncer::new(segments.clone(), tail, checkpoint.position, cursor.position);
+    Ok(Appender { syncer: Arc::new(syncer), salt, last, cursor })
+}
+
+fn first_segment(segments: &Segments, checkpoint: Position) -> Result<Segment, StoreError> {
+    match segments.around(checkpoint) {
+        (Some(start), _) => segments.open(start),
+        (None, None) if checkpoint == Position(0) => {
+            // Synced at once, so that no later segment can outlive the first.
+            let created = segments.create(checkpoint);
+            let synced = created.and_then(|first| segments.disk.sync().map(|()| first));
+            segments.check("create", checkpoint, synced)
+        }
+        (None, _) => Err(StoreError::Missing {
+            path: segments
+                .disk
+                .path(&format!("{} (or the checkpoint)", segments::name(checkpoint))),
+        }),
+    }
+}
+
+/// Reads the entry at `cursor` into `payload`, if an intact one is there.
+fn read_entry(
+    segment: &Segment,
+    size: u64,
+    cursor: Cursor,
+    salt: Salt,
+    payload: &mut Vec<u8>,
+) -> io::Result<Option<Header>> {
+    let offset = cursor.position.0 - segment.start.0;
+    let Some(room) = (size - offset).checked_sub(HEADER_BYTES as u64) else { return Ok(None) };
+    let mut bytes = [0; HEADER_BYTES];
+    segment.file.read_at(&mut bytes, offset)?;
+    let Some(header) = Header::read(&bytes, cursor.position, salt) else { return Ok(None) };
+    if header.index != cursor.index || header.payload_bytes as u64 > room {
+        return Ok(None);
+    }
+    payload.resize(header.payload_bytes, 0);
+    segment.file.read_at(payload, offset + HEADER_BYTES as u64)?;
+    Ok(header.covers(payload).then_some(header))
+}
+
+/// All bytes of the log from a position on.
+struct Rest<'a> {
+    segments: &'a Segments,
+    from: Position,
+    /// Each segment's start, and the bytes of it that count.
+    parts: Vec<(Position, Range<u64>)>,
+}
+
+impl<'a> Rest<'a> {
+    fn after(segments: &'a Segments, from: Position) -> Result<Self, StoreError> {
+        let first = segments.around(from).0;
+        let mut parts = Vec::new();
+        for start in segments.starts().into_iter().filter(|&start| Some(start) >= first) {
+            let size = segments.check("read", start, segments.open(start)?.file.size())?;
+            let skipped = from.0.saturating_sub(start.0);
+            if start > from || skipped < size {
+                parts.push((start, skipped..size));
+            }
+        }
+        Ok(Self { segments, from, parts })
+    }
+
+    /// Visits the bytes in chunks, each with its offset and with `overlap` bytes of the next.
+    fn each_chunk(
+        &self,
+        overlap: u64,
+        mut visit: impl FnMut(&Segment, u64, &[u8]) -> io::Result<()>,
+    ) -> Result<(), StoreError> {
+        let mut chunk = Vec::new();
+        for (start, range) in &self.parts {
+            let segment = self.segments.open(*start)?;
+            for offset in range.clone().step_by(CHUNK_BYTES as usize) {
+                chunk.resize((range.end - offset).min(CHUNK_BYTES + overlap) as usize, 0);
+                self.segments.check("read", *start, segment.file.read_at(&mut chunk, offset))?;
+                self.segments.check("recover", *start, visit(&segment, offset, &chunk))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn proves_durable(&self, salt: Salt) -> Result<bool, StoreError> {
+        let mut is_proven = false;
+        self.each_chunk(HEADER_BYTES as u64, |segment, offset, chunk| {
+            let position = Position(segment.start.0 + offset);
+            is_proven |= memchr::memmem::find_iter(chunk, START)
+                .filter_map(|at| Header::read(&chunk[at..], position + at, salt))
+                .any(|header| header.durable > self.from);
+            Ok(())
+        })?;
+        Ok(is_proven)
+    }
+
+    fn cut(&self, last: &Segment) -> Result<(), StoreError> {
+        if self.parts.is_empty() {
+            return Ok(());
+        }
+        let disk = &*self.segments.disk;
+        let bytes: u64 = self.parts.iter().map(|(_, range)| range.end - range.start).sum();
+        let copy = disk.path(CUT_NAME);
+        warn!(position = %self.from, bytes, ?copy, "cutting a torn write off the log's end");
+        // A full disk must not keep the broker from starting.
+        if let Err(cause) = self.keep_copy(disk) {
+            warn!("the copy is incomplete: {cause}");
+        }
+
+        // The cut is durable before anything new is written, or old entries could reappear.
+        for &(start, _) in self.parts.iter().filter(|(start, _)| *start != last.start) {
+            self.segments.remove(start)?;
+        }
+        let truncated = last.file.resize(self.from.0 - last.start.0);
+        self.segments.check("truncate", last.start, truncated.and_then(|()| last.file.sync()))?;
+        disk.sync().during("sync", disk, "")
+    }
+
+    fn keep_copy(&self, disk: &dyn Disk) -> Result<(), StoreError> {
+        let copy = disk.create(CUT_NAME).and_then(|file| file.resize(0).map(|()| file));
+        let copy = copy.during("create", disk, CUT_NAME)?;
+        self.each_chunk(0, |_, _, chunk| copy.write_at(chunk, copy.size()?))
+    }
+
+    /// After a failed sync the kernel still serves the pages, but no later sync would save them.
+    /// Writing them again makes the next one do so.
+    fn rewrite(&self) -> Result<(), StoreError> {
+        self.each_chunk(0, |segment, offset, chunk| segment.file.write_at(chunk, offset))
+    }
+}
