@@ -1,1 +1,164 @@
-//! Internal to Kerolox: not a public API.
+//! The broker's rules, behind a typed API that knows no wire format.
+//!
+//! ```text
+//! front door ─> feature ─> Command ─> Log ─> state::Machine ─> Outcome ─> reply
+//!                  └──────────── reads <──── State, queue index, log
+//! ```
+//!
+//! A feature validates and decides, and every lasting change is a [command](command). Only
+//! [`state`] applies commands. Connections, membership and parked pulls are not in the log.
+//!
+//! Internal to Kerolox: only `kerolox-client` is a public API.
+
+mod arrivals;
+pub mod clients;
+mod command;
+mod error;
+pub mod groups;
+mod index;
+mod ledger;
+pub mod locks;
+pub mod offsets;
+pub mod pull;
+mod retention;
+pub mod retry;
+mod scheduler;
+mod selector;
+pub mod send;
+mod settings;
+mod state;
+pub mod stats;
+pub mod topics;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kerolox_store::{Disk, LocalLog, Store};
+use tokio::time::MissedTickBehavior;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub use error::Error;
+use ledger::Ledger;
+pub use selector::{Dialect, Selector};
+pub use settings::{Clock, Settings, SystemClock};
+use state::{Machine, Outcome};
+
+/// A topic's or a group's name.
+pub type Name = Arc<str>;
+
+/// One broker: a handle on each of its features.
+pub struct Broker {
+    pub settings: Arc<Settings>,
+    pub topics: topics::Topics,
+    pub groups: groups::Groups,
+    pub clients: clients::Clients,
+    pub sends: send::Sends,
+    pub retries: retry::Retries,
+    pub pulls: pull::Pulls,
+    pub offsets: offsets::Offsets,
+    pub locks: locks::Locks,
+    pub stats: stats::Stats,
+    log: Arc<LocalLog<Outcome>>,
+    chores: Chores,
+}
+
+impl Broker {
+    /// Recovers the store on `disk`, and announces its topics to `routes`.
+    pub async fn open(
+        disk: Arc<dyn Disk>,
+        settings: Settings,
+        clock: Arc<dyn Clock>,
+        routes: Arc<dyn topics::Routes>,
+    ) -> Result<Self, Error> {
+        let settings = Arc::new(settings);
+        let announcer = topics::Announcer { routes, permission: settings.permission };
+        let options = settings.store;
+        let (shared, reader, log) = ledger::blocking(move || {
+            let store = Store::open(disk)?;
+            let machine = Machine::restore(store.checkpoint(), announcer)?;
+            let (shared, reader) = (machine.shared(), store.reader());
+            Ok((shared, reader, Arc::new(store.start(machine, options)?)))
+        })
+        .await?;
+        let ledger = Ledger::new(settings.clone(), clock, log.clone(), reader, shared);
+
+        let topics = topics::Topics::start(ledger.clone()).await?;
+        let groups = groups::Groups::new(ledger.clone());
+        let clients = clients::Clients::new(ledger.clone(), groups.clone(), topics.clone());
+        let offsets = offsets::Offsets::new(ledger.clone(), groups.clone());
+        let locks = locks::Locks::new(ledger.clone(), groups.clone());
+        let retries =
+            retry::Retries::new(ledger.clone(), groups.clone(), topics.clone(), locks.clone());
+        let stats = stats::Stats::new(ledger.clone(), offsets.clone());
+        let broker = Self {
+            sends: send::Sends::new(ledger.clone(), topics.clone(), retries.clone()),
+            pulls: pull::Pulls::new(ledger.clone(), groups.clone(), stats.clone()),
+            chores: Chores::default(),
+            settings,
+            topics,
+            groups,
+            clients,
+            retries,
+            offsets,
+            locks,
+            stats,
+            log,
+        };
+        broker.start_chores(ledger);
+        Ok(broker)
+    }
+
+    fn start_chores(&self, ledger: Ledger) {
+        self.chores.spawn(scheduler::Scheduler::new(ledger.clone()).run());
+        self.chores.spawn(retention::Retention::new(ledger).run());
+
+        let offsets = self.offsets.clone();
+        self.chores.spawn(every(offsets::FLUSH_INTERVAL, move || offsets.flush()));
+        let (clients, locks, stats) =
+            (self.clients.clone(), self.locks.clone(), self.stats.clone());
+        self.chores.spawn(every(Duration::from_secs(1), move || {
+            clients.expire();
+            stats.expire();
+            locks.expire()
+        }));
+    }
+
+    /// Saves what is in hand and closes the store. Stop the front doors first.
+    pub async fn close(&self) -> Result<(), Error> {
+        self.chores.stopping.cancel();
+        self.chores.tasks.close();
+        self.chores.tasks.wait().await;
+        self.offsets.flush().await;
+        let log = self.log.clone();
+        ledger::blocking(move || Ok(log.close()?)).await
+    }
+}
+
+/// Background tasks. Each may be dropped at any await, as whatever it proposed goes on without it.
+#[derive(Default)]
+struct Chores {
+    tasks: TaskTracker,
+    stopping: CancellationToken,
+}
+
+impl Chores {
+    fn spawn(&self, chore: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(chore));
+    }
+}
+
+impl Drop for Chores {
+    fn drop(&mut self) {
+        self.stopping.cancel();
+    }
+}
+
+async fn every<F: Future<Output = ()>>(period: Duration, mut chore: impl FnMut() -> F) {
+    let mut ticks = tokio::time::interval(period);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        ticks.tick().await;
+        chore().await;
+    }
+}

@@ -8,6 +8,8 @@ pub const TAGS: &str = "TAGS";
 pub const WAIT: &str = "WAIT";
 pub const UNIQUE_ID: &str = "UNIQ_KEY";
 pub const CLUSTER: &str = "CLUSTER";
+pub const REGION: &str = "MSG_REGION";
+pub const TRACE_ON: &str = "TRACE_ON";
 pub const SHARDING_KEY: &str = "__SHARDINGKEY";
 
 pub const DELAY_LEVEL: &str = "DELAY";

@@ -60,3 +60,7 @@ pub const UPDATE_BROKER_CONFIG: i32 = 25;
 
 // From a broker to a client.
 pub const MEMBERS_CHANGED: i32 = 40;
+pub const RESET_CONSUMER: i32 = 220;
+pub const CONSUMER_STATUS: i32 = 221;
+pub const RUNNING_INFO: i32 = 307;
+pub const CONSUME_DIRECTLY: i32 = 309;

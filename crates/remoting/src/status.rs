@@ -24,6 +24,9 @@ pub const STALE_SUBSCRIPTION: i32 = 25;
 pub const NO_GROUP: i32 = 26;
 pub const BAD_PARAMETER: i32 = 29;
 pub const NOT_ONLINE: i32 = 206;
+pub const FLOW_CONTROL: i32 = 215;
+/// The peer is stopping: connect again, and resend.
+pub const GO_AWAY: i32 = 1500;
 
 /// An answer that is not a success.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,6 +1,7 @@
 //! The fields and bodies of each request, as types. A module holds one family of requests.
 
 pub mod admin;
+pub mod consumer;
 pub mod group;
 pub mod kv;
 pub mod offset;

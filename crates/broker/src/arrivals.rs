@@ -1,0 +1,53 @@
+//! Wakes the readers that wait for a queue to grow. A queue that nobody waits on costs nothing.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::state::QueueId;
+
+#[derive(Default)]
+pub(crate) struct Arrivals(Mutex<HashMap<QueueId, Arc<Notify>>>);
+
+impl Arrivals {
+    /// Each queue's readers are woken once, and register again if they go on waiting.
+    pub fn wake(&self, queues: impl Iterator<Item = QueueId>) {
+        let mut waiting = self.0.lock();
+        if waiting.is_empty() {
+            return;
+        }
+        let woken: Vec<Arc<Notify>> = queues.filter_map(|queue| waiting.remove(&queue)).collect();
+        drop(waiting);
+        woken.iter().for_each(|readers| readers.notify_waiters());
+    }
+
+    /// Waits for `queue` to grow, unless it `has_grown` already.
+    pub async fn wait(&self, queue: QueueId, has_grown: impl FnOnce() -> bool) {
+        let (_registration, woken) = {
+            let mut waiting = self.0.lock();
+            let readers = waiting.entry(queue).or_default();
+            (Registration { arrivals: self, queue }, readers.clone().notified_owned())
+        };
+        // Checked after registering, so that no arrival falls between the two.
+        if !has_grown() {
+            woken.await;
+        }
+    }
+}
+
+/// Removes a queue's entry when its last reader gives up.
+struct Registration<'a> {
+    arrivals: &'a Arrivals,
+    queue: QueueId,
+}
+
+impl Drop for Registration<'_> {
+    fn drop(&mut self) {
+        let mut waiting = self.arrivals.0.lock();
+        if waiting.get(&self.queue).is_some_and(|readers| Arc::strong_count(readers) == 1) {
+            waiting.remove(&self.queue);
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! Who is connected: the members of consumer and producer groups, as their heartbeats say.
+//!
+//! Membership belongs to a connection and is not in the log. Clients share queues out among
+//! themselves, from the member list that they ask for here.
+
+mod roster;
+
+use std::any::Any;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use kerolox_message::name;
+use parking_lot::RwLock;
+use tracing::warn;
+
+pub use roster::Conflict;
+use roster::Roster;
+
+use crate::groups::Groups;
+use crate::ledger::Ledger;
+use crate::retry::retry_topic;
+use crate::topics::Topics;
+use crate::{Dialect, Error, Name, Selector};
+
+const CLIENT_ID_BYTES_MAX: usize = 1024;
+
+/// The way back to a client, which its front door provides. No method may wait.
+pub trait Link: Any + Send + Sync {
+    /// Unique among the connections of this process.
+    fn id(&self) -> u64;
+    fn address(&self) -> SocketAddr;
+    fn members_changed(&self, group: &str);
+}
+
+#[derive(Clone)]
+pub struct Client {
+    pub id: Name,
+    pub language: &'static str,
+    pub version: i32,
+    pub link: Arc<dyn Link>,
+}
+
+/// How a client consumes as a member of one group.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Consumer {
+    pub group: Name,
+    pub manner: Manner,
+    pub is_broadcast: bool,
+    pub starts_from: StartsFrom,
+    pub subscriptions: Vec<Subscription>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Manner {
+    #[default]
+    Push,
+    Pull,
+    Pop,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum StartsFrom {
+    #[default]
+    Last,
+    First,
+    Time,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Subscription {
+    pub topic: Name,
+    pub dialect: Dialect,
+    pub expression: String,
+    /// Grows when the client subscribes anew.
+    pub version: i64,
+}
+
+/// What a pull without a filter of its own is served by.
+pub struct Subscribed {
+    pub selector: Arc<Selector>,
+    pub is_broadcast: bool,
+}
+
+pub(crate) fn check_client_id(id: &str) -> Result<(), Error> {
+    if id.is_empty() || id.len() > CLIENT_ID_BYTES_MAX {
+        return Err(Error::BadParameter(format!(
+            "the client id has {} bytes; give one of 1 to {CLIENT_ID_BYTES_MAX}",
+            id.len()
+        )));
+    }
+    Ok(())
+}
+
+#[derive(Clone)]
+pub struct Clients {
+    ledger: Ledger,
+    groups: Groups,
+    topics: Topics,
+    roster: Arc<RwLock<Roster>>,
+}
+
+impl Clients {
+    pub(crate) fn new(ledger: Ledger, groups: Groups, topics: Topics) -> Self {
+        Self { ledger, groups, topics, roster: Arc::default() }
+    }
+
+    /// Joins or stays in groups. A new consumer group is made, with its retry topic.
+    ///
+    /// One group that cannot be joined does not keep the client out of the others. If the group is
+    /// merely missing, its pulls say so. Any other cause is returned, after the rest are joined.
+    pub async fn heartbeat(
+        &self,
+        client: Client,
+        producer_groups: Vec<Name>,
+        consumers: Vec<Consumer>,
+    ) -> Result<(), Error> {
+        check_client_id(&client.id)?;
+        let mut outcome = Ok(());
+        for group in producer_groups {
+            let joined = name::check_group(&group).map_err(Error::from).and_then(|()| {
+                self.roster.write().join_producers(group, &client, self.ledger.now())
+            });
+            outcome = outcome.and(joined);
+        }
+        for consumer in consumers {
+            match self.join(&client, consumer).await {
+                Err(Error::NoGroup(_)) => {}
+                joined => outcome = outcome.and(joined),
+            }
+        }
+        outcome
+    }
+
+    async fn join(&self, client: &Client, consumer: Consumer) -> Result<(), Error> {
+        let group = consumer.group.clone();
+        self.topics.ensure([retry_topic(&group, &self.groups.get(&group).await?)]).await?;
+        let joined = self.roster.write().join_consumers(client, consumer, self.ledger.now())?;
+        for conflict in joined.conflicts {
+            warn!(%group, "{conflict}");
+        }
+        if joined.needs_rebalance {
+            self.notify([group]);
+        }
+        Ok(())
+    }
+
+    pub fn leave_producers(&self, link: u64, group: &str) {
+        self.roster.write().leave_producers(link, group);
+    }
+
+    pub fn leave_consumers(&self, link: u64, group: &str) {
+        let left = self.roster.write().leave_consumers(link, group);
+        self.notify(left);
+    }
+
+    pub fn disconnect(&self, link: u64) {
+        let left = self.roster.write().disconnect(link);
+        self.notify(left);
+    }
+
+    /// Removes the members whose heartbeats have stopped.
+    pub(crate) fn expire(&self) {
+        let left = self.roster.write().expire(self.ledger.now());
+        self.notify(left);
+    }
+
+    fn notify(&self, groups: impl IntoIterator<Item = Name>) {
+        for group in groups {
+            let notifies = self
+                .ledger
+                .state()
+                .catalog
+                .find_group(&group)
+                .is_none_or(|found| found.config.notifies_members);
+            if notifies {
+                self.consumers(&group)
+                    .iter()
+                    .for_each(|(client, _)| client.link.members_changed(&group));
+            }
+        }
+    }
+
+    /// The client ids of a group's members, sorted. An id that two connections share counts once:
+    /// both then read the same queues, where listing it twice would leave some queues to nobody.
+    pub fn member_ids(&self, group: &str) -> Vec<Name> {
+        let mut ids: Vec<Name> =
+            self.consumers(group).into_iter().map(|(client, _)| client.id).collect();
+        ids.sort_unstable();
+        ids.dedup();
+        ids
+    }
+
+    pub fn consumers(&self, group: &str) -> Vec<(Client, Arc<Consumer>)> {
+        self.roster.read().consumers(group)
+    }
+
+    pub fn producers(&self, group: &str) -> Vec<Client> {
+        self.roster.read().producers(group)
+    }
+
+    /// What is wrong with a group's present members.
+    pub fn conflicts(&self, group: &str) -> Vec<Conflict> {
+        self.roster.read().conflicts(group)
+    }
+
+    /// The subscription that serves a pull: the connection's own, or else the group's newest.
+    pub fn subscribed(
+        &self,
+        link: u64,
+        group: &str,
+        topic: &str,
+        version: i64,
+    ) -> Result<Subscribed, Error> {
+        self.roster.read().subscribed(link, group, topic, version)
+    }
+}

@@ -1,0 +1,282 @@
+//! The table of members. No I/O, no clock.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kerolox_message::{Timestamp, name};
+
+use super::{Client, Consumer, Subscribed, Subscription};
+use crate::{Error, Name, Selector};
+
+/// Clients send a heartbeat every 30 s.
+const SILENCE_MAX: Duration = Duration::from_secs(120);
+
+/// What all members together may make the broker remember.
+const BYTES_MAX: usize = 256 << 20;
+
+/// About what a member or a subscription takes beside its text.
+const OVERHEAD_BYTES: usize = 256;
+
+/// Two members of one group that get in each other's way.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Conflict {
+    #[error("the clients at {} and {} share the id {id:?}, so they read the same queues; \
+             give each its own instance name", .addresses[0], .addresses[1])]
+    ClientId { id: Name, addresses: [SocketAddr; 2] },
+    #[error("clients {:?} and {:?} subscribe differently to {topic:?}, so some of its messages \
+             reach neither; give them the same subscriptions, or a group each", .clients[0], .clients[1])]
+    Subscription { topic: Name, clients: [Name; 2] },
+}
+
+pub(super) struct Joined {
+    pub needs_rebalance: bool,
+    pub conflicts: Vec<Conflict>,
+}
+
+struct Member<T> {
+    client: Client,
+    heard_at: Timestamp,
+    bytes: usize,
+    role: T,
+}
+
+struct Consuming {
+    consumer: Arc<Consumer>,
+    /// One for each subscription, which are sorted by topic. A bad filter fails its pulls.
+    selectors: Vec<Result<Arc<Selector>, String>>,
+}
+
+/// The members of each group of one kind, by link.
+struct Groups<T> {
+    members: HashMap<Name, BTreeMap<u64, Member<T>>>,
+    by_link: BTreeSet<(u64, Name)>,
+    bytes: usize,
+}
+
+impl<T> Default for Groups<T> {
+    fn default() -> Self {
+        Self { members: HashMap::new(), by_link: BTreeSet::new(), bytes: 0 }
+    }
+}
+
+impl<T> Groups<T> {
+    fn of(&self, group: &str) -> impl Iterator<Item = &Member<T>> + use<'_, T> {
+        self.members.get(group).into_iter().flat_map(BTreeMap::values)
+    }
+
+    /// Gives the member that it replaces.
+    fn join(&mut self, group: Name, member: Member<T>) -> Result<Option<Member<T>>, Error> {
+        let link = member.client.link.id();
+        let freed = self
+            .members
+            .get(&group)
+            .and_then(|members| members.get(&link))
+            .map_or(0, |old| old.bytes);
+        if self.bytes - freed + member.bytes > BYTES_MAX {
+            return Err(Error::Limit {
+                things: "bytes of members and subscriptions",
+                limit: BYTES_MAX,
+            });
+        }
+        self.bytes = self.bytes - freed + member.bytes;
+        self.by_link.insert((link, group.clone()));
+        Ok(self.members.entry(group).or_default().insert(link, member))
+    }
+
+    /// Gives the group's name if the link was a member.
+    fn leave(&mut self, link: u64, group: &str) -> Option<Name> {
+        let members = self.members.get_mut(group)?;
+        self.bytes -= members.remove(&link)?.bytes;
+        if members.is_empty() {
+            self.members.remove(group);
+        }
+        self.by_link.take(&(link, group.into())).map(|(_, group)| group)
+    }
+
+    fn leave_all(&mut self, memberships: Vec<(u64, Name)>) -> Vec<Name> {
+        memberships.iter().filter_map(|(link, group)| self.leave(*link, group)).collect()
+    }
+
+    fn disconnect(&mut self, link: u64) -> Vec<Name> {
+        let from_link = self.by_link.range((link, Name::default())..);
+        self.leave_all(from_link.take_while(|(other, _)| *other == link).cloned().collect())
+    }
+
+    fn expire(&mut self, now: Timestamp) -> Vec<Name> {
+        let silent = self.members.iter().flat_map(|(group, members)| {
+            let silent =
+                members.iter().filter(|(_, member)| now.since(member.heard_at) > SILENCE_MAX);
+            silent.map(|(link, _)| (*link, group.clone()))
+        });
+        self.leave_all(silent.collect())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Roster {
+    producers: Groups<()>,
+    consumers: Groups<Consuming>,
+}
+
+impl Roster {
+    pub fn join_producers(
+        &mut self,
+        group: Name,
+        client: &Client,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        let bytes = OVERHEAD_BYTES + group.len() + client.id.len();
+        let member = Member { client: client.clone(), heard_at: now, bytes, role: () };
+        self.producers.join(group, member).map(drop)
+    }
+
+    pub fn join_consumers(
+        &mut self,
+        client: &Client,
+        mut consumer: Consumer,
+        now: Timestamp,
+    ) -> Result<Joined, Error> {
+        consumer.subscriptions.sort_by(|a, b| a.topic.cmp(&b.topic));
+        let (group, link) = (consumer.group.clone(), client.link.id());
+        let known =
+            self.consumers.members.get_mut(&group).and_then(|members| members.get_mut(&link));
+        if let Some(member) = known
+            .filter(|member| member.client.id == client.id && *member.role.consumer == consumer)
+        {
+            member.heard_at = now;
+            return Ok(Joined { needs_rebalance: false, conflicts: Vec::new() });
+        }
+
+        // A parsed expression takes several times its text.
+        let sizes = consumer
+            .subscriptions
+            .iter()
+            .map(|each| OVERHEAD_BYTES + each.topic.len() + 8 * each.expression.len());
+        let bytes = OVERHEAD_BYTES + group.len() + client.id.len() + sizes.sum::<usize>();
+        let parse = |each: &Subscription| {
+            Selector::parse(each.dialect, &each.expression)
+                .map(Arc::new)
+                .map_err(|cause| cause.to_string())
+        };
+        let selectors = consumer.subscriptions.iter().map(parse).collect();
+        let consumer = Arc::new(consumer);
+        let role = Consuming { consumer: consumer.clone(), selectors };
+        let member = Member { client: client.clone(), heard_at: now, bytes, role };
+
+        let others = self.consumers.of(&group).filter(|other| other.client.link.id() != link);
+        let conflicts = conflicts(&member, others);
+        let needs_rebalance = self.consumers.join(group, member)?.is_none_or(|old| {
+            let topics = |consumer: &Consumer| {
+                consumer.subscriptions.iter().map(|each| each.topic.clone()).collect::<Vec<_>>()
+            };
+            old.client.id != client.id || topics(&old.role.consumer) != topics(&consumer)
+        });
+        Ok(Joined { needs_rebalance, conflicts })
+    }
+
+    pub fn leave_producers(&mut self, link: u64, group: &str) {
+        self.producers.leave(link, group);
+    }
+
+    /// This and the next two give the consumer groups that lost a member.
+    pub fn leave_consumers(&mut self, link: u64, group: &str) -> Option<Name> {
+        self.consumers.leave(link, group)
+    }
+
+    pub fn disconnect(&mut self, link: u64) -> Vec<Name> {
+        self.producers.disconnect(link);
+        self.consumers.disconnect(link)
+    }
+
+    pub fn expire(&mut self, now: Timestamp) -> Vec<Name> {
+        self.producers.expire(now);
+        self.consumers.expire(now)
+    }
+
+    pub fn producers(&self, group: &str) -> Vec<Client> {
+        self.producers.of(group).map(|member| member.client.clone()).collect()
+    }
+
+    pub fn consumers(&self, group: &str) -> Vec<(Client, Arc<Consumer>)> {
+        self.consumers
+            .of(group)
+            .map(|member| (member.client.clone(), member.role.consumer.clone()))
+            .collect()
+    }
+
+    /// At most one of each kind, which is enough to act on.
+    pub fn conflicts(&self, group: &str) -> Vec<Conflict> {
+        let mut members: Vec<_> = self.consumers.of(group).collect();
+        members.sort_by_key(|member| &member.client.id);
+        let shared_id = members.windows(2).find_map(|pair| shared_id(pair[0], pair[1]));
+        let mismatch = members.windows(2).find_map(|pair| mismatch(pair[0], pair[1]));
+        shared_id.into_iter().chain(mismatch).collect()
+    }
+
+    pub fn subscribed(
+        &self,
+        link: u64,
+        group: &str,
+        topic: &str,
+        version: i64,
+    ) -> Result<Subscribed, Error> {
+        let own = self.consumers.members.get(group).and_then(|members| members.get(&link));
+        let newest = || {
+            let subscribers = self.consumers.of(group).filter_map(|member| member.role.find(topic));
+            subscribers.max_by_key(|(role, at)| role.consumer.subscriptions[*at].version)
+        };
+        let (group, topic_name) = (|| group.to_owned(), || topic.to_owned());
+        let Some((role, at)) = own.and_then(|member| member.role.find(topic)).or_else(newest)
+        else {
+            return Err(Error::NoSubscription { group: group(), topic: topic_name() });
+        };
+        if role.consumer.subscriptions[at].version < version {
+            return Err(Error::StaleSubscription { group: group(), topic: topic_name() });
+        }
+        let selector = role.selectors[at].clone().map_err(Error::BadFilter)?;
+        Ok(Subscribed { selector, is_broadcast: role.consumer.is_broadcast })
+    }
+}
+
+impl Consuming {
+    fn find(&self, topic: &str) -> Option<(&Self, usize)> {
+        let found = self.consumer.subscriptions.binary_search_by(|each| (*each.topic).cmp(topic));
+        Some((self, found.ok()?))
+    }
+}
+
+fn conflicts<'a>(
+    member: &Member<Consuming>,
+    others: impl Iterator<Item = &'a Member<Consuming>>,
+) -> Vec<Conflict> {
+    let others: Vec<_> = others.collect();
+    let shared_id = others.iter().find_map(|other| shared_id(other, member));
+    shared_id.into_iter().chain(others.iter().find_map(|other| mismatch(other, member))).collect()
+}
+
+fn shared_id(a: &Member<Consuming>, b: &Member<Consuming>) -> Option<Conflict> {
+    let addresses = [a, b].map(|member| member.client.link.address());
+    (a.client.id == b.client.id).then(|| Conflict::ClientId { id: a.client.id.clone(), addresses })
+}
+
+/// Members that broadcast each read everything, so they may differ.
+fn mismatch(a: &Member<Consuming>, b: &Member<Consuming>) -> Option<Conflict> {
+    let lacks = |one: &Consuming, other: &Consuming| {
+        let mut own = one
+            .consumer
+            .subscriptions
+            .iter()
+            .filter(|each| !each.topic.starts_with(name::RETRY_PREFIX));
+        let differs = |each: &&Subscription| {
+            other.find(&each.topic).is_none_or(|(_, at)| {
+                let theirs = &other.consumer.subscriptions[at];
+                (theirs.dialect, &theirs.expression) != (each.dialect, &each.expression)
+            })
+        };
+        own.find(differs).filter(|_| !one.consumer.is_broadcast).map(|each| each.topic.clone())
+    };
+    let topic = lacks(&a.role, &b.role).or_else(|| lacks(&b.role, &a.role))?;
+    Some(Conflict::Subscription { topic, clients: [a.client.id.clone(), b.client.id.clone()] })
+}

@@ -1,0 +1,41 @@
+//! Why the broker refuses a request. Each front door maps these to its own codes.
+
+use kerolox_message::Position;
+use kerolox_message::name::NameError;
+use kerolox_store::{LogError, StoreError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Name(#[from] NameError),
+    #[error("{0}")]
+    IllegalMessage(String),
+    #[error("{0}")]
+    BadParameter(String),
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("{0}")]
+    NotSupported(String),
+    #[error("{0}")]
+    BadFilter(String),
+    #[error("the broker has reached its limit of {limit} {things}; remove some, or add a broker")]
+    Limit { things: &'static str, limit: usize },
+    #[error("topic {0:?} does not exist on this broker; create it, or check its name")]
+    NoTopic(String),
+    #[error("the topic was deleted while the message was on its way, so it was not stored")]
+    TopicDeleted,
+    #[error("consumer group {0:?} does not exist on this broker; create it, or check its name")]
+    NoGroup(String),
+    #[error("no member of group {group:?} has subscribed to {topic:?} here yet; send a heartbeat")]
+    NoSubscription { group: String, topic: String },
+    #[error(
+        "group {group:?} has not announced its latest subscription to {topic:?}; send a heartbeat"
+    )]
+    StaleSubscription { group: String, topic: String },
+    #[error("no message lies at position {0}; it has expired, or the id is not this broker's")]
+    NoMessage(Position),
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}

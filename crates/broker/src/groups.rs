@@ -1,0 +1,132 @@
+//! Creating, changing and deleting consumer groups.
+
+use kerolox_message::name;
+use serde::{Deserialize, Serialize};
+
+use crate::command::Command;
+use crate::ledger::Ledger;
+use crate::state::GroupId;
+use crate::topics::{AttributeChanges, Attributes, QUEUES_MAX, change_attributes};
+use crate::{Error, Name};
+
+/// Each has a retry and a dead-letter topic, and together they leave room for others.
+const GROUPS_MAX: usize = 250_000;
+
+const ATTRIBUTE_BYTES_MAX: usize = 4096;
+
+/// Part of the storage format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupConfig {
+    pub may_consume: bool,
+    pub may_broadcast: bool,
+    /// Whether members hear at once when another joins or leaves.
+    pub notifies_members: bool,
+    /// With none, a message that is sent back is dropped.
+    pub retry_queues: u32,
+    /// For clients that do not state their own limit.
+    pub retries_max: i32,
+    /// The rest are kept for clients and tools.
+    pub is_ordered: bool,
+    pub starts_from_min: bool,
+    pub consume_timeout_minutes: u32,
+    pub attributes: Attributes,
+}
+
+impl Default for GroupConfig {
+    fn default() -> Self {
+        Self {
+            may_consume: true,
+            may_broadcast: true,
+            notifies_members: true,
+            retry_queues: 1,
+            retries_max: 16,
+            is_ordered: false,
+            starts_from_min: true,
+            consume_timeout_minutes: 15,
+            attributes: Attributes::new(),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Groups {
+    ledger: Ledger,
+}
+
+impl Groups {
+    pub(crate) fn new(ledger: Ledger) -> Self {
+        Self { ledger }
+    }
+
+    /// Like any request that names a group, this makes it if the broker's settings allow that.
+    pub async fn get(&self, name: &str) -> Result<GroupConfig, Error> {
+        self.ensure(name).await?;
+        Ok(self.ledger.state().catalog.group(name)?.config.clone())
+    }
+
+    pub fn all(&self) -> Vec<(Name, GroupConfig)> {
+        let state = self.ledger.state();
+        state.catalog.groups().map(|(name, group)| (name.clone(), group.config.clone())).collect()
+    }
+
+    /// Creates a group or replaces its settings. It keeps its attributes, but for `changes`.
+    pub async fn put(
+        &self,
+        name: &str,
+        mut config: GroupConfig,
+        changes: AttributeChanges,
+    ) -> Result<(), Error> {
+        name::check_group(name)?;
+        let existing = self
+            .ledger
+            .state()
+            .catalog
+            .find_group(name)
+            .map(|group| group.config.attributes.clone());
+        match existing {
+            Some(attributes) => config.attributes = attributes,
+            None => self.check_room()?,
+        }
+        change_attributes(&mut config.attributes, changes);
+        let sizes = config.attributes.iter().map(|(key, value)| key.len() + value.len());
+        if config.retry_queues > QUEUES_MAX || sizes.sum::<usize>() > ATTRIBUTE_BYTES_MAX {
+            return Err(Error::BadParameter(format!(
+                "a group has at most {QUEUES_MAX} retry queues and {ATTRIBUTE_BYTES_MAX} bytes of attributes"
+            )));
+        }
+        self.ledger
+            .commit([Command::PutGroup { name: name.into(), config, replaces: true }])
+            .await?;
+        Ok(())
+    }
+
+    /// If its offsets are kept, a new group of that name goes on from them.
+    pub async fn delete(&self, name: &str, keeps_offsets: bool) -> Result<(), Error> {
+        name::check_group(name)?;
+        self.ledger.commit([Command::DeleteGroup { name: name.into(), keeps_offsets }]).await?;
+        Ok(())
+    }
+
+    /// Finds a group, or makes it if the broker's settings allow that.
+    pub(crate) async fn ensure(&self, name: &str) -> Result<GroupId, Error> {
+        if let Some(group) = self.ledger.state().catalog.find_group(name) {
+            return Ok(group.id);
+        }
+        name::check_group(name)?;
+        if self.ledger.settings.creates_groups {
+            self.check_room()?;
+            let config = GroupConfig::default();
+            self.ledger
+                .commit([Command::PutGroup { name: name.into(), config, replaces: false }])
+                .await?;
+        }
+        Ok(self.ledger.state().catalog.group(name)?.id)
+    }
+
+    fn check_room(&self) -> Result<(), Error> {
+        if self.ledger.state().catalog.group_count() >= GROUPS_MAX {
+            return Err(Error::Limit { things: "consumer groups", limit: GROUPS_MAX });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,121 @@
+//! Finding messages: by queue offset, by a search in a queue, and by position.
+
+use kerolox_message::{Position, QueueOffset, Record};
+use kerolox_store::{Span, StoreError, Wait};
+
+use crate::Error;
+use crate::ledger::Ledger;
+use crate::state::{QueueId, Slot, unpack};
+
+/// A message's record, checked against its checksum.
+pub(crate) struct Found {
+    bytes: Vec<u8>,
+    pub position: Position,
+}
+
+impl Found {
+    pub fn record(&self) -> Record<'_> {
+        let record = Record::parse(&self.bytes).expect("it was parsed when it was read");
+        Record { position: self.position, ..record }
+    }
+}
+
+impl Ledger {
+    /// Up to `limit` slots from `offset` on. None are left if it has expired or is yet to come.
+    /// Gives `None` if that takes a wait and none is allowed.
+    pub fn slots(
+        &self,
+        queue: QueueId,
+        offset: QueueOffset,
+        limit: usize,
+        wait: Wait,
+    ) -> Result<Option<Vec<Slot>>, StoreError> {
+        if let Some(tail) = self.state().queues.tail_from(queue, offset) {
+            return Ok(Some(tail[..tail.len().min(limit)].to_vec()));
+        }
+        let keys = queue.runs_through(offset);
+        let run = match wait {
+            Wait::Yes => self.shared.runs.last(keys)?,
+            Wait::No => match self.shared.runs.last_in_memory(keys) {
+                None => return Ok(None),
+                run => run,
+            },
+        };
+        let Some(([.., first], run)) = run else { return Ok(Some(Vec::new())) };
+        Ok(Some(unpack(&run).skip((offset.0 - first) as usize).take(limit).collect()))
+    }
+
+    /// May wait for the disk, as may all that follow.
+    pub fn slot(&self, queue: QueueId, offset: QueueOffset) -> Result<Option<Slot>, StoreError> {
+        Ok(self.slots(queue, offset, 1, Wait::Yes)?.and_then(|mut slots| slots.pop()))
+    }
+
+    /// The first retained offset whose slot is not `is_before`, which holds up to some offset only.
+    pub fn search(
+        &self,
+        queue: QueueId,
+        is_before: impl Fn(Slot) -> bool,
+    ) -> Result<QueueOffset, StoreError> {
+        let bounds = self.state().queues.get(queue);
+        let (mut low, mut high) = (bounds.min.0, bounds.max.0);
+        while low < high {
+            let middle = low + (high - low) / 2;
+            // A slot that is gone has expired meanwhile.
+            if self.slot(queue, QueueOffset(middle))?.is_none_or(&is_before) {
+                low = middle + 1;
+            } else {
+                high = middle;
+            }
+        }
+        Ok(QueueOffset(low))
+    }
+
+    /// Reads a record that the state refers to.
+    pub fn read(&self, span: Span) -> Result<Found, StoreError> {
+        let bytes = self.reader.read_span(span)?;
+        self.unseal(span.position, &bytes)?;
+        Ok(Found { bytes, position: span.position })
+    }
+
+    /// Checks the bytes of a record that the state refers to.
+    pub fn unseal<'a>(
+        &self,
+        position: Position,
+        bytes: &'a [u8],
+    ) -> Result<Record<'a>, StoreError> {
+        Record::parse_sealed(bytes).map_err(|cause| {
+            self.reader.damage(position, format_args!("a message cannot be read, as {cause}"))
+        })
+    }
+
+    /// The message at a position that a client names, and its queue offset.
+    ///
+    /// A body can hold a well-formed record. So what lies there only says which queue to ask, and
+    /// counts if that queue's index has a message at exactly this position.
+    pub fn resolve(&self, position: Position) -> Result<(Found, QueueOffset), Error> {
+        let missing = || Error::NoMessage(position);
+        let extent = self.state().extent();
+        let end =
+            self.reader.segment_around(position).1.map_or(extent.end, |end| end.min(extent.end));
+        let read = |size: usize| {
+            if position < extent.start || position + size > end || size > Record::BYTES_MAX {
+                return Err(missing());
+            }
+            match self.reader.read_span(Span { position, size: size as u32 }) {
+                Err(StoreError::NotRetained(_)) => Err(missing()),
+                bytes => Ok(bytes?),
+            }
+        };
+        let bytes = read(Record::stated_size(&read(4)?).ok_or_else(missing)?)?;
+        let record = Record::parse(&bytes).map_err(|_| missing())?;
+        let topic = self.state().catalog.find_topic(record.topic).ok_or_else(missing)?.id;
+
+        let queue = topic.queue(record.queue);
+        let offset = self.search(queue, |slot| slot.span.position < position)?;
+        if self.slot(queue, offset)?.is_none_or(|slot| slot.span.position != position) {
+            return Err(missing());
+        }
+        self.unseal(position, &bytes)?;
+        Ok((Found { bytes, position }, offset))
+    }
+}

@@ -1,0 +1,114 @@
+//! What every feature stands on: the state to read, the log to change it through, and the clock.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use kerolox_message::{Permission, Timestamp};
+use kerolox_store::{Commands, Log, LogError, LogReader, Pending, Priority};
+use parking_lot::RwLockReadGuard;
+
+use crate::command::{self, Command};
+use crate::state::{Outcome, Shared, State};
+use crate::{Clock, Error, Settings};
+
+#[derive(Clone)]
+pub(crate) struct Ledger(Arc<Parts>);
+
+pub(crate) struct Parts {
+    pub settings: Arc<Settings>,
+    pub reader: LogReader,
+    pub shared: Arc<Shared>,
+    clock: Arc<dyn Clock>,
+    log: Arc<dyn Log<Outcome>>,
+}
+
+impl Deref for Ledger {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
+impl Ledger {
+    pub fn new(
+        settings: Arc<Settings>,
+        clock: Arc<dyn Clock>,
+        log: Arc<dyn Log<Outcome>>,
+        reader: LogReader,
+        shared: Arc<Shared>,
+    ) -> Self {
+        Self(Arc::new(Parts { settings, reader, shared, clock, log }))
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.clock.now()
+    }
+
+    /// Hold this briefly, never twice and never across a read of the disk: commits wait for it.
+    /// A feature takes its own lock first.
+    pub fn state(&self) -> RwLockReadGuard<'_, State> {
+        self.shared.state.read()
+    }
+
+    /// Checks that both the broker and a topic allow reading, or writing.
+    pub fn check_permission(
+        &self,
+        state: &State,
+        topic: &str,
+        granted: Permission,
+        wanted: Permission,
+    ) -> Result<(), Error> {
+        let action = if wanted == Permission::READ { "reading" } else { "writing" };
+        if !state.catalog.permission(self.settings.permission).allows(wanted) {
+            let broker = &self.settings.broker_name;
+            return Err(Error::Forbidden(format!(
+                "broker {broker} does not allow {action}; use another, or change its brokerPermission"
+            )));
+        }
+        if !granted.allows(wanted) {
+            return Err(Error::Forbidden(format!(
+                "topic {topic:?} does not allow {action}; change its permission"
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn propose(&self, commands: Commands, priority: Priority) -> Pending<Outcome> {
+        self.log.propose(commands, priority)
+    }
+
+    /// Proposes commands that carry no message, at once. The future waits until they are applied.
+    pub fn commit<I: IntoIterator<Item = Command>>(
+        &self,
+        commands: I,
+    ) -> impl Future<Output = Result<Vec<Outcome>, LogError>> + use<I> {
+        let commands = command::encode_all(commands);
+        let pending = (!commands.is_empty()).then(|| self.propose(commands, Priority::Upkeep));
+        async move {
+            match pending {
+                Some(pending) => pending.outcomes().await,
+                None => Ok(Vec::new()),
+            }
+        }
+    }
+
+    /// Runs work that may wait for the disk, off the runtime's threads.
+    pub async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let ledger = self.clone();
+        blocking(move || work(&ledger)).await
+    }
+}
+
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(outcome) => outcome,
+        Err(cause) if cause.is_panic() => std::panic::resume_unwind(cause.into_panic()),
+        Err(_) => Err(LogError::Closed.into()),
+    }
+}

@@ -1,0 +1,169 @@
+//! Queue locks, by which ordered consumers make sure that one of them reads a queue at a time.
+//!
+//! Leases are decided in memory. A change of owner is in the log before it is answered, because a
+//! client trusts its lock for 30 s whether or not the broker restarts. Renewals are not logged: a
+//! restart renews every lease.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kerolox_message::Timestamp;
+use parking_lot::Mutex;
+
+use crate::clients::check_client_id;
+use crate::command::Command;
+use crate::groups::Groups;
+use crate::ledger::Ledger;
+use crate::state::{GroupId, QueueId, TopicId};
+use crate::{Error, Name};
+
+const LEASE: Duration = Duration::from_secs(60);
+const LOCKS_MAX: usize = 1_000_000;
+
+type Key = (GroupId, QueueId);
+
+struct Lease {
+    owner: Name,
+    renewed_at: Timestamp,
+    /// Whether the log is known to name this owner.
+    is_logged: bool,
+}
+
+impl Lease {
+    fn has_ended(&self, now: Timestamp) -> bool {
+        now.since(self.renewed_at) > LEASE
+    }
+}
+
+#[derive(Default)]
+struct Leases(BTreeMap<Key, Lease>);
+
+impl Leases {
+    /// Grants or renews a lease, if it can. Says whether that must be logged.
+    fn acquire(&mut self, key: Key, client: &Name, now: Timestamp) -> Option<bool> {
+        let is_full = self.0.len() >= LOCKS_MAX;
+        match self.0.get_mut(&key) {
+            Some(lease) if lease.owner == *client => {
+                lease.renewed_at = now;
+                return Some(!lease.is_logged);
+            }
+            Some(lease) if !lease.has_ended(now) => return None,
+            None if is_full => return None,
+            _ => self
+                .0
+                .insert(key, Lease { owner: client.clone(), renewed_at: now, is_logged: false }),
+        };
+        Some(true)
+    }
+
+    fn owned_by(&mut self, key: Key, client: &str) -> Option<&mut Lease> {
+        self.0.get_mut(&key).filter(|lease| *lease.owner == *client)
+    }
+}
+
+#[derive(Clone)]
+pub struct Locks {
+    ledger: Ledger,
+    groups: Groups,
+    /// Commands are proposed under this lock, so the log has them in the order they were decided.
+    leases: Arc<Mutex<Leases>>,
+}
+
+impl Locks {
+    pub(crate) fn new(ledger: Ledger, groups: Groups) -> Self {
+        let renewed_at = ledger.now();
+        let lease = |owner: &Name| Lease { owner: owner.clone(), renewed_at, is_logged: true };
+        let leases =
+            ledger.state().progress.locks().map(|(key, owner)| (*key, lease(owner))).collect();
+        Self { ledger, groups, leases: Arc::new(Mutex::new(Leases(leases))) }
+    }
+
+    /// Decides at once which of the queues the client gets. The future that it returns says which,
+    /// when that is safe to tell.
+    pub async fn lock(
+        &self,
+        group: &str,
+        client: &str,
+        queues: &[(&str, u32)],
+    ) -> Result<impl Future<Output = Result<Vec<bool>, Error>> + use<>, Error> {
+        check_client_id(client)?;
+        let keys = self.keys(self.groups.ensure(group).await?, queues);
+        let (client, now) = (Name::from(client), self.ledger.now());
+
+        let mut leases = self.leases.lock();
+        let verdicts: Vec<_> = keys.iter().map(|&key| leases.acquire(key?, &client, now)).collect();
+        let changed = keys.iter().zip(&verdicts).filter(|(_, verdict)| **verdict == Some(true));
+        let changed: Vec<Key> = changed.filter_map(|(key, _)| *key).collect();
+        let commands: Vec<_> =
+            changed.iter().map(|&key| set_lock(key, Some(client.clone()))).collect();
+        let logged = self.ledger.commit(commands);
+        drop(leases);
+
+        let leases = self.leases.clone();
+        Ok(async move {
+            logged.await?;
+            let mut leases = leases.lock();
+            for key in changed {
+                // A lease that was given up and taken again since has a command of its own.
+                if let Some(lease) =
+                    leases.owned_by(key, &client).filter(|lease| lease.renewed_at == now)
+                {
+                    lease.is_logged = true;
+                }
+            }
+            Ok(verdicts.iter().map(Option::is_some).collect())
+        })
+    }
+
+    /// Frees those of the queues that the client holds, at once. The future waits for the log.
+    pub fn unlock(
+        &self,
+        group: &str,
+        client: &str,
+        queues: &[(&str, u32)],
+    ) -> impl Future<Output = Result<(), Error>> + use<> {
+        let group = self.ledger.state().catalog.find_group(group).map(|group| group.id);
+        let keys = group.map(|group| self.keys(group, queues)).unwrap_or_default();
+        let mut leases = self.leases.lock();
+        let mut commands = Vec::new();
+        for key in keys.into_iter().flatten() {
+            if leases.owned_by(key, client).is_some() {
+                leases.0.remove(&key);
+                commands.push(set_lock(key, None));
+            }
+        }
+        let logged = self.ledger.commit(commands);
+        async move { Ok(logged.await.map(drop)?) }
+    }
+
+    /// Whether any member of the group holds a lock, which marks the group as ordered.
+    pub(crate) fn any_held_by(&self, group: GroupId) -> bool {
+        let keys = (group, TopicId(0).queue(0))..=(group, TopicId(u64::MAX).queue(u32::MAX));
+        let now = self.ledger.now();
+        self.leases.lock().0.range(keys).any(|(_, lease)| !lease.has_ended(now))
+    }
+
+    /// Forgets the leases that have ended, so that a restart does not renew them.
+    pub(crate) fn expire(&self) -> impl Future<Output = ()> + use<> {
+        let now = self.ledger.now();
+        let mut leases = self.leases.lock();
+        let ended = leases.0.extract_if(.., |_, lease| lease.has_ended(now));
+        let logged =
+            self.ledger.commit(ended.map(|(key, _)| set_lock(key, None)).collect::<Vec<_>>());
+        // If that fails, a restart brings them back for one more lease.
+        async move { drop(logged.await) }
+    }
+
+    /// A queue that does not exist has no key.
+    fn keys(&self, group: GroupId, queues: &[(&str, u32)]) -> Vec<Option<Key>> {
+        let key = |&(topic, number): &(&str, u32)| {
+            Some((group, self.ledger.state().catalog.queue(topic, number).ok()?))
+        };
+        queues.iter().map(key).collect()
+    }
+}
+
+fn set_lock((group, queue): Key, owner: Option<Name>) -> Command {
+    Command::SetLock { group, queue, owner }
+}

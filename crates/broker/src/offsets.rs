@@ -1,0 +1,177 @@
+//! Committed offsets, and where a group without one starts.
+//!
+//! Nearly every pull commits, and losing a commit only delivers messages again. So a commit counts
+//! at once, from memory, and goes into the log with the others a moment later.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kerolox_message::QueueOffset;
+use kerolox_store::LogError;
+use parking_lot::Mutex;
+
+use crate::Error;
+use crate::command::Command;
+use crate::groups::Groups;
+use crate::ledger::Ledger;
+use crate::state::{GroupId, QueueId, State};
+
+/// A crash loses at most about this much of consumers' progress.
+pub(crate) const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
+
+const OFFSETS_MAX: usize = 10_000_000;
+
+type Key = (GroupId, QueueId);
+
+#[derive(Clone)]
+pub struct Offsets {
+    ledger: Ledger,
+    groups: Groups,
+    early: Arc<Mutex<Early>>,
+}
+
+/// Commits that the state does not show yet.
+#[derive(Default)]
+struct Early {
+    commits: HashMap<Key, Commit>,
+    proposals: u64,
+}
+
+struct Commit {
+    offset: QueueOffset,
+    /// The number of the proposal that carries it.
+    proposal: Option<u64>,
+}
+
+/// A commit that counts, but that a crash could still lose.
+pub struct Committed {
+    offsets: Offsets,
+    key: Key,
+}
+
+impl Committed {
+    /// Waits until it is in the log.
+    pub async fn durable(self) -> Result<(), Error> {
+        Ok(self.offsets.propose(Some(self.key)).await?)
+    }
+}
+
+impl Offsets {
+    pub(crate) fn new(ledger: Ledger, groups: Groups) -> Self {
+        Self { ledger, groups, early: Arc::default() }
+    }
+
+    /// An offset may move backwards. Waits only to make the group.
+    pub async fn commit(
+        &self,
+        group: &str,
+        topic: &str,
+        queue: u32,
+        offset: QueueOffset,
+    ) -> Result<Committed, Error> {
+        let group = self.groups.ensure(group).await?;
+        let mut early = self.early.lock();
+        let state = self.ledger.state();
+        let key = (group, state.catalog.queue(topic, queue)?);
+        match current(&early, &state, key) {
+            Some(same) if same == offset => {}
+            None if state.progress.offset_count() + early.commits.len() >= OFFSETS_MAX => {
+                return Err(Error::Limit { things: "committed offsets", limit: OFFSETS_MAX });
+            }
+            _ => drop(early.commits.insert(key, Commit { offset, proposal: None })),
+        }
+        Ok(Committed { offsets: self.clone(), key })
+    }
+
+    /// The offset that a group has committed, or `None`.
+    ///
+    /// This never fails: some clients take any error for "no offset", and skip the backlog.
+    pub fn committed(&self, group: &str, topic: &str, queue: u32) -> Option<QueueOffset> {
+        let early = self.early.lock();
+        let state = self.ledger.state();
+        let key =
+            (state.catalog.find_group(group)?.id, state.catalog.find_topic(topic)?.id.queue(queue));
+        current(&early, &state, key)
+    }
+
+    /// Where a group starts in a queue. With `None`, the consumer's own policy decides.
+    pub fn start(&self, group: &str, topic: &str, queue: u32) -> Option<QueueOffset> {
+        self.committed(group, topic, queue).or_else(|| {
+            let state = self.ledger.state();
+            let id = state.catalog.find_topic(topic)?.id.queue(queue);
+            let group = state.catalog.find_group(group).map(|group| group.id);
+            first_offset(&state, group, id, self.ledger.settings.young_queue_bytes)
+        })
+    }
+
+    /// Logs all commits that are not in the log yet.
+    pub(crate) fn flush(&self) -> impl Future<Output = ()> + use<> {
+        let proposed = self.propose(None);
+        // The commits stay for the next flush, and the log reports its own failures.
+        async move { drop(proposed.await) }
+    }
+
+    /// Logs one commit, or all that no proposal carries yet.
+    fn propose(&self, only: Option<Key>) -> impl Future<Output = Result<(), LogError>> + use<> {
+        // Proposed under the lock, so that the log has commits in the order they were made.
+        let mut guard = self.early.lock();
+        let Early { commits, proposals } = &mut *guard;
+        *proposals += 1;
+        let proposal = Some(*proposals);
+        let keys: Vec<Key> = match only {
+            Some(key) => vec![key],
+            None => commits
+                .iter()
+                .filter(|(_, commit)| commit.proposal.is_none())
+                .map(|(key, _)| *key)
+                .collect(),
+        };
+        let commands = keys.iter().filter_map(|key @ &(group, queue)| {
+            let commit = commits.get_mut(key)?;
+            commit.proposal = proposal;
+            Some(Command::CommitOffset { group, queue, offset: commit.offset })
+        });
+        let applied = self.ledger.commit(commands.collect::<Vec<_>>());
+        drop(guard);
+
+        let early = self.early.clone();
+        async move {
+            let outcome = applied.await;
+            let commits = &mut early.lock().commits;
+            for key in keys {
+                match commits.get_mut(&key).filter(|commit| commit.proposal == proposal) {
+                    Some(commit) if outcome.is_err() => commit.proposal = None,
+                    Some(_) => drop(commits.remove(&key)),
+                    None => {}
+                }
+            }
+            outcome.map(drop)
+        }
+    }
+}
+
+fn current(early: &Early, state: &State, key: Key) -> Option<QueueOffset> {
+    early
+        .commits
+        .get(&key)
+        .map(|commit| commit.offset)
+        .or_else(|| state.progress.offset(key.0, key.1))
+}
+
+/// A group without an offset reads a queue from its start if the queue is young, or got its first
+/// message after the group began to read the topic. Applications count on not missing those.
+pub(crate) fn first_offset(
+    state: &State,
+    group: Option<GroupId>,
+    id: QueueId,
+    young_bytes: u64,
+) -> Option<QueueOffset> {
+    let queue = state.queues.get(id);
+    let is_unused = queue.max == QueueOffset(0);
+    let is_young =
+        queue.min == QueueOffset(0) && state.extent().end.0 - queue.origin.0 <= young_bytes;
+    let joined_at = group.and_then(|group| state.progress.joined_at(group, id.topic));
+    (is_unused || is_young || joined_at.is_some_and(|joined| joined < queue.origin))
+        .then_some(queue.min)
+}

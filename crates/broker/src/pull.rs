@@ -1,0 +1,280 @@
+//! Pulling: reading a queue from an offset on, and waiting for it to grow.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use kerolox_message::{Permission, QueueOffset, Record};
+use kerolox_store::{Span, StoreError, Wait};
+use tracing::error;
+
+use crate::groups::Groups;
+use crate::ledger::Ledger;
+use crate::state::{GroupId, Queue, QueueId, State};
+use crate::stats::Stats;
+use crate::{Error, Selector};
+
+/// An answer holds at most this much, but always one message.
+pub const MESSAGES_MAX: usize = 1024;
+pub const BYTES_MAX: usize = 1 << 20;
+
+/// A filter that matches little answers after this much work, with the offset that it reached.
+const SCANNED_SLOTS_MAX: u64 = 16_384;
+const SCANNED_BYTES_MAX: usize = 4 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Request<'a> {
+    pub group: &'a str,
+    pub topic: &'a str,
+    pub queue: u32,
+    /// `None` is below any queue's start.
+    pub offset: Option<QueueOffset>,
+    pub is_broadcast: bool,
+    pub wants: Wants,
+}
+
+/// Which messages a reader takes, how many, and in what form.
+#[derive(Clone, Debug)]
+pub struct Wants {
+    pub selector: Arc<Selector>,
+    pub messages_max: usize,
+    pub bytes_max: usize,
+    /// For a client that cannot parse IPv6 hosts. They become 0.0.0.0.
+    pub is_ipv4_only: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Found,
+    /// The offset is the queue's end.
+    NothingNew,
+    /// Messages were there, and the filter took none.
+    NothingMatched,
+    /// The offset is outside the queue. `next` is the nearest inside.
+    OffsetMoved,
+}
+
+#[derive(Debug)]
+pub struct Pulled {
+    pub status: Status,
+    pub next: QueueOffset,
+    pub min: QueueOffset,
+    pub max: QueueOffset,
+    /// Back to back, with their offsets, positions and store host filled in.
+    pub records: Vec<u8>,
+}
+
+#[derive(Clone)]
+pub struct Pulls {
+    ledger: Ledger,
+    groups: Groups,
+    stats: Stats,
+}
+
+impl Pulls {
+    pub(crate) fn new(ledger: Ledger, groups: Groups, stats: Stats) -> Self {
+        Self { ledger, groups, stats }
+    }
+
+    /// Checks a request. Waits only to make the group.
+    pub async fn open(&self, request: Request<'_>) -> Result<Pull, Error> {
+        self.groups.ensure(request.group).await?;
+        let state = self.ledger.state();
+        let group =
+            check_reader(&self.ledger, &state, request.group, request.topic, request.is_broadcast)?;
+        Ok(Pull {
+            ledger: self.ledger.clone(),
+            stats: self.stats.clone(),
+            group,
+            queue: state.catalog.queue(request.topic, request.queue)?,
+            first: request.offset,
+            next: request.offset,
+            wants: request.wants,
+        })
+    }
+}
+
+/// Checks that a group may read a topic.
+pub(crate) fn check_reader(
+    ledger: &Ledger,
+    state: &State,
+    group: &str,
+    topic: &str,
+    is_broadcast: bool,
+) -> Result<GroupId, Error> {
+    let found = state.catalog.group(group)?;
+    if !found.config.may_consume || is_broadcast && !found.config.may_broadcast {
+        let manner = if found.config.may_consume { " by broadcast" } else { "" };
+        return Err(Error::Forbidden(format!(
+            "group {group:?} may not consume{manner}; change its settings"
+        )));
+    }
+    ledger.check_permission(
+        state,
+        topic,
+        state.catalog.topic(topic)?.config.permission,
+        Permission::READ,
+    )?;
+    Ok(found.id)
+}
+
+/// One pull. To poll for long, alternate [`Pull::read`] and [`Pull::arrival`].
+pub struct Pull {
+    ledger: Ledger,
+    stats: Stats,
+    group: GroupId,
+    queue: QueueId,
+    first: Option<QueueOffset>,
+    /// Past what earlier reads found unmatched.
+    next: Option<QueueOffset>,
+    wants: Wants,
+}
+
+impl Pull {
+    pub async fn read(&mut self) -> Result<Pulled, Error> {
+        let Queue { min, max, .. } = self.ledger.state().queues.get(self.queue);
+        let pulled = |status, next, records| Pulled { status, next, min, max, records };
+        let offset = match self.next {
+            Some(offset) if offset > max => {
+                return Ok(pulled(Status::OffsetMoved, max, Vec::new()));
+            }
+            Some(offset) if offset >= min => offset,
+            _ => return Ok(pulled(Status::OffsetMoved, min, Vec::new())),
+        };
+
+        let scan = Scan::new(self.queue, offset..max, self.wants.clone()).run(&self.ledger).await?;
+        self.next = Some(scan.next);
+        self.stats.note_pull(self.group, self.queue, scan.next, scan.count);
+        let status = match scan.count {
+            1.. => Status::Found,
+            0 if self.first == Some(max) => Status::NothingNew,
+            0 => Status::NothingMatched,
+        };
+        Ok(pulled(status, scan.next, scan.records))
+    }
+
+    /// Waits until there may be more to read.
+    pub async fn arrival(&self) {
+        let has_grown = || Some(self.ledger.state().queues.get(self.queue).max) != self.next;
+        self.ledger.shared.arrivals.wait(self.queue, has_grown).await;
+    }
+}
+
+/// A walk along a queue that gathers what a reader wants. It starts on the runtime's thread, and
+/// moves to a blocking one if the index or the log is not in memory.
+pub(crate) struct Scan {
+    queue: QueueId,
+    end: QueueOffset,
+    wants: Wants,
+    scanned_bytes: usize,
+    pub next: QueueOffset,
+    pub count: usize,
+    pub records: Vec<u8>,
+}
+
+impl Scan {
+    pub fn new(queue: QueueId, offsets: std::ops::Range<QueueOffset>, mut wants: Wants) -> Self {
+        wants.messages_max = wants.messages_max.clamp(1, MESSAGES_MAX);
+        wants.bytes_max = wants.bytes_max.min(BYTES_MAX);
+        let end = offsets.end.min(offsets.start + SCANNED_SLOTS_MAX);
+        Self {
+            queue,
+            end,
+            wants,
+            scanned_bytes: 0,
+            next: offsets.start,
+            count: 0,
+            records: Vec::new(),
+        }
+    }
+
+    pub async fn run(mut self, ledger: &Ledger) -> Result<Self, Error> {
+        if self.advance(ledger, Wait::No)? {
+            return Ok(self);
+        }
+        ledger.blocking(move |ledger| self.advance(ledger, Wait::Yes).map(|_| self)).await
+    }
+
+    /// Returns false if it stopped for want of a wait.
+    fn advance(&mut self, ledger: &Ledger, wait: Wait) -> Result<bool, Error> {
+        while self.next < self.end {
+            match self.step(ledger, wait) {
+                Ok(true) => {}
+                Ok(false) => return Ok(false),
+                // The good messages before it are served. The next read meets the fault again.
+                Err(_) if self.count > 0 => break,
+                // It expired meanwhile, which the next read reports.
+                Err(StoreError::NotRetained(_)) if self.has_expired(ledger) => break,
+                Err(cause) => {
+                    error!("a consumer is held up: {cause}");
+                    return Err(cause.into());
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn has_expired(&self, ledger: &Ledger) -> bool {
+        let queue = ledger.state().queues.get(self.queue);
+        !(queue.min..queue.max).contains(&self.next)
+    }
+
+    /// Reads the candidates among the next slots.
+    fn step(&mut self, ledger: &Ledger, wait: Wait) -> Result<bool, StoreError> {
+        let Wants { selector, messages_max, bytes_max, is_ipv4_only } = &self.wants;
+        let (first, wanted) = (self.next, messages_max - self.count);
+        let left = (self.end.0 - first.0) as usize;
+        let limit = if selector.takes_all() { left.min(wanted) } else { left };
+        let Some(slots) = ledger.slots(self.queue, first, limit, wait)? else { return Ok(false) };
+        if slots.is_empty() {
+            self.end = first;
+        }
+
+        let (mut offsets, mut spans) = (Vec::new(), Vec::<Span>::new());
+        let (mut passed, mut bytes) = (first, 0);
+        for slot in &slots {
+            if selector.may_match(slot.tag) {
+                let is_first = self.count == 0 && spans.is_empty();
+                let fits = self.records.len() + bytes + slot.span.size as usize <= *bytes_max;
+                if spans.len() == wanted || !(fits || is_first) {
+                    break;
+                }
+                bytes += slot.span.size as usize;
+                offsets.push(passed);
+                spans.push(slot.span);
+            }
+            passed = passed + 1;
+        }
+
+        self.records.reserve(bytes);
+        let is_done = ledger.reader.read(&spans, wait, |at, sealed| {
+            let (offset, position) = (offsets[at], spans[at].position);
+            self.next = offset;
+            let record = ledger.unseal(position, sealed)?;
+            if selector.matches(record.properties) {
+                let record =
+                    Record { offset, position, store_host: ledger.settings.store_host, ..record };
+                if *is_ipv4_only { without_ipv6(record) } else { record }.write(&mut self.records);
+                self.count += 1;
+            }
+            self.next = offset + 1;
+            Ok(true)
+        })?;
+        if is_done {
+            self.next = passed;
+            self.scanned_bytes += bytes;
+            if passed == first
+                || self.count == *messages_max
+                || self.scanned_bytes >= SCANNED_BYTES_MAX
+            {
+                self.end = passed;
+            }
+        }
+        Ok(is_done)
+    }
+}
+
+fn without_ipv6(record: Record<'_>) -> Record<'_> {
+    let narrow =
+        |host: SocketAddr| if host.is_ipv4() { host } else { ([0; 4], host.port()).into() };
+    Record { born_host: narrow(record.born_host), store_host: narrow(record.store_host), ..record }
+}

@@ -1,0 +1,182 @@
+//! Failed messages: each comes back through its group's retry topic after a growing delay, and
+//! ends in the dead-letter topic when its retries run out.
+
+use std::time::Duration;
+
+use kerolox_message::{OffsetId, Permission, Position, Properties, Record, name, property};
+use kerolox_store::{Commands, Priority};
+
+use crate::Error;
+use crate::command::Command;
+use crate::groups::{GroupConfig, Groups};
+use crate::ledger::Ledger;
+use crate::locks::Locks;
+use crate::send::{Send, check_properties};
+use crate::state::{Outcome, QueueId};
+use crate::topics::{TopicConfig, Topics};
+
+/// The delay of each level from 1 on, in seconds.
+const LEVELS: [u64; 18] =
+    [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
+
+/// A first retry waits this level, and each later one the next.
+const FIRST_RETRY_LEVEL: u32 = 3;
+
+/// Levels past the last count as the last.
+pub(crate) fn delay(level: u32) -> Duration {
+    Duration::from_secs(LEVELS[(level as usize).clamp(1, LEVELS.len()) - 1])
+}
+
+/// When a consumer wants a failed message again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Again {
+    /// The later, the more often it has failed.
+    Backoff,
+    Level(u32),
+    Never,
+}
+
+/// The delay level of a message's next try, or `None` for the dead-letter topic.
+fn next_level(again: Again, failures_before: u32, retries_max: i32) -> Option<u32> {
+    match again {
+        _ if i64::from(failures_before) >= i64::from(retries_max) => None,
+        Again::Backoff => Some(FIRST_RETRY_LEVEL.saturating_add(failures_before)),
+        Again::Level(level) => Some(level),
+        Again::Never => None,
+    }
+}
+
+#[derive(Clone)]
+pub struct Retries {
+    ledger: Ledger,
+    groups: Groups,
+    topics: Topics,
+    locks: Locks,
+}
+
+impl Retries {
+    pub(crate) fn new(ledger: Ledger, groups: Groups, topics: Topics, locks: Locks) -> Self {
+        Self { ledger, groups, topics, locks }
+    }
+
+    /// Copies the message at `position` to the group's retry or dead-letter topic.
+    pub async fn send_back(
+        &self,
+        group: &str,
+        position: Position,
+        again: Again,
+        retries_max: Option<i32>,
+    ) -> Result<(), Error> {
+        let config = self.groups.get(group).await?;
+        let (found, _) = self.ledger.blocking(move |ledger| ledger.resolve(position)).await?;
+        if config.retry_queues == 0 {
+            return Ok(());
+        }
+        let failed = found.record();
+        let level =
+            next_level(again, failed.reconsume_times, retries_max.unwrap_or(config.retries_max));
+        let (topic, queue) = self.destination(group, &config, level.is_some()).await?;
+
+        let now = self.ledger.now();
+        let origin = OffsetId { host: self.ledger.settings.store_host, position };
+        let properties = retry_properties(&failed, origin, level);
+        check_properties(&properties)?;
+        let copy = Record {
+            topic: &topic,
+            queue: queue.number,
+            stored_at: now,
+            reconsume_times: failed.reconsume_times.saturating_add(1),
+            properties: Properties(&properties),
+            ..failed
+        };
+        let command = match level {
+            Some(level) => Command::Hold { queue, due: now + delay(level), at: now },
+            None => Command::Append { queue },
+        };
+        let mut commands = Commands::default();
+        command.add_with_records(&mut commands, |out| copy.write_sealed(out));
+        let pending = self.ledger.propose(commands, Priority::Message);
+        match pending.outcomes_within(self.ledger.settings.send_patience).await?[..] {
+            [Outcome::Stored { .. }] => Ok(()),
+            _ => Err(Error::TopicDeleted),
+        }
+    }
+
+    /// Decides on a message that a client sends to a group's retry topic itself. Gives the
+    /// dead-letter topic if it must go there instead.
+    ///
+    /// An ordered consumer retries in place, and sends a message here only to be rid of it.
+    pub(crate) async fn divert(
+        &self,
+        group: &str,
+        send: &Send<'_>,
+    ) -> Result<Option<String>, Error> {
+        let is_ordered = self.locks.any_held_by(self.groups.ensure(group).await?);
+        let config = self.groups.get(group).await?;
+        let retries_max = send.reconsume_times_max.unwrap_or(config.retries_max);
+        let is_retried = !is_ordered && i64::from(send.reconsume_times) <= i64::from(retries_max);
+        let (topic, _) = self.destination(group, &config, is_retried).await?;
+        Ok((!is_retried).then_some(topic))
+    }
+
+    /// A writable queue of the group's retry or dead-letter topic, which is made if need be.
+    async fn destination(
+        &self,
+        group: &str,
+        config: &GroupConfig,
+        is_retried: bool,
+    ) -> Result<(String, QueueId), Error> {
+        let (name, new) = match is_retried {
+            true => retry_topic(group, config),
+            false => (name::dead_letter_topic(group), TopicConfig::with_queues(1)),
+        };
+        self.topics.ensure([(name.clone(), new)]).await?;
+        let state = self.ledger.state();
+        let topic = state.catalog.topic(&name)?;
+        self.ledger.check_permission(&state, &name, topic.config.permission, Permission::WRITE)?;
+        let queue = topic.queue(&name, fastrand::u32(..topic.config.write_queues.max(1)))?;
+        Ok((name, queue))
+    }
+}
+
+/// A group's retry topic, as it is first made.
+pub(crate) fn retry_topic(group: &str, config: &GroupConfig) -> (String, TopicConfig) {
+    (name::retry_topic(group), TopicConfig::with_queues(config.retry_queues.max(1)))
+}
+
+/// Consumers restore a retry's topic from its properties, and tools follow it back to its origin.
+fn retry_properties(failed: &Record<'_>, origin: OffsetId, level: Option<u32>) -> String {
+    let mut encoded = String::new();
+    failed.properties.copy_to(&mut encoded, |key| key != property::DELAY_LEVEL);
+    if failed.properties.get(property::RETRY_TOPIC).is_none() {
+        property::push(&mut encoded, property::RETRY_TOPIC, failed.topic);
+    }
+    if failed.properties.get(property::ORIGIN_MESSAGE_ID).is_none() {
+        property::push(&mut encoded, property::ORIGIN_MESSAGE_ID, &origin.to_string());
+    }
+    if let Some(level) = level {
+        property::push(&mut encoded, property::DELAY_LEVEL, &level.to_string());
+    }
+    encoded
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retries_back_off_from_ten_seconds_to_two_hours_and_then_end() {
+        let wait =
+            |failures| next_level(Again::Backoff, failures, 16).map(|level| delay(level).as_secs());
+        assert_eq!([0, 1, 15, 16].map(wait), [Some(10), Some(30), Some(7200), None]);
+        assert_eq!(delay(u32::MAX), Duration::from_secs(7200));
+    }
+
+    #[test]
+    fn a_consumer_chooses_the_level_only_while_retries_are_left() {
+        assert_eq!(next_level(Again::Level(1), 1, 2), Some(1));
+        assert_eq!(next_level(Again::Level(1), 2, 2), None);
+        assert_eq!(next_level(Again::Never, 0, 2), None);
+        assert_eq!(next_level(Again::Backoff, 0, -1), None);
+    }
+}

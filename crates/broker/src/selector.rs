@@ -1,0 +1,67 @@
+//! A consumer's filter, ready to run: first on the index, then on the record.
+
+use kerolox_filter::Tags;
+use kerolox_message::{Properties, property};
+
+use crate::Error;
+use crate::state::tag_hash;
+
+/// The language of a filter expression.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Dialect {
+    #[default]
+    Tags,
+    Sql,
+}
+
+#[derive(Debug, Default)]
+pub struct Selector(Kind);
+
+#[derive(Debug, Default)]
+enum Kind {
+    #[default]
+    All,
+    /// With the sorted hashes that the index has for them.
+    Tags(Tags, Vec<u32>),
+}
+
+impl Selector {
+    pub fn parse(dialect: Dialect, expression: &str) -> Result<Self, Error> {
+        let bad = |cause: &dyn ToString| Error::BadFilter(cause.to_string());
+        Ok(Self(match dialect {
+            Dialect::Tags => match Tags::parse(expression).map_err(|cause| bad(&cause))? {
+                None => Kind::All,
+                Some(tags) => {
+                    let mut hashes: Vec<u32> = tags.iter().map(tag_hash).collect();
+                    hashes.sort_unstable();
+                    Kind::Tags(tags, hashes)
+                }
+            },
+            Dialect::Sql => {
+                return Err(Error::NotSupported("SQL92 filters are not supported".into()));
+            }
+        }))
+    }
+
+    /// Whether every message matches.
+    pub(crate) fn takes_all(&self) -> bool {
+        matches!(self.0, Kind::All)
+    }
+
+    /// False if a message with this tag hash cannot match, so need not be read.
+    pub(crate) fn may_match(&self, tag: u32) -> bool {
+        match &self.0 {
+            Kind::All => true,
+            Kind::Tags(_, hashes) => hashes.binary_search(&tag).is_ok(),
+        }
+    }
+
+    pub(crate) fn matches(&self, properties: Properties<'_>) -> bool {
+        match &self.0 {
+            Kind::All => true,
+            Kind::Tags(tags, _) => {
+                properties.get(property::TAGS).is_some_and(|tag| tags.contains(tag))
+            }
+        }
+    }
+}

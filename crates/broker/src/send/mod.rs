@@ -1,0 +1,257 @@
+//! Sending. A front door stages the sends that arrived together, and submits them as one proposal.
+
+mod properties;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use kerolox_message::batch::Entry;
+use kerolox_message::{
+    BODY_BYTES_MAX, Permission, Position, Properties, QueueOffset, Record, Timestamp, body_crc,
+    name, sys_flag,
+};
+use kerolox_store::{Commands, LogError, Pending, Priority};
+
+pub(crate) use properties::check_size as check_properties;
+use properties::{Stamp, Wishes};
+
+use crate::Error;
+use crate::command::Command;
+use crate::ledger::Ledger;
+use crate::retry::{self, Retries};
+use crate::state::{Outcome, QueueId};
+use crate::topics::Topics;
+
+/// One message, or a batch that goes to consecutive offsets of one queue.
+#[derive(Clone, Copy, Debug)]
+pub struct Send<'a> {
+    pub topic: &'a str,
+    /// `None` lets the broker choose.
+    pub queue: Option<u32>,
+    /// The topic to model `topic` on if that does not exist, and how many queues it should get.
+    pub template: (&'a str, u32),
+    pub sys_flag: i32,
+    pub born_at: Timestamp,
+    pub born_host: SocketAddr,
+    pub reconsume_times: u32,
+    pub reconsume_times_max: Option<i32>,
+    pub messages: &'a [Entry<'a>],
+    pub is_batch: bool,
+}
+
+/// Sends that are checked and encoded, but not yet proposed.
+#[derive(Default)]
+pub struct Stage {
+    commands: Commands,
+    staged: Vec<Staged>,
+    /// The properties of the messages of one send, back to back, and where each ends.
+    properties: String,
+    ends: Vec<usize>,
+}
+
+struct Staged {
+    queue: u32,
+    /// How far past the first record each later one starts.
+    later_starts: Vec<usize>,
+}
+
+/// Proof that a send is in the log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    pub queue: u32,
+    /// Of the first message. A delayed one has none yet, and gives 0.
+    pub offset: QueueOffset,
+    pub position: Position,
+    later_starts: Vec<usize>,
+}
+
+impl Receipt {
+    /// The position of each message.
+    pub fn positions(&self) -> impl Iterator<Item = Position> {
+        [0].iter().chain(&self.later_starts).map(|&start| self.position + start)
+    }
+}
+
+#[derive(Clone)]
+pub struct Sends {
+    ledger: Ledger,
+    topics: Topics,
+    retries: Retries,
+    stamp: Stamp,
+}
+
+impl Sends {
+    pub(crate) fn new(ledger: Ledger, topics: Topics, retries: Retries) -> Self {
+        Self { stamp: Stamp::new(&ledger.settings.cluster_name), ledger, topics, retries }
+    }
+
+    /// Checks a send and adds it to `stage`, whole or not at all. Waits only to make a topic.
+    pub async fn stage(&self, stage: &mut Stage, send: &Send<'_>) -> Result<(), Error> {
+        let now = self.ledger.now();
+        let wishes = self.prepare(stage, send)?;
+        let mut due = wishes.delay_level.map(|level| now + retry::delay(level));
+
+        let mut send = *send;
+        let dead_letters;
+        if let Some(group) = send.topic.strip_prefix(name::RETRY_PREFIX) {
+            // Boxed, as are the other rare paths, to keep this future small.
+            dead_letters = Box::pin(self.retries.divert(group, &send)).await?;
+            if let Some(topic) = &dead_letters {
+                (send.topic, send.queue, due) = (topic, None, None);
+            }
+        }
+        let queue = match self.choose_queue(&send) {
+            Err(Error::NoTopic(_)) => {
+                name::check_topic(send.topic)?;
+                let (template, queues) = send.template;
+                Box::pin(self.topics.create_from(send.topic, template, queues)).await?;
+                self.choose_queue(&send)?
+            }
+            queue => queue?,
+        };
+
+        let command = match due {
+            Some(due) => Command::Hold { queue, due, at: now },
+            None => Command::Append { queue },
+        };
+        stage.add(&command, &send, queue.number, now);
+        Ok(())
+    }
+
+    /// Checks what can be checked of a send by itself, and works out its messages' properties.
+    fn prepare(&self, stage: &mut Stage, send: &Send<'_>) -> Result<Wishes, Error> {
+        let illegal = |cause: String| Err(Error::IllegalMessage(cause));
+        if name::is_internal_topic(send.topic) {
+            let topic = send.topic;
+            return Err(Error::Forbidden(format!("{topic} is a system topic; send to another")));
+        }
+        let size: usize = send.messages.iter().map(|message| message.body.len()).sum();
+        if size > BODY_BYTES_MAX {
+            return illegal(format!("the body has {size} bytes; the limit is {BODY_BYTES_MAX}"));
+        }
+        if send.messages.is_empty() || send.messages.iter().any(|message| message.body.is_empty()) {
+            return illegal("a message has an empty body; give it at least one byte".into());
+        }
+        if send.sys_flag & sys_flag::WHOLE_BATCH != 0 {
+            return illegal(
+                "batches that are stored whole are not supported; send a plain batch".into(),
+            );
+        }
+        if send.is_batch && send.topic.starts_with(name::RETRY_PREFIX) {
+            return illegal("a batch cannot go to a retry topic; send its messages singly".into());
+        }
+
+        stage.properties.clear();
+        stage.ends.clear();
+        let mut wishes = Wishes::default();
+        for message in send.messages {
+            wishes = self.stamp.complete(message.properties, &mut stage.properties)?;
+            stage.ends.push(stage.properties.len());
+            if send.is_batch && wishes != Wishes::default() {
+                return illegal("a batch cannot be delayed or transactional; send singly".into());
+            }
+        }
+        Ok(wishes)
+    }
+
+    fn choose_queue(&self, send: &Send<'_>) -> Result<QueueId, Error> {
+        let state = self.ledger.state();
+        let topic = state.catalog.topic(send.topic)?;
+        self.ledger.check_permission(
+            &state,
+            send.topic,
+            topic.config.permission,
+            Permission::WRITE,
+        )?;
+        let any = || fastrand::u32(..topic.config.write_queues.max(1));
+        topic.queue(send.topic, send.queue.unwrap_or_else(any))
+    }
+
+    /// Proposes what is staged, and empties the stage.
+    pub fn submit(&self, stage: &mut Stage) -> Submitted {
+        let commands = std::mem::take(&mut stage.commands);
+        Submitted {
+            pending: self.ledger.propose(commands, Priority::Message),
+            patience: self.ledger.settings.send_patience,
+            staged: std::mem::take(&mut stage.staged),
+        }
+    }
+
+    /// Stores one send by itself.
+    pub async fn send(&self, send: &Send<'_>) -> Result<Receipt, Error> {
+        let mut stage = Stage::default();
+        self.stage(&mut stage, send).await?;
+        let mut receipts = self.submit(&mut stage).receipts().await;
+        receipts.next().expect("one send was staged")
+    }
+}
+
+impl Stage {
+    pub fn is_empty(&self) -> bool {
+        self.staged.is_empty()
+    }
+
+    /// Makes room for about this many more bytes of messages.
+    pub fn reserve(&mut self, bytes: usize) {
+        self.commands.reserve(bytes);
+    }
+
+    fn add(&mut self, command: &Command, send: &Send<'_>, queue: u32, now: Timestamp) {
+        let mut later_starts = Vec::new();
+        command.add_with_records(&mut self.commands, |out| {
+            let (first, mut properties_start) = (out.len(), 0);
+            for (message, &end) in send.messages.iter().zip(&self.ends) {
+                if out.len() > first {
+                    later_starts.push(out.len() - first);
+                }
+                let record = Record {
+                    topic: send.topic,
+                    queue,
+                    offset: QueueOffset(0),
+                    position: Position(0),
+                    flag: message.flag,
+                    sys_flag: send.sys_flag & !sys_flag::TRANSACTION,
+                    born_at: send.born_at,
+                    born_host: send.born_host,
+                    stored_at: now,
+                    store_host: SocketAddr::from(([0; 4], 0)),
+                    reconsume_times: send.reconsume_times,
+                    prepared_position: Position(0),
+                    body_crc: body_crc(message.body),
+                    body: message.body,
+                    properties: Properties(&self.properties[properties_start..end]),
+                };
+                record.write_sealed(out);
+                properties_start = end;
+            }
+        });
+        self.staged.push(Staged { queue, later_starts });
+    }
+}
+
+/// Sends on their way into the log.
+pub struct Submitted {
+    pending: Pending<Outcome>,
+    patience: Duration,
+    staged: Vec<Staged>,
+}
+
+impl Submitted {
+    /// Whether the log is so far behind that the sender should be held back until this is done.
+    pub fn is_congested(&self) -> bool {
+        self.pending.is_congested()
+    }
+
+    /// One verdict for each send, in the order they were staged.
+    pub async fn receipts(self) -> impl Iterator<Item = Result<Receipt, Error>> {
+        let outcomes: Result<_, LogError> = self.pending.outcomes_within(self.patience).await;
+        self.staged.into_iter().enumerate().map(move |(at, Staged { queue, later_starts })| {
+            match outcomes.as_ref().map_err(LogError::clone)?[at] {
+                Outcome::Stored { offset, position } => {
+                    Ok(Receipt { queue, offset, position, later_starts })
+                }
+                _ => Err(Error::TopicDeleted),
+            }
+        })
+    }
+}

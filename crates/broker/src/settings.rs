@@ -1,0 +1,58 @@
+//! What an operator decides about a broker, and the clock that it runs by.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use kerolox_message::{Permission, Timestamp};
+
+pub trait Clock: Send + Sync + 'static {
+    fn now(&self) -> Timestamp;
+}
+
+pub struct SystemClock;
+
+impl Clock for SystemClock {
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+}
+
+/// Settings shape the commands that are proposed. Applying a command never reads them.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub cluster_name: String,
+    pub broker_name: String,
+    /// Goes into records and offset ids. Clients dial it to view or send back a message.
+    pub store_host: SocketAddr,
+    /// The most that the broker allows, whatever is set while it runs.
+    pub permission: Permission,
+    pub creates_topics: bool,
+    pub creates_groups: bool,
+    /// For topics that do not set their own.
+    pub retention: Duration,
+    /// Caps the log, pending timers and retries aside.
+    pub retention_bytes: Option<u64>,
+    /// A new group starts a queue at its first message if that is this close to the log's end.
+    pub young_queue_bytes: u64,
+    /// How long a send waits for its turn at the disk. Clients give up after 3 s.
+    pub send_patience: Duration,
+    pub store: kerolox_store::Options,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            cluster_name: "DefaultCluster".into(),
+            broker_name: "broker-a".into(),
+            store_host: SocketAddr::from(([127, 0, 0, 1], 10911)),
+            permission: Permission::READ_WRITE,
+            creates_topics: true,
+            creates_groups: true,
+            retention: Duration::from_secs(72 * 3600),
+            retention_bytes: None,
+            young_queue_bytes: 1 << 30,
+            send_patience: Duration::from_secs(2),
+            store: kerolox_store::Options::default(),
+        }
+    }
+}

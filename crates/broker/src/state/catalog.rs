@@ -1,0 +1,208 @@
+//! The topics and groups that exist, and their ids.
+//!
+//! Ids are never reused, so a command about a deleted topic cannot touch a new one of that name.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+use kerolox_message::Permission;
+use kerolox_store::{Changes, Checkpoint, Resident, StoreError};
+use serde::{Deserialize, Serialize};
+
+use crate::groups::GroupConfig;
+use crate::topics::TopicConfig;
+use crate::{Error, Name};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct TopicId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct GroupId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct QueueId {
+    pub topic: TopicId,
+    pub number: u32,
+}
+
+impl TopicId {
+    pub fn queue(self, number: u32) -> QueueId {
+        QueueId { topic: self, number }
+    }
+
+    pub fn all_queues(self) -> RangeInclusive<QueueId> {
+        self.queue(0)..=self.queue(u32::MAX)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Topic {
+    pub id: TopicId,
+    pub config: TopicConfig,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Group {
+    pub id: GroupId,
+    pub config: GroupConfig,
+    /// A group that was deleted without its offsets keeps its id, for when it is made again.
+    is_deleted: bool,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Summary {
+    /// Counts changes. A new topic or group takes the count as its id.
+    version: u64,
+    /// What an operator has taken from the whole broker.
+    withheld: Permission,
+}
+
+pub(crate) struct Catalog {
+    topics: Resident<Name, Topic>,
+    groups: Resident<Name, Group>,
+    summary: Resident<(), Summary>,
+    topic_names: BTreeMap<TopicId, Name>,
+    group_ids: BTreeSet<GroupId>,
+}
+
+impl Catalog {
+    pub(super) fn restore(checkpoint: &Checkpoint) -> Result<Self, StoreError> {
+        let topics: Resident<Name, Topic> = Resident::load(checkpoint, "topics")?;
+        let groups: Resident<Name, Group> = Resident::load(checkpoint, "groups")?;
+        Ok(Self {
+            topic_names: topics.iter().map(|(name, topic)| (topic.id, name.clone())).collect(),
+            group_ids: groups.values().map(|group| group.id).collect(),
+            summary: Resident::load(checkpoint, "catalog")?,
+            topics,
+            groups,
+        })
+    }
+
+    pub(super) fn save(&mut self, changes: &mut Changes) {
+        self.topics.save(changes);
+        self.groups.save(changes);
+        self.summary.save(changes);
+    }
+
+    pub fn version(&self) -> u64 {
+        self.summary.get(&()).map_or(0, |summary| summary.version)
+    }
+
+    /// What is left of `allowed` after what an operator has taken from the whole broker.
+    pub fn permission(&self, allowed: Permission) -> Permission {
+        self.summary.get(&()).map_or(allowed, |summary| allowed.without(summary.withheld))
+    }
+
+    pub fn topics(&self) -> impl ExactSizeIterator<Item = (&Name, &Topic)> {
+        self.topics.iter()
+    }
+
+    pub fn find_topic(&self, name: &str) -> Option<&Topic> {
+        self.topics.get(name)
+    }
+
+    pub fn topic(&self, name: &str) -> Result<&Topic, Error> {
+        self.find_topic(name).ok_or_else(|| Error::NoTopic(name.into()))
+    }
+
+    pub fn topic_by_id(&self, id: TopicId) -> Option<(&Name, &Topic)> {
+        self.topics.get_key_value(self.topic_names.get(&id)?)
+    }
+
+    /// A queue that may be read or written.
+    pub fn queue(&self, topic: &str, number: u32) -> Result<QueueId, Error> {
+        self.topic(topic)?.queue(topic, number)
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = (&Name, &Group)> {
+        self.groups.iter().filter(|(_, group)| !group.is_deleted)
+    }
+
+    pub fn group_count(&self) -> usize {
+        self.groups.len()
+    }
+
+    pub fn find_group(&self, name: &str) -> Option<&Group> {
+        self.groups.get(name).filter(|group| !group.is_deleted)
+    }
+
+    pub fn group(&self, name: &str) -> Result<&Group, Error> {
+        self.find_group(name).ok_or_else(|| Error::NoGroup(name.into()))
+    }
+
+    pub fn has_topic(&self, id: TopicId) -> bool {
+        self.topic_names.contains_key(&id)
+    }
+
+    pub fn has_both(&self, group: GroupId, queue: QueueId) -> bool {
+        self.group_ids.contains(&group) && self.has_topic(queue.topic)
+    }
+
+    pub(super) fn put_topic(&mut self, name: &Name, config: TopicConfig, replaces: bool) {
+        let version = self.count_change();
+        match self.topics.get_mut(name) {
+            Some(topic) if replaces => topic.config = config,
+            Some(_) => {}
+            None => {
+                self.topics.insert(name.clone(), Topic { id: TopicId(version), config });
+                self.topic_names.insert(TopicId(version), name.clone());
+            }
+        }
+    }
+
+    pub(super) fn delete_topic(&mut self, name: &str) -> Option<TopicId> {
+        self.count_change();
+        let id = self.topics.remove(name)?.id;
+        self.topic_names.remove(&id);
+        Some(id)
+    }
+
+    pub(super) fn put_group(&mut self, name: Name, config: GroupConfig, replaces: bool) {
+        let id = GroupId(self.count_change());
+        match self.groups.get_mut(&name) {
+            Some(group) if replaces || group.is_deleted => {
+                (group.config, group.is_deleted) = (config, false);
+            }
+            Some(_) => {}
+            None => {
+                self.groups.insert(name, Group { id, config, is_deleted: false });
+                self.group_ids.insert(id);
+            }
+        }
+    }
+
+    pub(super) fn delete_group(&mut self, name: &Name, keeps_id: bool) -> Option<GroupId> {
+        self.count_change();
+        let group = self.groups.get_mut(name)?;
+        group.is_deleted = true;
+        let id = group.id;
+        if !keeps_id {
+            self.groups.remove(name);
+            self.group_ids.remove(&id);
+        }
+        Some(id)
+    }
+
+    pub(super) fn set_permission(&mut self, permission: Permission) {
+        self.count_change();
+        self.summary.get_or_default(()).withheld = Permission::READ_WRITE.without(permission);
+    }
+
+    fn count_change(&mut self) -> u64 {
+        let summary = self.summary.get_or_default(());
+        summary.version += 1;
+        summary.version
+    }
+}
+
+impl Topic {
+    pub fn queue(&self, name: &str, number: u32) -> Result<QueueId, Error> {
+        let count = self.config.queue_count();
+        if number >= count {
+            return Err(Error::BadParameter(format!(
+                "topic {name:?} has {count} queues here, so none numbered {number}; read its route again"
+            )));
+        }
+        Ok(self.id.queue(number))
+    }
+}

@@ -1,0 +1,157 @@
+//! Messages that are in the log but not yet in a queue: delays and retries.
+//!
+//! There may be millions, so they live on disk. A held message's id is the position at which it
+//! was first written. Retention may move its record forward, and the id stays.
+
+use std::sync::Arc;
+
+use kerolox_message::{Position, Timestamp};
+use kerolox_store::{Changes, Checkpoint, Resident, Span, StoreError, Table};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+
+use super::QueueId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Held {
+    pub id: Position,
+    /// Where its record lies now.
+    pub span: Span,
+    pub queue: QueueId,
+    /// When the scheduler next looks at it.
+    pub due: Timestamp,
+    /// When its record was written, or last moved.
+    pub written_at: Timestamp,
+}
+
+/// A place in the schedule: a due time, then an id. Equal times keep the order of sending.
+pub(crate) type Turn = [u64; 2];
+
+const NO_TURN: Turn = [u64::MAX; 2];
+
+/// The readable side. Its methods may wait for the disk.
+#[derive(Clone)]
+pub(crate) struct HeldIndex {
+    by_position: Table<1, Held>,
+    /// The present position of each id that has moved.
+    moved: Table<1, Position>,
+    schedule: Table<2, ()>,
+    alarm: Arc<Alarm>,
+}
+
+/// Saves the scheduler from scanning past the turns that it has dealt with.
+#[derive(Default)]
+struct Alarm {
+    /// No turn that needs the scheduler lies before this.
+    earliest: Mutex<Turn>,
+    moved_up: Notify,
+}
+
+impl HeldIndex {
+    pub fn get(&self, id: Position) -> Result<Option<Held>, StoreError> {
+        let position = self.moved.get([id.0])?.unwrap_or(id);
+        Ok(self.by_position.get([position.0])?.filter(|held| held.id == id))
+    }
+
+    /// The first `limit` whose records lie before `position`.
+    pub fn lying_before(&self, position: Position, limit: usize) -> Result<Vec<Held>, StoreError> {
+        let pairs = self.by_position.first([0]..[position.0], limit)?;
+        Ok(pairs.into_iter().map(|(_, held)| held).collect())
+    }
+
+    /// The first `limit` turns from `first` on.
+    pub fn turns(&self, first: Turn, limit: usize) -> Result<Vec<Turn>, StoreError> {
+        Ok(self.schedule.first(first..NO_TURN, limit)?.into_iter().map(|(turn, ())| turn).collect())
+    }
+
+    pub fn earliest_due(&self) -> Timestamp {
+        Timestamp(self.alarm.earliest.lock()[0])
+    }
+
+    /// Gives the turn to scan from, and clears the alarm. The caller sets it for what it leaves.
+    pub fn take_alarm(&self) -> Turn {
+        std::mem::replace(&mut self.alarm.earliest.lock(), NO_TURN)
+    }
+
+    pub fn set_alarm(&self, turn: Turn) {
+        let mut earliest = self.alarm.earliest.lock();
+        if turn < *earliest {
+            *earliest = turn;
+            self.alarm.moved_up.notify_one();
+        }
+    }
+
+    pub async fn alarm_moved_up(&self) {
+        self.alarm.moved_up.notified().await;
+    }
+}
+
+pub(crate) struct Holds {
+    index: HeldIndex,
+    /// The size of all held records.
+    bytes: Resident<(), u64>,
+}
+
+impl Holds {
+    pub(super) fn restore(checkpoint: &Checkpoint) -> Result<Self, StoreError> {
+        let index = HeldIndex {
+            by_position: Table::open(checkpoint, "held")?,
+            moved: Table::open(checkpoint, "moved")?,
+            schedule: Table::open(checkpoint, "schedule")?,
+            alarm: Arc::default(),
+        };
+        Ok(Self { index, bytes: Resident::load(checkpoint, "held bytes")? })
+    }
+
+    pub(super) fn save(&mut self, changes: &mut Changes) {
+        self.index.by_position.save(changes);
+        self.index.moved.save(changes);
+        self.index.schedule.save(changes);
+        self.bytes.save(changes);
+    }
+
+    pub(super) fn unsaved_bytes(&self) -> usize {
+        200 * self.index.by_position.unsaved_count()
+    }
+
+    pub(super) fn index(&self) -> &HeldIndex {
+        &self.index
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes.get(&()).copied().unwrap_or(0)
+    }
+
+    pub(super) fn insert(&mut self, held: Held) {
+        let Held { id, span, due, .. } = held;
+        self.index.by_position.insert([span.position.0], held);
+        if span.position != id {
+            self.index.moved.insert([id.0], span.position);
+        }
+        self.index.schedule.insert([due.0, id.0], ());
+        self.index.set_alarm([due.0, id.0]);
+        *self.bytes.get_or_default(()) += u64::from(span.size);
+    }
+
+    pub(super) fn remove(&mut self, id: Position) -> Result<Option<Held>, StoreError> {
+        let Some(held) = self.index.get(id)? else { return Ok(None) };
+        self.index.by_position.remove([held.span.position.0]);
+        if held.span.position != id {
+            self.index.moved.remove([id.0]);
+        }
+        self.index.schedule.remove([held.due.0, id.0]);
+        *self.bytes.get_or_default(()) -= u64::from(held.span.size);
+        Ok(Some(held))
+    }
+
+    pub(super) fn relocate(
+        &mut self,
+        id: Position,
+        span: Span,
+        at: Timestamp,
+    ) -> Result<bool, StoreError> {
+        let held = self.remove(id)?;
+        Ok(held.map(|held| self.insert(Held { span, written_at: at, ..held })).is_some())
+    }
+}

@@ -1,0 +1,218 @@
+//! Queues, and the index that says where each of their messages lies.
+//!
+//! A queue's newest slots are in its tail. They are packed into a run when there are enough of
+//! them, or at a checkpoint. Runs live in a table, keyed by queue and first offset.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use bytes::Bytes;
+use kerolox_message::{Position, QueueOffset, Record, Timestamp, property};
+use kerolox_store::{Changes, Checkpoint, Resident, Span, StoreError, Table};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{QueueId, TopicId};
+
+/// At about ten bytes a slot, a run stays within one page of the checkpoint.
+const RUN_SLOTS_MAX: usize = 256;
+
+pub(crate) type Runs = Table<3, Bytes>;
+
+/// What the index knows of one message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Slot {
+    pub span: Span,
+    pub tag: u32,
+    /// Never less than the slot's before it, whatever the clock did.
+    pub stored_at: Timestamp,
+    /// The size of all earlier messages of the queue.
+    pub bytes_before: u64,
+}
+
+/// No retained message of a queue lies before this, by any of three measures.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Floor {
+    pub position: Position,
+    pub stored_at: Timestamp,
+    pub bytes: u64,
+}
+
+impl Slot {
+    pub fn floor(self) -> Floor {
+        Floor { position: self.span.position, stored_at: self.stored_at, bytes: self.bytes_before }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Queue {
+    pub min: QueueOffset,
+    /// The offset that the next message gets.
+    pub max: QueueOffset,
+    /// Where the message at offset 0 lies, or lay.
+    pub origin: Position,
+    pub floor: Floor,
+    /// Just past the newest message.
+    pub ceiling: Floor,
+}
+
+impl Queue {
+    pub fn is_empty(&self) -> bool {
+        self.min == self.max
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Stored {
+    queue: Queue,
+    #[serde(skip)]
+    tail: Vec<Slot>,
+}
+
+pub(crate) struct Queues {
+    /// A queue is here from its first message on.
+    queues: Resident<QueueId, Stored>,
+    runs: Runs,
+    /// The memory of tails and of runs that are not saved.
+    index_bytes: usize,
+}
+
+/// The key of the run that starts at `offset`.
+fn key(queue: QueueId, offset: u64) -> [u64; 3] {
+    [queue.topic.0, queue.number.into(), offset]
+}
+
+impl QueueId {
+    /// The keys of the runs that start at or before `offset`.
+    pub fn runs_through(self, offset: QueueOffset) -> Range<[u64; 3]> {
+        key(self, 0)..key(self, (offset + 1).0)
+    }
+}
+
+pub(crate) fn tag_hash(tag: &str) -> u32 {
+    xxh3_64(tag.as_bytes()) as u32
+}
+
+impl Queues {
+    pub(super) fn restore(checkpoint: &Checkpoint) -> Result<Self, StoreError> {
+        let queues = Resident::load(checkpoint, "queues")?;
+        Ok(Self { queues, runs: Table::open(checkpoint, "runs")?, index_bytes: 0 })
+    }
+
+    pub(super) fn save(&mut self, changes: &mut Changes) {
+        self.queues.each_unsaved(|&id, stored| {
+            stored.pack_tail(id, &self.runs);
+            stored.tail = Vec::new();
+        });
+        self.queues.save(changes);
+        self.runs.save(changes);
+        self.index_bytes = 0;
+    }
+
+    pub(super) fn unsaved_bytes(&self) -> usize {
+        self.index_bytes + 256 * self.queues.unsaved_count()
+    }
+
+    pub(super) fn runs(&self) -> &Runs {
+        &self.runs
+    }
+
+    pub fn get(&self, id: QueueId) -> Queue {
+        self.queues.get(&id).map(|stored| stored.queue).unwrap_or_default()
+    }
+
+    /// The queues that have had a message, from `first` on.
+    pub fn from(&self, first: QueueId) -> impl Iterator<Item = (QueueId, &Queue)> {
+        let queues: &BTreeMap<_, _> = &self.queues;
+        queues.range(first..).map(|(&id, stored)| (id, &stored.queue))
+    }
+
+    /// The slots from `offset` on, unless it lies in a run.
+    pub fn tail_from(&self, id: QueueId, offset: QueueOffset) -> Option<&[Slot]> {
+        let Some(Stored { queue, tail }) = self.queues.get(&id) else { return Some(&[]) };
+        let count = queue.max.0.saturating_sub(offset.0);
+        Some(&tail[tail.len().checked_sub(count.try_into().ok()?)?..])
+    }
+
+    pub(super) fn push(&mut self, id: QueueId, span: Span, record: &Record<'_>) -> QueueOffset {
+        let stored = self.queues.get_or_default(id);
+        let queue = &mut stored.queue;
+        let slot = Slot {
+            span,
+            tag: record.properties.get(property::TAGS).map_or(0, tag_hash),
+            stored_at: record.stored_at.max(queue.ceiling.stored_at),
+            bytes_before: queue.ceiling.bytes,
+        };
+        let offset = queue.max;
+        if offset == QueueOffset(0) {
+            queue.origin = span.position;
+        }
+        if queue.is_empty() {
+            queue.floor = slot.floor();
+        }
+        queue.max = offset + 1;
+        let bytes = slot.bytes_before + u64::from(span.size);
+        queue.ceiling = Floor { position: span.end(), stored_at: slot.stored_at, bytes };
+
+        stored.tail.push(slot);
+        self.index_bytes += size_of::<Slot>();
+        if stored.tail.len() == RUN_SLOTS_MAX {
+            self.index_bytes += stored.pack_tail(id, &self.runs);
+            self.index_bytes -= RUN_SLOTS_MAX * size_of::<Slot>();
+        }
+        offset
+    }
+
+    pub(super) fn expire(&mut self, id: QueueId, min: QueueOffset, floor: Floor) -> bool {
+        let Some(Stored { queue, .. }) = self.queues.get_mut(&id) else { return false };
+        if (queue.min..=queue.max).contains(&min) {
+            (queue.min, queue.floor) = (min, floor);
+            // A run that starts this far before `min` cannot reach it.
+            let kept = min.0.saturating_sub(RUN_SLOTS_MAX as u64 - 1);
+            self.runs.discard(key(id, 0)..key(id, if queue.is_empty() { min.0 } else { kept }));
+        }
+        true
+    }
+
+    pub(super) fn remove_topic(&mut self, topic: TopicId) {
+        self.queues.remove_range(topic.all_queues());
+        self.runs.discard([topic.0, 0, 0]..[topic.0 + 1, 0, 0]);
+    }
+}
+
+impl Stored {
+    /// Moves the tail into a run, and returns the run's size.
+    ///
+    /// A run is varints: the bytes before it, then for each slot the gap since the last one's end,
+    /// its size, its tag and the time since the last.
+    fn pack_tail(&mut self, id: QueueId, runs: &Runs) -> usize {
+        let Some(first) = self.tail.first() else { return 0 };
+        let mut run = Vec::with_capacity(16 + 12 * self.tail.len());
+        postcard::to_io(&first.bytes_before, &mut run).expect("memory takes any write");
+        let (mut end, mut time) = (Position(0), Timestamp(0));
+        for &Slot { span, tag, stored_at, .. } in &self.tail {
+            let fields = (span.position.0 - end.0, span.size, tag, stored_at.0 - time.0);
+            postcard::to_io(&fields, &mut run).expect("memory takes any write");
+            (end, time) = (span.end(), stored_at);
+        }
+        let size = run.capacity();
+        runs.insert(key(id, self.queue.max.0 - self.tail.len() as u64), run.into());
+        self.tail.clear();
+        size
+    }
+}
+
+/// The slots of a run.
+pub(crate) fn unpack(run: &[u8]) -> impl Iterator<Item = Slot> {
+    let (mut bytes_before, mut rest) = postcard::take_from_bytes::<u64>(run).unwrap_or_default();
+    let (mut end, mut time) = (0, 0);
+    std::iter::from_fn(move || {
+        let (gap, size, tag, elapsed): (u64, u32, u32, u64);
+        ((gap, size, tag, elapsed), rest) = postcard::take_from_bytes(rest).ok()?;
+        let span = Span { position: Position(end + gap), size };
+        (end, time) = (span.end().0, time + elapsed);
+        let slot = Slot { span, tag, stored_at: Timestamp(time), bytes_before };
+        bytes_before += u64::from(size);
+        Some(slot)
+    })
+}

@@ -1,0 +1,290 @@
+//! Creating, changing and deleting topics, and telling the name server of it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kerolox_message::{Permission, name};
+use serde::{Deserialize, Serialize};
+
+use crate::command::Command;
+use crate::ledger::Ledger;
+use crate::state::Catalog;
+use crate::{Error, Name};
+
+const TOPICS_MAX: usize = 1_000_000;
+pub(crate) const QUEUES_MAX: u32 = 65_536;
+
+/// The most queues that a topic made on first send gets.
+const TEMPLATE_QUEUES: u32 = 8;
+
+/// Attributes that set a topic's own retention, in hours and in bytes. -1 leaves it to the broker.
+const RETENTION_HOURS: &str = "reserve.time";
+const RETENTION_BYTES: &str = "reserve.bytes";
+
+pub type Attributes = BTreeMap<String, String>;
+
+/// Changes to attributes: `None` removes one.
+pub type AttributeChanges = Vec<(String, Option<String>)>;
+
+/// Part of the storage format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TopicConfig {
+    pub read_queues: u32,
+    pub write_queues: u32,
+    pub permission: Permission,
+    /// These two are kept for clients and tools. The broker does not act on them.
+    pub is_ordered: bool,
+    pub sys_flag: i32,
+    pub attributes: Attributes,
+}
+
+impl TopicConfig {
+    pub fn with_queues(queues: u32) -> Self {
+        Self {
+            read_queues: queues,
+            write_queues: queues,
+            permission: Permission::READ_WRITE,
+            is_ordered: false,
+            sys_flag: 0,
+            attributes: Attributes::new(),
+        }
+    }
+
+    pub fn queue_count(&self) -> u32 {
+        self.read_queues.max(self.write_queues)
+    }
+
+    pub(crate) fn retention(&self) -> Option<Duration> {
+        let hours: u64 = self.attributes.get(RETENTION_HOURS)?.parse().ok()?;
+        Some(Duration::from_secs(hours.saturating_mul(3600)))
+    }
+
+    pub(crate) fn retention_bytes(&self) -> Option<u64> {
+        self.attributes.get(RETENTION_BYTES)?.parse().ok()
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        if self.queue_count() > QUEUES_MAX {
+            return Err(Error::BadParameter(format!("a topic has at most {QUEUES_MAX} queues")));
+        }
+        if !Permission::ALL.allows(self.permission) {
+            let remedy = "give 2 (write), 4 (read) or 6 (both)";
+            return Err(Error::BadParameter(format!(
+                "permission {} is unknown; {remedy}",
+                self.permission.0
+            )));
+        }
+        self.attributes.iter().try_for_each(|(key, value)| check_attribute(key, value))
+    }
+}
+
+/// An attribute that promises what the broker would not do is refused.
+fn check_attribute(key: &str, value: &str) -> Result<(), Error> {
+    let one_of = |values: &[&str]| (values.contains(&value), values.join(", "));
+    let (is_legal, expected) = match key {
+        "message.type" => {
+            one_of(&["NORMAL", "FIFO", "DELAY", "TRANSACTION", "MIXED", "UNSPECIFIED"])
+        }
+        "cleanup.policy" => one_of(&["DELETE"]),
+        "queue.type" => one_of(&["SimpleCQ"]),
+        RETENTION_HOURS | RETENTION_BYTES => {
+            let is_number =
+                value.len() <= 20 && value.parse::<u64>().is_ok_and(|number| number > 0);
+            (is_number || value == "-1", "a whole number above 0, or -1".into())
+        }
+        _ => {
+            return Err(Error::BadParameter(format!(
+                "topic attribute {key:?} is not supported; use message.type, {RETENTION_HOURS} or {RETENTION_BYTES}"
+            )));
+        }
+    };
+    let refusal = || format!("topic attribute {key} cannot be {value:?} here; give {expected}");
+    if is_legal { Ok(()) } else { Err(Error::BadParameter(refusal())) }
+}
+
+pub(crate) fn change_attributes(attributes: &mut Attributes, changes: AttributeChanges) {
+    for (key, value) in changes {
+        match value {
+            Some(value) => attributes.insert(key, value),
+            None => attributes.remove(&key),
+        };
+    }
+}
+
+/// Where clients look topics up.
+pub trait Routes: Send + Sync + 'static {
+    /// Called in the order of the log, on its thread. `None` means that the topic is gone.
+    fn update(&self, topic: &str, config: Option<&TopicConfig>);
+}
+
+pub(crate) struct Announcer {
+    pub routes: Arc<dyn Routes>,
+    pub permission: Permission,
+}
+
+impl Announcer {
+    /// A route offers only what the whole broker allows, so clients steer around one that drains.
+    pub fn announce(&self, catalog: &Catalog, name: &str) {
+        let allowed = catalog.permission(self.permission).with(Permission::INHERIT);
+        let config = catalog.find_topic(name).map(|topic| TopicConfig {
+            permission: topic.config.permission & allowed,
+            ..topic.config.clone()
+        });
+        self.routes.update(name, config.as_ref());
+    }
+}
+
+#[derive(Clone)]
+pub struct Topics {
+    ledger: Ledger,
+}
+
+impl Topics {
+    /// Makes the topics that clients expect of every broker.
+    pub(crate) async fn start(ledger: Ledger) -> Result<Self, Error> {
+        let topics = Self { ledger };
+        let mut commands = topics.missing(topics.built_in())?;
+        let has_template = topics.ledger.state().catalog.find_topic(name::TEMPLATE_TOPIC).is_some();
+        if has_template && !topics.ledger.settings.creates_topics {
+            commands.push(Command::DeleteTopic { name: name::TEMPLATE_TOPIC.into() });
+        }
+        topics.ledger.commit(commands).await?;
+        Ok(topics)
+    }
+
+    /// Clients find brokers through the routes of the cluster's and the broker's own names.
+    fn built_in(&self) -> Vec<(String, TopicConfig)> {
+        let settings = &self.ledger.settings;
+        let template = |queues| TopicConfig {
+            permission: Permission::ALL,
+            ..TopicConfig::with_queues(queues)
+        };
+        let mut topics = vec![
+            (settings.cluster_name.clone(), template(16)),
+            (settings.broker_name.clone(), template(1)),
+            (format!("{}_REPLY_TOPIC", settings.cluster_name), TopicConfig::with_queues(1)),
+        ];
+        if settings.creates_topics {
+            topics.push((name::TEMPLATE_TOPIC.into(), template(TEMPLATE_QUEUES)));
+        }
+        topics
+    }
+
+    pub fn get(&self, name: &str) -> Result<TopicConfig, Error> {
+        Ok(self.ledger.state().catalog.topic(name)?.config.clone())
+    }
+
+    pub fn all(&self) -> Vec<(Name, TopicConfig)> {
+        let state = self.ledger.state();
+        state.catalog.topics().map(|(name, topic)| (name.clone(), topic.config.clone())).collect()
+    }
+
+    /// Counts the changes to topics and groups.
+    pub fn version(&self) -> u64 {
+        self.ledger.state().catalog.version()
+    }
+
+    /// Creates a topic or replaces its settings. It keeps its attributes, but for `changes`.
+    pub async fn put(
+        &self,
+        name: &str,
+        mut config: TopicConfig,
+        changes: AttributeChanges,
+    ) -> Result<(), Error> {
+        self.check_not_system(name)?;
+        match self.get(name) {
+            Ok(existing) => config.attributes = existing.attributes,
+            Err(_) => self.check_room(1)?,
+        }
+        change_attributes(&mut config.attributes, changes);
+        config.check()?;
+        self.ledger
+            .commit([Command::PutTopic { name: name.into(), config, replaces: true }])
+            .await?;
+        Ok(())
+    }
+
+    /// Deletes a topic, with its messages and the offsets committed in it.
+    pub async fn delete(&self, name: &str) -> Result<(), Error> {
+        self.check_not_system(name)?;
+        self.ledger.commit([Command::DeleteTopic { name: name.into() }]).await?;
+        Ok(())
+    }
+
+    /// Sets what the whole broker allows, until it is set again. Read-only drains it.
+    pub async fn set_broker_permission(&self, permission: Permission) -> Result<(), Error> {
+        let most = self.ledger.settings.permission;
+        if !most.allows(permission.without(Permission::INHERIT)) {
+            return Err(Error::BadParameter(format!(
+                "the broker's permission cannot be {}: it was started to allow at most {}",
+                permission.0, most.0
+            )));
+        }
+        self.ledger.commit([Command::SetPermission(permission)]).await?;
+        Ok(())
+    }
+
+    /// Makes a topic for its first send, if `template` and the broker's settings allow that.
+    pub(crate) async fn create_from(
+        &self,
+        name: &str,
+        template: &str,
+        queues: u32,
+    ) -> Result<(), Error> {
+        let config = {
+            let state = self.ledger.state();
+            let template = state.catalog.find_topic(template).map(|topic| &topic.config);
+            let template = template.filter(|config| config.permission.allows(Permission::INHERIT));
+            let is_allowed = self.ledger.settings.creates_topics && !name::is_system_topic(name);
+            let template =
+                template.filter(|_| is_allowed).ok_or_else(|| Error::NoTopic(name.into()))?;
+            self.ledger.check_permission(&state, name, template.permission, Permission::WRITE)?;
+            TopicConfig {
+                permission: template.permission.without(Permission::INHERIT),
+                ..TopicConfig::with_queues(queues.min(template.write_queues).max(1))
+            }
+        };
+        self.ensure([(name.into(), config)]).await
+    }
+
+    /// Makes those of the topics that do not exist.
+    pub(crate) async fn ensure(
+        &self,
+        topics: impl IntoIterator<Item = (String, TopicConfig)>,
+    ) -> Result<(), Error> {
+        self.ledger.commit(self.missing(topics)?).await?;
+        Ok(())
+    }
+
+    fn missing(
+        &self,
+        topics: impl IntoIterator<Item = (String, TopicConfig)>,
+    ) -> Result<Vec<Command>, Error> {
+        let is_missing = |name: &str| self.ledger.state().catalog.find_topic(name).is_none();
+        let commands: Vec<Command> = topics
+            .into_iter()
+            .filter(|(name, _)| is_missing(name))
+            .map(|(name, config)| Command::PutTopic { name: name.into(), config, replaces: false })
+            .collect();
+        self.check_room(commands.len())?;
+        Ok(commands)
+    }
+
+    fn check_room(&self, more: usize) -> Result<(), Error> {
+        if more > 0 && self.ledger.state().catalog.topics().len() + more > TOPICS_MAX {
+            return Err(Error::Limit { things: "topics", limit: TOPICS_MAX });
+        }
+        Ok(())
+    }
+
+    fn check_not_system(&self, topic: &str) -> Result<(), Error> {
+        name::check_topic(topic)?;
+        if name::is_system_topic(topic) || self.built_in().iter().any(|(name, _)| name == topic) {
+            return Err(Error::BadParameter(format!(
+                "{topic:?} is a system topic, which cannot be changed; choose another name"
+            )));
+        }
+        Ok(())
+    }
+}
