@@ -1,3 +1,65 @@
-//! The `kerolox` binary.
+//! The `kerolox` command.
 
-fn main() {}
+mod commands;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+/// The threads that may wait for the disk at once.
+const BLOCKING_THREADS_MAX: usize = 16;
+
+/// A RocketMQ-compatible name server and broker in one small binary.
+///
+/// Logs go to standard error. RUST_LOG sets their level, as in RUST_LOG=debug.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a name server and a broker
+    Serve(commands::serve::Flags),
+}
+
+fn main() -> ExitCode {
+    match run(Arguments::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(cause) => {
+            eprintln!("kerolox: {cause:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    start_logging()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .max_blocking_threads(BLOCKING_THREADS_MAX)
+        .enable_all()
+        .build()
+        .context("cannot start threads")?;
+    match command {
+        Command::Serve(flags) => runtime.block_on(commands::serve::run(flags)),
+    }
+}
+
+fn start_logging() -> Result<()> {
+    let levels = std::env::var("RUST_LOG").ok().filter(|levels| !levels.is_empty());
+    let levels: Targets = levels.as_deref().unwrap_or("info").parse().context(
+        "RUST_LOG cannot be read; give a level such as debug, or pairs such as kerolox_store=debug",
+    )?;
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false);
+    tracing_subscriber::registry().with(lines).with(levels).init();
+    Ok(())
+}

@@ -1,5 +1,7 @@
 //! Creating, changing and deleting consumer groups.
 
+use std::ops::Range;
+
 use kerolox_message::name;
 use serde::{Deserialize, Serialize};
 
@@ -64,9 +66,15 @@ impl Groups {
         Ok(self.ledger.state().catalog.group(name)?.config.clone())
     }
 
-    pub fn all(&self) -> Vec<(Name, GroupConfig)> {
+    pub fn count(&self) -> usize {
+        self.ledger.state().catalog.groups().count()
+    }
+
+    /// The groups at these places in the order of names.
+    pub fn list(&self, places: Range<usize>) -> Vec<(Name, GroupConfig)> {
         let state = self.ledger.state();
-        state.catalog.groups().map(|(name, group)| (name.clone(), group.config.clone())).collect()
+        let groups = state.catalog.groups().skip(places.start).take(places.len());
+        groups.map(|(name, group)| (name.clone(), group.config.clone())).collect()
     }
 
     /// Creates a group or replaces its settings. It keeps its attributes, but for `changes`.

@@ -75,6 +75,13 @@ impl Pulls {
         Self { ledger, groups, stats }
     }
 
+    /// Checks that a group may read a topic, which tells more than a missing subscription does.
+    /// Waits only to make the group.
+    pub async fn check(&self, group: &str, topic: &str) -> Result<(), Error> {
+        self.groups.ensure(group).await?;
+        check_reader(&self.ledger, &self.ledger.state(), group, topic, false).map(drop)
+    }
+
     /// Checks a request. Waits only to make the group.
     pub async fn open(&self, request: Request<'_>) -> Result<Pull, Error> {
         self.groups.ensure(request.group).await?;

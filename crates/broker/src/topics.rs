@@ -1,6 +1,7 @@
 //! Creating, changing and deleting topics, and telling the name server of it.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -175,9 +176,15 @@ impl Topics {
         Ok(self.ledger.state().catalog.topic(name)?.config.clone())
     }
 
-    pub fn all(&self) -> Vec<(Name, TopicConfig)> {
+    pub fn count(&self) -> usize {
+        self.ledger.state().catalog.topics().len()
+    }
+
+    /// The topics at these places in the order of names.
+    pub fn list(&self, places: Range<usize>) -> Vec<(Name, TopicConfig)> {
         let state = self.ledger.state();
-        state.catalog.topics().map(|(name, topic)| (name.clone(), topic.config.clone())).collect()
+        let topics = state.catalog.topics().skip(places.start).take(places.len());
+        topics.map(|(name, topic)| (name.clone(), topic.config.clone())).collect()
     }
 
     /// Counts the changes to topics and groups.

@@ -1,1 +1,6 @@
-//! Internal to Kerolox: not a public API.
+//! The front doors onto the broker. Each turns a wire format into calls on the broker's API, and
+//! decides nothing itself.
+//!
+//! Internal to Kerolox: only `kerolox-client` is a public API.
+
+pub mod remoting;

@@ -1,0 +1,190 @@
+//! The settings of topics, of groups and of the whole broker.
+
+use std::ops::Range;
+
+use kerolox_broker::groups::GroupConfig;
+use kerolox_broker::topics::{AttributeChanges, Attributes, TopicConfig};
+use kerolox_message::Permission;
+use kerolox_remoting::protocol::DataVersion;
+use kerolox_remoting::protocol::admin::{
+    self as wire, AboutTopic, DeleteGroup, GetGroup, GroupTable, PutTopic, TopicTable,
+};
+use kerolox_remoting::{Frame, status};
+
+use super::refusal::refuse;
+use super::{Answer, Fault, Peer};
+
+/// A page of topics or groups stays well within a frame, whatever their names and attributes.
+const PAGE: usize = 2000;
+
+impl Peer {
+    pub(super) async fn put_topic(&self, request: &Frame) -> Answer {
+        let header: PutTopic = request.header()?;
+        let config = TopicConfig {
+            read_queues: header.read_queues,
+            write_queues: header.write_queues,
+            permission: header.permission,
+            is_ordered: header.ordered.unwrap_or(false),
+            sys_flag: header.sys_flag.unwrap_or(0),
+            attributes: Attributes::new(),
+        };
+        let pairs = header.attributes.iter().flat_map(|pairs| pairs.split(','));
+        let changes =
+            attribute_changes(pairs.map(|pair| pair.split_once('=').unwrap_or((pair, ""))))?;
+        self.broker.topics.put(&header.topic, config, changes).await?;
+        Ok(Frame::success())
+    }
+
+    pub(super) async fn delete_topic(&self, request: &Frame) -> Answer {
+        let AboutTopic { topic } = request.header()?;
+        self.broker.topics.delete(&topic).await?;
+        Ok(Frame::success())
+    }
+
+    pub(super) fn get_topic(&self, request: &Frame) -> Answer {
+        let AboutTopic { topic } = request.header()?;
+        Ok(Frame::success().with_json(&topic_config(&topic, &self.broker.topics.get(&topic)?)))
+    }
+
+    pub(super) fn all_topics(&self, request: &Frame) -> Answer {
+        let (data_version, total) = (self.data_version(), self.broker.topics.count());
+        let topics = self.broker.topics.list(page(request.fields.parse("topicSeq")?, total));
+        let topics =
+            topics.iter().map(|(name, config)| (name.to_string(), topic_config(name, config)));
+        let mut response =
+            Frame::success().with_json(&TopicTable { data_version, topics: topics.collect() });
+        response.fields.put("totalTopicNum", &(total as u64));
+        Ok(response)
+    }
+
+    pub(super) async fn put_group(&self, request: &Frame) -> Answer {
+        let given: wire::GroupConfig = request.json()?;
+        let config = GroupConfig {
+            may_consume: given.consume_enable,
+            may_broadcast: given.consume_broadcast_enable,
+            notifies_members: given.notify_consumer_ids_changed_enable,
+            retry_queues: given.retry_queue_nums,
+            retries_max: given.retry_max_times,
+            is_ordered: given.consume_message_orderly,
+            starts_from_min: given.consume_from_min_enable,
+            consume_timeout_minutes: given.consume_timeout_minute,
+            attributes: Attributes::new(),
+        };
+        let pairs = given.attributes.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        self.broker.groups.put(&given.group_name, config, attribute_changes(pairs)?).await?;
+        Ok(Frame::success())
+    }
+
+    pub(super) async fn delete_group(&self, request: &Frame) -> Answer {
+        let DeleteGroup { group, clean_offsets } = request.header()?;
+        self.broker.groups.delete(&group, clean_offsets != Some(true)).await?;
+        Ok(Frame::success())
+    }
+
+    pub(super) async fn get_group(&self, request: &Frame) -> Answer {
+        let GetGroup { group } = request.header()?;
+        Ok(Frame::success().with_json(&group_config(&group, self.broker.groups.get(&group).await?)))
+    }
+
+    pub(super) fn all_groups(&self, request: &Frame) -> Answer {
+        let (data_version, total) = (self.data_version(), self.broker.groups.count());
+        let groups = self.broker.groups.list(page(request.fields.parse("groupSeq")?, total));
+        let groups = groups
+            .into_iter()
+            .map(|(name, config)| (name.to_string(), group_config(&name, config)));
+        let mut response =
+            Frame::success().with_json(&GroupTable { data_version, groups: groups.collect() });
+        response.fields.put("totalGroupNum", &(total as u64));
+        Ok(response)
+    }
+
+    /// The body is lines of `key=value`.
+    pub(super) async fn update_config(&self, request: &Frame) -> Answer {
+        let body = String::from_utf8_lossy(&request.body);
+        let mut permission = None;
+        for line in body.lines().filter(|line| !line.trim().is_empty()) {
+            let (key, value) = line.split_once('=').unwrap_or((line, ""));
+            if key.trim() != "brokerPermission" {
+                let remark =
+                    format_args!("changing {key:?} is not supported, only brokerPermission");
+                return refuse(status::NOT_SUPPORTED, remark);
+            }
+            permission = value.trim().parse().ok().map(Permission);
+        }
+        let Some(permission) = permission else {
+            let remark = "brokerPermission must be 2 (write), 4 (read) or 6 (both)";
+            return refuse(status::BAD_PARAMETER, remark);
+        };
+        self.broker.topics.set_broker_permission(permission).await?;
+        Ok(Frame::success())
+    }
+
+    /// A client that reads by pages starts again when this changes.
+    fn data_version(&self) -> DataVersion {
+        DataVersion { counter: self.broker.topics.version() as i64, ..DataVersion::default() }
+    }
+}
+
+/// The part of a list to answer with. A client that names no `first` reads only one answer.
+fn page(first: Option<u32>, total: usize) -> Range<usize> {
+    let Some(first) = first.map(|first| first as usize) else { return 0..total };
+    let end = first + PAGE;
+    // The Java client stops when only one is left.
+    first..if end + 1 >= total { total } else { end }
+}
+
+/// Reads changes whose keys are `+key` to set and `-key` to remove.
+fn attribute_changes<'a>(
+    pairs: impl Iterator<Item = (&'a str, &'a str)>,
+) -> Result<AttributeChanges, Fault> {
+    let change = |(key, value): (&str, &str)| match key.trim().split_at_checked(1) {
+        Some(("+", key)) => Ok((key.into(), Some(value.trim().into()))),
+        Some(("-", key)) => Ok((key.into(), None)),
+        _ => refuse(
+            status::BAD_PARAMETER,
+            format_args!("attribute {key:?} is not a change; write +key=value or -key"),
+        ),
+    };
+    pairs.map(change).collect()
+}
+
+/// A topic as clients and name servers are told of it.
+pub fn topic_config(name: &str, config: &TopicConfig) -> wire::TopicConfig {
+    wire::TopicConfig {
+        attributes: config.attributes.clone(),
+        order: config.is_ordered,
+        permission: config.permission,
+        read_queues: config.read_queues,
+        topic_name: name.into(),
+        topic_sys_flag: config.sys_flag,
+        write_queues: config.write_queues,
+    }
+}
+
+fn group_config(name: &str, config: GroupConfig) -> wire::GroupConfig {
+    wire::GroupConfig {
+        group_name: name.into(),
+        consume_enable: config.may_consume,
+        consume_broadcast_enable: config.may_broadcast,
+        consume_from_min_enable: config.starts_from_min,
+        consume_message_orderly: config.is_ordered,
+        consume_timeout_minute: config.consume_timeout_minutes,
+        notify_consumer_ids_changed_enable: config.notifies_members,
+        retry_queue_nums: config.retry_queues,
+        retry_max_times: config.retries_max,
+        attributes: config.attributes,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_page_never_leaves_exactly_one_behind() {
+        assert_eq!(page(Some(0), PAGE + 1), 0..PAGE + 1);
+        assert_eq!(page(Some(0), PAGE + 2), 0..PAGE);
+        assert_eq!(page(Some(PAGE as u32), PAGE + 2), PAGE..PAGE + 2);
+        assert_eq!(page(None, 3 * PAGE), 0..3 * PAGE);
+    }
+}

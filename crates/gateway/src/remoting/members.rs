@@ -1,0 +1,187 @@
+//! Heartbeats, the members of groups, and queue locks.
+
+use std::sync::Arc;
+
+use kerolox_broker::Dialect;
+use kerolox_broker::clients::{Client, Consumer, Link, Manner, StartsFrom, Subscription};
+use kerolox_remoting::protocol::MessageQueue;
+use kerolox_remoting::protocol::admin::{
+    ClientConnection, ConsumerConnections, GetProducers, ProducerConnections,
+};
+use kerolox_remoting::protocol::group::{
+    self as wire, AboutGroup, ConsumeType, Heartbeat, LockQueues, LockedQueues, Members,
+    MessageModel, StartFrom, Unregister,
+};
+use kerolox_remoting::{Frame, Language, status};
+
+use super::pull::dialect;
+use super::refusal::refuse;
+use super::{Answer, Fault, Peer};
+
+impl Peer {
+    pub(super) async fn heartbeat(self: &Arc<Self>, request: &Frame) -> Answer {
+        let Heartbeat { client_id, producers, consumers } = request.json()?;
+        let client = Client {
+            id: client_id.into(),
+            language: request.language.name(),
+            version: request.version,
+            link: self.clone(),
+        };
+        let producers = producers.into_iter().map(|producer| producer.group.into()).collect();
+        let consumers = consumers.into_iter().map(consumer).collect::<Result<_, _>>()?;
+        self.broker.clients.heartbeat(client, producers, consumers).await?;
+        Ok(Frame::success())
+    }
+
+    pub(super) fn unregister(&self, request: &Frame) -> Answer {
+        let Unregister { producer_group, consumer_group, .. } = request.header()?;
+        if let Some(group) = producer_group {
+            self.broker.clients.leave_producers(self.id(), &group);
+        }
+        if let Some(group) = consumer_group {
+            self.broker.clients.leave_consumers(self.id(), &group);
+        }
+        Ok(Frame::success())
+    }
+
+    pub(super) fn members(&self, request: &Frame) -> Answer {
+        let AboutGroup { group } = request.header()?;
+        let ids = self.broker.clients.member_ids(&group);
+        if ids.is_empty() {
+            return refuse(status::SYSTEM_ERROR, not_online("consumer", &group));
+        }
+        let client_ids = ids.iter().map(ToString::to_string).collect();
+        Ok(Frame::success().with_json(&Members { client_ids }))
+    }
+
+    /// Conflicts between the members come as the remark.
+    pub(super) fn consumer_connections(&self, request: &Frame) -> Answer {
+        let AboutGroup { group } = request.header()?;
+        let members = self.broker.clients.consumers(&group);
+        let Some((_, first)) = members.first() else {
+            return refuse(status::NOT_ONLINE, not_online("consumer", &group));
+        };
+        let mut subscriptions: Vec<_> =
+            members.iter().flat_map(|(_, consumer)| &consumer.subscriptions).collect();
+        // The table has one for each topic, so the newest goes in last.
+        subscriptions.sort_by_key(|subscription| subscription.version);
+        let body = ConsumerConnections {
+            connections: members.iter().map(|(client, _)| connection(client)).collect(),
+            consume_from_where: match first.starts_from {
+                StartsFrom::Last => StartFrom::Last,
+                StartsFrom::First => StartFrom::First,
+                StartsFrom::Time => StartFrom::Time,
+            },
+            consume_type: match first.manner {
+                Manner::Push => ConsumeType::Push,
+                Manner::Pull => ConsumeType::Pull,
+                Manner::Pop => ConsumeType::Pop,
+            },
+            message_model: match first.is_broadcast {
+                true => MessageModel::Broadcast,
+                false => MessageModel::Clustering,
+            },
+            subscriptions: subscriptions.into_iter().map(listed).collect(),
+        };
+        let conflicts = self.broker.clients.conflicts(&group);
+        let conflicts: Vec<_> = conflicts.iter().map(ToString::to_string).collect();
+        Ok(Frame::success().with_json(&body).with_remark(conflicts.join(". ")))
+    }
+
+    pub(super) fn producer_connections(&self, request: &Frame) -> Answer {
+        let GetProducers { group } = request.header()?;
+        let connections: Vec<_> =
+            self.broker.clients.producers(&group).iter().map(connection).collect();
+        if connections.is_empty() {
+            return refuse(status::SYSTEM_ERROR, not_online("producer", &group));
+        }
+        Ok(Frame::success().with_json(&ProducerConnections { connections }))
+    }
+
+    pub(super) async fn lock(
+        &self,
+        request: &Frame,
+    ) -> Result<impl Future<Output = Answer> + use<>, Fault> {
+        let LockQueues { group, client_id, queues } = request.json()?;
+        let granted = self.broker.locks.lock(&group, &client_id, &names(&queues)).await?;
+        Ok(async move {
+            let verdicts = queues.into_iter().zip(granted.await?);
+            let queues = verdicts.filter_map(|(queue, granted)| granted.then_some(queue)).collect();
+            Ok(Frame::success().with_json(&LockedQueues { queues }))
+        })
+    }
+
+    pub(super) fn unlock(
+        &self,
+        request: &Frame,
+    ) -> Result<impl Future<Output = Answer> + use<>, Fault> {
+        let LockQueues { group, client_id, queues } = request.json()?;
+        let logged = self.broker.locks.unlock(&group, &client_id, &names(&queues));
+        Ok(async move {
+            logged.await?;
+            Ok(Frame::success())
+        })
+    }
+}
+
+fn names(queues: &[MessageQueue]) -> Vec<(&str, u32)> {
+    queues.iter().map(|queue| (queue.topic.as_str(), queue.queue_id)).collect()
+}
+
+fn not_online(kind: &str, group: &str) -> String {
+    format!(
+        "{kind} group {group:?} is not online on this broker; start a member, or check its name"
+    )
+}
+
+fn consumer(consumer: wire::Consumer) -> Result<Consumer, Fault> {
+    let subscription = |each: wire::Subscription| {
+        Ok(Subscription {
+            topic: each.topic.into(),
+            dialect: dialect(&each.expression_type)?,
+            expression: each.expression,
+            version: each.version,
+        })
+    };
+    let subscriptions = consumer.subscriptions.into_iter().map(subscription);
+    Ok(Consumer {
+        group: consumer.group.into(),
+        manner: match consumer.consume_type {
+            ConsumeType::Push => Manner::Push,
+            ConsumeType::Pull => Manner::Pull,
+            ConsumeType::Pop => Manner::Pop,
+        },
+        is_broadcast: consumer.message_model == MessageModel::Broadcast,
+        starts_from: match consumer.consume_from_where {
+            StartFrom::Last => StartsFrom::Last,
+            StartFrom::First => StartsFrom::First,
+            StartFrom::Time => StartsFrom::Time,
+        },
+        subscriptions: subscriptions.collect::<Result<_, Fault>>()?,
+    })
+}
+
+fn listed(subscription: &Subscription) -> (String, wire::Subscription) {
+    let topic = subscription.topic.to_string();
+    let expression_type = match subscription.dialect {
+        Dialect::Tags => "TAG",
+        Dialect::Sql => "SQL92",
+    };
+    let listed = wire::Subscription {
+        topic: topic.clone(),
+        expression: subscription.expression.clone(),
+        expression_type: expression_type.into(),
+        version: subscription.version,
+        ..wire::Subscription::default()
+    };
+    (topic, listed)
+}
+
+fn connection(client: &Client) -> ClientConnection {
+    ClientConnection {
+        client_addr: client.link.address().to_string(),
+        client_id: client.id.to_string(),
+        language: Language::from_name(client.language),
+        version: client.version,
+    }
+}

@@ -1,0 +1,176 @@
+//! The broker over RocketMQ's remoting protocol.
+//!
+//! A connection's requests are taken in order, each in one of three ways:
+//!
+//! - Sends are staged, and those that arrived together go to the log as one proposal.
+//! - Requests whose order matters, such as heartbeats, commits and locks, are decided in place.
+//! - The rest run on tasks of their own, so that none holds up the connection.
+
+mod catalog;
+mod members;
+mod offsets;
+mod pull;
+mod refusal;
+mod send;
+mod stats;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use kerolox_broker::Broker;
+use kerolox_broker::clients::Link;
+use kerolox_remoting::protocol::MessageQueue;
+use kerolox_remoting::protocol::group::AboutGroup;
+use kerolox_remoting::{Connection, Frame, Hook, Refusal, Reply, Session, request, status};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tracing::debug;
+
+pub use catalog::topic_config;
+use refusal::{Answer, Fault, answer};
+use send::Burst;
+
+/// How many answers a connection may have being built at once. Each can take megabytes.
+const TURNS: usize = 8;
+
+/// Serves one connection. Its client leaves its groups when it ends.
+pub fn session(broker: Arc<Broker>, connection: Connection) -> impl Session {
+    let peer = Peer { broker, connection, turns: Semaphore::new(TURNS) };
+    Door { peer: Arc::new(peer), burst: Burst::default() }
+}
+
+struct Door {
+    peer: Arc<Peer>,
+    burst: Burst,
+}
+
+/// What the handlers of one connection share.
+struct Peer {
+    broker: Arc<Broker>,
+    connection: Connection,
+    turns: Semaphore,
+}
+
+impl Session for Door {
+    async fn request(&mut self, request: Frame, reply: Reply) {
+        if matches!(request.code, request::SEND | request::SEND_SHORT | request::SEND_BATCH) {
+            return self.burst.add(&self.peer, &request, reply).await;
+        }
+        self.end_of_burst().await;
+        // Boxed to keep the future of a send small.
+        Box::pin(self.peer.dispatch(request, reply)).await;
+    }
+
+    async fn end_of_burst(&mut self) {
+        self.burst.submit(&self.peer).await;
+    }
+}
+
+impl Drop for Door {
+    fn drop(&mut self) {
+        self.peer.broker.clients.disconnect(self.peer.id());
+    }
+}
+
+impl Peer {
+    async fn dispatch(self: &Arc<Self>, request: Frame, reply: Reply) {
+        match request.code {
+            request::HEARTBEAT => answer(reply, self.heartbeat(&request).await),
+            request::UNREGISTER_CLIENT => answer(reply, self.unregister(&request)),
+            request::QUERY_OFFSET => answer(reply, self.query_offset(&request).await),
+            request::PULL | request::LITE_PULL => finish(reply, self.pull(&request).await),
+            request::LOCK_QUEUES => finish(reply, self.lock(&request).await),
+            request::UNLOCK_QUEUES => finish(reply, self.unlock(&request)),
+            request::COMMIT_OFFSET => {
+                let committed = self.commit_offset(&request).await;
+                if reply.is_awaited() {
+                    finish(reply, committed);
+                }
+            }
+            _ => {
+                let peer = self.clone();
+                tokio::spawn(async move {
+                    let _turn = peer.turn().await;
+                    answer(reply, peer.answer(&request).await);
+                });
+            }
+        }
+    }
+
+    async fn answer(&self, request: &Frame) -> Answer {
+        match request.code {
+            request::SEND_BACK => self.send_back(request).await,
+            request::MEMBERS => self.members(request),
+            request::CHECK_FILTER => pull::check_filter(request),
+
+            request::MIN_OFFSET | request::MAX_OFFSET => self.bound(request),
+            request::OFFSET_BY_TIME => self.offset_by_time(request).await,
+            request::EARLIEST_TIME => self.earliest_time(request).await,
+
+            request::PUT_TOPIC => self.put_topic(request).await,
+            request::DELETE_TOPIC => self.delete_topic(request).await,
+            request::GET_TOPIC => self.get_topic(request),
+            request::ALL_TOPICS => self.all_topics(request),
+            request::PUT_GROUP => self.put_group(request).await,
+            request::DELETE_GROUP => self.delete_group(request).await,
+            request::GET_GROUP => self.get_group(request).await,
+            request::ALL_GROUPS => self.all_groups(request),
+            request::UPDATE_BROKER_CONFIG => self.update_config(request).await,
+
+            request::TOPIC_STATS => self.topic_stats(request).await,
+            request::CONSUMER_CONNECTIONS => self.consumer_connections(request),
+            request::PRODUCER_CONNECTIONS => self.producer_connections(request),
+            request::PROGRESS => self.progress(request).await,
+
+            code => Err(Refusal::not_supported(code).into()),
+        }
+    }
+
+    /// Waits until one more answer may be built. A client that does not read gets no turn.
+    async fn turn(&self) -> Option<SemaphorePermit<'_>> {
+        let turn = self.turns.acquire().await.ok();
+        self.connection.has_room().await;
+        turn
+    }
+
+    fn queue(&self, topic: &str, queue_id: u32) -> MessageQueue {
+        let broker_name = self.broker.settings.broker_name.clone();
+        MessageQueue { broker_name, queue_id, topic: topic.into() }
+    }
+}
+
+/// Answers a request that was begun in place, once the rest of its work is done.
+fn finish(reply: Reply, begun: Result<impl Future<Output = Answer> + Send + 'static, Fault>) {
+    match begun {
+        Ok(rest) => drop(tokio::spawn(async move { answer(reply, rest.await) })),
+        Err(fault) => answer(reply, Err(fault)),
+    }
+}
+
+impl Link for Peer {
+    fn id(&self) -> u64 {
+        self.connection.id()
+    }
+
+    fn address(&self) -> SocketAddr {
+        self.connection.peer()
+    }
+
+    fn members_changed(&self, group: &str) {
+        let notice = AboutGroup { group: group.into() };
+        // A client that misses it asks by itself within 20 s.
+        let _ = self
+            .connection
+            .try_send_one_way(Frame::new(request::MEMBERS_CHANGED).with_header(&notice));
+    }
+}
+
+/// Logs refusals at debug level. A one-way request leaves no other trace of one.
+pub struct LogRefusals;
+
+impl Hook for LogRefusals {
+    fn after(&self, peer: SocketAddr, request: i32, response: &Frame) {
+        if !matches!(response.code, status::SUCCESS | status::NOTHING_NEW..=status::NOT_FOUND) {
+            debug!(%peer, request, code = response.code, remark = ?response.remark, "refused");
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Committed offsets, and look-ups in a queue.
+
+use kerolox_broker::stats::Boundary;
+use kerolox_message::{QueueOffset, Timestamp};
+use kerolox_remoting::protocol::offset::{
+    AboutQueue, CommitOffset, EarliestTime, Offset, OffsetByTime, QueryOffset,
+};
+use kerolox_remoting::{Frame, request, status};
+
+use super::pull::to_offset;
+use super::refusal::refuse;
+use super::{Answer, Fault, Peer};
+
+impl Peer {
+    /// Some clients take any error here for "no offset" and skip their backlog, so the only one
+    /// given is that there really is none.
+    pub(super) async fn query_offset(&self, request: &Frame) -> Answer {
+        let QueryOffset { group, topic, queue, zero_if_not_found } = request.header()?;
+        // This makes the group. If it cannot be made, its pulls say why.
+        let _ = self.broker.groups.get(&group).await;
+        let offsets = &self.broker.offsets;
+        let found = match zero_if_not_found {
+            Some(false) => offsets.committed(&group, &topic, queue),
+            _ => offsets.start(&group, &topic, queue),
+        };
+        match found {
+            Some(found) => Ok(offset(found)),
+            None => refuse(
+                status::NOT_FOUND,
+                format_args!(
+                    "group {group:?} has committed no offset in queue {queue} of {topic:?}"
+                ),
+            ),
+        }
+    }
+
+    /// The commit counts at once. The future puts it in the log without waiting for others.
+    pub(super) async fn commit_offset(
+        &self,
+        request: &Frame,
+    ) -> Result<impl Future<Output = Answer> + use<>, Fault> {
+        let CommitOffset { group, topic, queue, offset } = request.header()?;
+        let Some(offset) = to_offset(offset) else {
+            let remark = format_args!("offset {offset} cannot be committed; give 0 or more");
+            return refuse(status::BAD_PARAMETER, remark);
+        };
+        let committed = self.broker.offsets.commit(&group, &topic, queue, offset).await?;
+        Ok(async move {
+            committed.durable().await?;
+            Ok(Frame::success())
+        })
+    }
+
+    pub(super) fn bound(&self, request: &Frame) -> Answer {
+        let AboutQueue { topic, queue } = request.header()?;
+        let bounds = self.broker.stats.bounds(&topic, queue);
+        Ok(offset(if request.code == request::MIN_OFFSET { bounds.min } else { bounds.max }))
+    }
+
+    pub(super) async fn offset_by_time(&self, request: &Frame) -> Answer {
+        let OffsetByTime { topic, queue, timestamp, boundary } = request.header()?;
+        let is_upper = boundary.is_some_and(|boundary| boundary.eq_ignore_ascii_case("upper"));
+        let boundary = if is_upper { Boundary::Upper } else { Boundary::Lower };
+        let time = Timestamp(timestamp.try_into().unwrap_or(0));
+        Ok(offset(self.broker.stats.offset_at(&topic, queue, time, boundary).await?))
+    }
+
+    pub(super) async fn earliest_time(&self, request: &Frame) -> Answer {
+        let AboutQueue { topic, queue } = request.header()?;
+        let time = self.broker.stats.earliest_time(&topic, queue).await?;
+        let timestamp = time.map_or(-1, |time| time.0 as i64);
+        Ok(Frame::success().with_header(&EarliestTime { timestamp }))
+    }
+}
+
+fn offset(offset: QueueOffset) -> Frame {
+    Frame::success().with_header(&Offset { offset: offset.0 as i64 })
+}

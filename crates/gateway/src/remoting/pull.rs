@@ -1,0 +1,137 @@
+//! Pulls, with long polling.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kerolox_broker::clients::{Link, Subscribed};
+use kerolox_broker::pull::{Pull, Pulled, Request, Status, Wants};
+use kerolox_broker::{Dialect, Selector};
+use kerolox_message::QueueOffset;
+use kerolox_remoting::protocol::group::CheckFilter;
+use kerolox_remoting::protocol::pull as wire;
+use kerolox_remoting::{Frame, Language, status};
+use tokio::time::{Instant, sleep_until};
+
+use super::refusal::refuse;
+use super::{Answer, Fault, Peer};
+
+/// Less than the time after which a silent connection is closed. Stock clients ask for 20 s at most.
+const PARK_MAX: Duration = Duration::from_secs(100);
+
+impl Peer {
+    /// Checks a pull and takes the commit that it carries. The future reads.
+    pub(super) async fn pull(
+        self: &Arc<Self>,
+        request: &Frame,
+    ) -> Result<impl Future<Output = Answer> + use<>, Fault> {
+        let header: wire::Pull = request.header()?;
+        let wire::Pull { ref group, ref topic, queue, flags, .. } = header;
+        let broker = &self.broker;
+        broker.pulls.check(group, topic).await?;
+        let Subscribed { selector, is_broadcast } = self.subscription(&header)?;
+        let wants = Wants {
+            selector,
+            messages_max: header.messages_max.try_into().unwrap_or(1),
+            bytes_max: header
+                .bytes_max
+                .filter(|&max| max > 0)
+                .map_or(usize::MAX, |max| max as usize),
+            is_ipv4_only: request.language == Language::CPP,
+        };
+        let offset = to_offset(header.offset);
+        let request = Request { group, topic, queue, offset, is_broadcast, wants };
+        let pull = broker.pulls.open(request).await?;
+
+        let commit = header.commit_offset.filter(|_| flags & wire::COMMITS != 0);
+        if let Some(offset) = commit.and_then(to_offset) {
+            broker.offsets.commit(group, topic, queue, offset).await?;
+        }
+        let park = header.park_millis.filter(|_| flags & wire::MAY_PARK != 0).unwrap_or(0);
+        let park = Duration::from_millis(park.try_into().unwrap_or(0)).min(PARK_MAX);
+        Ok(self.clone().poll(pull, park))
+    }
+
+    fn subscription(&self, pull: &wire::Pull) -> Result<Subscribed, Fault> {
+        if pull.flags & wire::CLASS_FILTER != 0 {
+            let remark = "class filters are not supported; filter by tag or SQL92";
+            return refuse(status::NOT_SUPPORTED, remark);
+        }
+        if pull.flags & wire::HAS_FILTER == 0 {
+            let version = pull.subscription_version.unwrap_or(0);
+            return Ok(self.broker.clients.subscribed(
+                self.id(),
+                &pull.group,
+                &pull.topic,
+                version,
+            )?);
+        }
+        let dialect = dialect(pull.expression_type.as_deref().unwrap_or_default())?;
+        let selector = Selector::parse(dialect, pull.expression.as_deref().unwrap_or_default())?;
+        Ok(Subscribed { selector: Arc::new(selector), is_broadcast: false })
+    }
+
+    /// Reads, and waits up to `park` at the queue's end for a message that the filter takes.
+    async fn poll(self: Arc<Self>, mut pull: Pull, park: Duration) -> Answer {
+        let deadline = Instant::now() + park;
+        let mut may_park = !park.is_zero();
+        let mut has_parked = false;
+        loop {
+            let turn = self.turn().await;
+            let pulled = pull.read().await?;
+            let is_at_end = match pulled.status {
+                Status::NothingNew => true,
+                Status::NothingMatched => has_parked && pulled.next == pulled.max,
+                Status::Found | Status::OffsetMoved => false,
+            };
+            if !(is_at_end && may_park) {
+                return Ok(response(pulled));
+            }
+            drop(turn);
+            has_parked = true;
+            may_park = tokio::select! {
+                biased;
+                () = self.connection.closing() => false,
+                () = sleep_until(deadline) => false,
+                () = pull.arrival() => true,
+            };
+        }
+    }
+}
+
+fn response(Pulled { status, next, min, max, records }: Pulled) -> Frame {
+    let code = match status {
+        Status::Found => status::SUCCESS,
+        Status::NothingNew => status::NOTHING_NEW,
+        Status::NothingMatched => status::NOTHING_MATCHED,
+        Status::OffsetMoved => status::OFFSET_MOVED,
+    };
+    let header = wire::Pulled {
+        next_offset: next,
+        min_offset: min,
+        max_offset: max,
+        suggested_broker_id: 0,
+    };
+    Frame::new(code).with_header(&header).with_body(records)
+}
+
+/// Clients write "no offset" as a negative number.
+pub(super) fn to_offset(number: i64) -> Option<QueueOffset> {
+    number.try_into().ok().map(QueueOffset)
+}
+
+pub(super) fn dialect(expression_type: &str) -> Result<Dialect, Fault> {
+    match expression_type {
+        "" | "TAG" => Ok(Dialect::Tags),
+        "SQL92" => Ok(Dialect::Sql),
+        other => refuse(
+            status::BAD_FILTER,
+            format_args!("filter type {other:?} is unknown; use TAG or SQL92"),
+        ),
+    }
+}
+
+pub(super) fn check_filter(request: &Frame) -> Answer {
+    let CheckFilter { subscription, .. } = request.json()?;
+    Selector::parse(dialect(&subscription.expression_type)?, &subscription.expression)?;
+    Ok(Frame::success())
+}

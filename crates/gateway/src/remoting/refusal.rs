@@ -1,0 +1,42 @@
+//! The one table from the broker's errors to response codes.
+
+use kerolox_broker::Error;
+use kerolox_remoting::{Frame, Refusal, Reply, status};
+
+/// A refusal by the broker or by the wire format, so that `?` takes both.
+pub(super) struct Fault(Refusal);
+
+pub(super) type Answer = Result<Frame, Fault>;
+
+pub(super) fn answer(reply: Reply, answer: Answer) {
+    reply.send(answer.map_err(|Fault(refusal)| refusal));
+}
+
+pub(super) fn refuse<T>(code: i32, remark: impl std::fmt::Display) -> Result<T, Fault> {
+    Err(Fault(Refusal::new(code, remark)))
+}
+
+impl From<Refusal> for Fault {
+    fn from(refusal: Refusal) -> Self {
+        Self(refusal)
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        let code = match error {
+            Error::Name(_) | Error::BadParameter(_) => status::BAD_PARAMETER,
+            Error::IllegalMessage(_) => status::ILLEGAL_MESSAGE,
+            Error::Forbidden(_) => status::NO_PERMISSION,
+            Error::NotSupported(_) => status::NOT_SUPPORTED,
+            Error::BadFilter(_) => status::BAD_FILTER,
+            Error::NoTopic(_) | Error::TopicDeleted => status::NO_TOPIC,
+            Error::NoGroup(_) => status::NO_GROUP,
+            Error::NoSubscription { .. } => status::NO_SUBSCRIPTION,
+            Error::StaleSubscription { .. } => status::STALE_SUBSCRIPTION,
+            Error::Log(_) => status::UNAVAILABLE,
+            Error::Limit { .. } | Error::NoMessage(_) | Error::Store(_) => status::SYSTEM_ERROR,
+        };
+        Self(Refusal::new(code, error))
+    }
+}

@@ -1,0 +1,114 @@
+//! Sends, and messages that consumers send back.
+
+use std::mem;
+use std::net::SocketAddr;
+use std::ops::Range;
+
+use kerolox_broker::retry::Again;
+use kerolox_broker::send::{Receipt, Send, Stage};
+use kerolox_message::batch::{self, Entry};
+use kerolox_message::{OffsetId, property};
+use kerolox_remoting::protocol::send::{self as wire, SendBack};
+use kerolox_remoting::{Fields, Frame, Refusal, Reply, status};
+
+use super::{Answer, Fault, Peer, answer};
+
+/// The sends that arrived together on one connection.
+#[derive(Default)]
+pub(super) struct Burst {
+    stage: Stage,
+    /// One for each staged send, with the place of its unique id in `unique_ids`.
+    replies: Vec<(Reply, Range<usize>)>,
+    unique_ids: String,
+}
+
+impl Burst {
+    pub async fn add(&mut self, peer: &Peer, request: &Frame, reply: Reply) {
+        let start = self.unique_ids.len();
+        match self.stage(peer, request).await {
+            Ok(()) => self.replies.push((reply, start..self.unique_ids.len())),
+            Err(fault) => answer(reply, Err(fault)),
+        }
+    }
+
+    async fn stage(&mut self, peer: &Peer, request: &Frame) -> Result<(), Fault> {
+        let header = wire::Send::read(request)?;
+        let single =
+            [Entry { flag: header.flag, body: &request.body, properties: header.properties }];
+        let batch = header.is_batch.then(|| batch::parse(&request.body)).transpose();
+        let batch = batch.map_err(|cause| Refusal::new(status::ILLEGAL_MESSAGE, cause))?;
+        let send = Send {
+            topic: header.topic,
+            queue: header.queue.try_into().ok(),
+            template: (header.template, header.template_queues.try_into().unwrap_or(1)),
+            sys_flag: header.sys_flag,
+            born_at: header.born_at,
+            born_host: peer.connection.peer(),
+            reconsume_times: header.reconsume_times,
+            reconsume_times_max: header.reconsume_times_max,
+            messages: batch.as_deref().unwrap_or(&single),
+            is_batch: header.is_batch,
+        };
+        peer.broker.sends.stage(&mut self.stage, &send).await?;
+        if !header.is_batch {
+            self.unique_ids.extend(header.properties.get(property::UNIQUE_ID));
+        }
+        Ok(())
+    }
+
+    /// Proposes the sends, and has them answered. Waits for that only if the log is far behind,
+    /// which stops the connection being read and so slows the client down.
+    pub async fn submit(&mut self, peer: &Peer) {
+        if self.stage.is_empty() {
+            return;
+        }
+        let submitted = peer.broker.sends.submit(&mut self.stage);
+        let (replies, unique_ids) = (mem::take(&mut self.replies), mem::take(&mut self.unique_ids));
+        let host = peer.broker.settings.store_host;
+        let is_congested = submitted.is_congested();
+        let answer_all = async move {
+            for (receipt, (reply, id)) in submitted.receipts().await.zip(replies) {
+                match receipt {
+                    Ok(_) if !reply.is_awaited() => {}
+                    Ok(receipt) => reply.send(Ok(sent(&receipt, host, &unique_ids[id]))),
+                    Err(cause) => answer(reply, Err(cause.into())),
+                }
+            }
+        };
+        if is_congested { answer_all.await } else { drop(tokio::spawn(answer_all)) }
+    }
+}
+
+/// Writes the fields of [`wire::Sent`], with no string of its own for each.
+fn sent(receipt: &Receipt, host: SocketAddr, unique_id: &str) -> Frame {
+    let mut fields = Fields::with_capacity(6, 192);
+    fields.push_with("msgId", |text| {
+        for position in receipt.positions() {
+            OffsetId { host, position }.push_to(text);
+            text.push(',');
+        }
+        text.pop();
+    });
+    fields.put("queueId", &receipt.queue);
+    fields.put("queueOffset", &receipt.offset);
+    if !unique_id.is_empty() {
+        fields.push("transactionId", unique_id);
+    }
+    fields.push(property::REGION, "DefaultRegion");
+    fields.push(property::TRACE_ON, "true");
+    Frame { fields, ..Frame::success() }
+}
+
+impl Peer {
+    pub(super) async fn send_back(&self, request: &Frame) -> Answer {
+        let SendBack { group, position, delay_level, reconsume_times_max, .. } =
+            request.header()?;
+        let again = match delay_level.unwrap_or(0) {
+            ..0 => Again::Never,
+            0 => Again::Backoff,
+            level => Again::Level(level.unsigned_abs()),
+        };
+        self.broker.retries.send_back(&group, position, again, reconsume_times_max).await?;
+        Ok(Frame::success())
+    }
+}

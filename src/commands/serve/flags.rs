@@ -1,0 +1,136 @@
+//! The flags of `kerolox serve`, and the broker's settings that follow from them.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use clap::{Args, ValueEnum};
+use kerolox_broker::Settings;
+use kerolox_message::{Permission, name};
+use kerolox_store::Options;
+
+use super::address::Advertise;
+
+/// Less would leave no room for a few of the largest messages.
+const RETENTION_SIZE_MIN: ByteSize = ByteSize::mib(16);
+
+#[derive(Args)]
+pub struct Flags {
+    /// Where messages and all other state are kept
+    #[arg(long, value_name = "DIR", default_value = "kerolox-data")]
+    pub data_dir: PathBuf,
+
+    /// What an acknowledged message survives
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Flush::Sync)]
+    flush: Flush,
+
+    /// The address that every port listens on
+    #[arg(long, value_name = "IP", default_value_t = Ipv4Addr::LOCALHOST.into(), help_heading = "Network")]
+    pub bind: IpAddr,
+
+    /// The broker's address as clients reach it [default: the bind address and the broker port]
+    #[arg(long, value_name = "HOST[:PORT]", help_heading = "Network")]
+    pub advertise: Option<Advertise>,
+
+    /// The port that clients are pointed at. Any port given as 0 is a free one
+    #[arg(long, value_name = "PORT", default_value_t = 9876, help_heading = "Network")]
+    pub nameserver_port: u16,
+
+    /// The port that messages pass through
+    #[arg(long, value_name = "PORT", default_value_t = 10911, help_heading = "Network")]
+    pub broker_port: u16,
+
+    /// The broker's second port, which older clients use [default: the broker port less 2]
+    #[arg(long, value_name = "PORT", help_heading = "Network")]
+    vip_port: Option<u16>,
+
+    /// The cluster that the broker belongs to
+    #[arg(long, value_name = "NAME", default_value = "DefaultCluster", value_parser = parse_name)]
+    #[arg(help_heading = "Broker")]
+    cluster_name: String,
+
+    /// The name that clients know the broker's queues by
+    #[arg(long, value_name = "NAME", default_value = "broker-a", value_parser = parse_name)]
+    #[arg(help_heading = "Broker")]
+    broker_name: String,
+
+    /// How long messages are kept, unless their topic says otherwise
+    #[arg(long, value_name = "TIME", default_value = "72h", help_heading = "Broker")]
+    retention: humantime::Duration,
+
+    /// Drop the oldest messages once the log is this large, as in 100GiB [default: no limit]
+    #[arg(long, value_name = "SIZE", value_parser = parse_retention_size, help_heading = "Broker")]
+    retention_size: Option<ByteSize>,
+
+    /// A new group reads a queue from its first message if that is this near the log's end
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", help_heading = "Broker")]
+    young_queue_size: ByteSize,
+
+    /// Refuse a send to a topic that does not exist, instead of making it
+    #[arg(long, help_heading = "Broker")]
+    no_auto_create_topics: bool,
+
+    /// Refuse a consumer group that does not exist, instead of making it
+    #[arg(long, help_heading = "Broker")]
+    no_auto_create_groups: bool,
+
+    /// Refuse all sends, so that consumers can drain the broker
+    #[arg(long, help_heading = "Broker")]
+    read_only: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Flush {
+    /// A power cut: it is synced to the disk first
+    Sync,
+    /// The death of the process: it is written first, and synced within about half a second
+    Async,
+}
+
+impl Flags {
+    /// Clients work this port out for themselves.
+    pub fn vip_port(&self) -> u16 {
+        self.vip_port.unwrap_or(self.broker_port.saturating_sub(2))
+    }
+
+    pub fn settings(&self, store_host: SocketAddr) -> Settings {
+        let retention_bytes = self.retention_size.map(|size| size.as_u64());
+        let mut store = Options::default();
+        store.flush = match self.flush {
+            Flush::Sync => kerolox_store::Flush::Sync,
+            Flush::Async => kerolox_store::Flush::Async,
+        };
+        // Space is freed by whole segments, so a small log needs small ones.
+        store.segment_bytes = store.segment_bytes.min(retention_bytes.unwrap_or(u64::MAX) / 8);
+        Settings {
+            cluster_name: self.cluster_name.clone(),
+            broker_name: self.broker_name.clone(),
+            store_host,
+            permission: if self.read_only { Permission::READ } else { Permission::READ_WRITE },
+            creates_topics: !self.no_auto_create_topics,
+            creates_groups: !self.no_auto_create_groups,
+            retention: self.retention.into(),
+            retention_bytes,
+            young_queue_bytes: self.young_queue_size.as_u64(),
+            store,
+            ..Settings::default()
+        }
+    }
+}
+
+/// These names are also topics, one with a suffix. Host names are common, so a dot is allowed.
+fn parse_name(text: &str) -> Result<String, String> {
+    const BYTES_MAX: usize = 100;
+    if text.len() > BYTES_MAX || name::check_topic(&text.replace('.', "-")).is_err() {
+        return Err(format!("give 1 to {BYTES_MAX} letters, digits, dots, _ and -"));
+    }
+    Ok(text.into())
+}
+
+fn parse_retention_size(text: &str) -> Result<ByteSize, String> {
+    let size: ByteSize = text.parse()?;
+    if size < RETENTION_SIZE_MIN {
+        return Err(format!("give at least {RETENTION_SIZE_MIN}"));
+    }
+    Ok(size)
+}
