@@ -1,0 +1,260 @@
+//! Managing topics and groups, and looking up offsets.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::join_all;
+use kerolox_message::name::{self, TEMPLATE_TOPIC};
+use kerolox_message::{Permission, Timestamp};
+use kerolox_remoting::protocol::admin::{
+    AboutTopic, DeleteGroup, GetProgress, GroupConfig, Progress, PutTopic,
+};
+use kerolox_remoting::protocol::offset::EarliestTime;
+use kerolox_remoting::protocol::route::{ClusterInfo, MASTER_ID};
+use kerolox_remoting::{Frame, request, status};
+use tokio::time::{Instant, sleep};
+
+use crate::backoff::Backoff;
+use crate::cluster::Endpoint;
+use crate::delivery::system_time;
+use crate::error::{Error, Result};
+use crate::{Client, Queue, StartFrom};
+
+const QUEUES_MAX: u32 = 1024;
+
+/// A Java name server can lose news of a topic that races with other news, so after a pause this
+/// long the brokers are asked again.
+const REPEAT_AFTER: Duration = Duration::from_millis(400);
+
+/// Manages topics and groups, and looks up offsets. Cheap to clone.
+///
+/// A change goes to every broker. If one of them fails, the others keep it, and it is safe to repeat.
+#[derive(Clone)]
+#[must_use]
+pub struct Admin {
+    client: Client,
+    cluster_name: Option<String>,
+}
+
+/// How far a group has got in one queue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct QueueProgress {
+    queue: Queue,
+    committed_offset: u64,
+    max_offset: u64,
+}
+
+impl QueueProgress {
+    /// The queue.
+    pub fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    /// The offset from which the group would resume.
+    pub fn committed_offset(&self) -> u64 {
+        self.committed_offset
+    }
+
+    /// The offset that the next message will get.
+    pub fn max_offset(&self) -> u64 {
+        self.max_offset
+    }
+
+    /// How many messages the group is behind.
+    pub fn lag(&self) -> u64 {
+        self.max_offset.saturating_sub(self.committed_offset)
+    }
+}
+
+impl Admin {
+    pub(crate) fn new(client: Client) -> Self {
+        Self { client, cluster_name: None }
+    }
+
+    /// Keeps changes and progress to the brokers of one cluster, rather than all that the name
+    /// servers know.
+    pub fn cluster(self, name: impl Into<String>) -> Self {
+        Self { cluster_name: Some(name.into()), ..self }
+    }
+
+    /// Creates a topic with this many queues (1 to 1,024) on each broker, or gives an existing one
+    /// that many and makes it readable and writable. Returns once a name server shows it.
+    pub async fn create_topic(&self, topic: impl AsRef<str>, queues: u32) -> Result<()> {
+        let (cluster, topic) = (&self.client.cluster, topic.as_ref());
+        if !(1..=QUEUES_MAX).contains(&queues) {
+            return Err(Error::invalid(format_args!(
+                "a topic cannot have {queues} queues; choose from 1 to {QUEUES_MAX}"
+            )));
+        }
+        let header = PutTopic {
+            topic: self.own_topic(topic)?,
+            template: Some(TEMPLATE_TOPIC.into()),
+            read_queues: queues,
+            write_queues: queues,
+            permission: Permission::READ_WRITE,
+            filter_type: Some("SINGLE_TAG".into()),
+            sys_flag: Some(0),
+            ordered: Some(false),
+            attributes: None,
+        };
+        let request = Frame::new(request::PUT_TOPIC).with_header(&header);
+        let brokers = self.ask_brokers(request.clone()).await?;
+
+        let within = cluster.settings.request_timeout;
+        let (deadline, mut backoff) = (Instant::now() + within, Backoff::default());
+        loop {
+            let shown = match cluster.fetch_route(topic).await {
+                Ok(route) => {
+                    route.source.queues.iter().filter(|on| on.write_queues == queues).count()
+                }
+                Err(Error::NoRoute { .. }) => 0,
+                Err(other) => return Err(other),
+            };
+            if shown >= brokers.len() {
+                return Ok(());
+            }
+            if Instant::now() >= deadline {
+                return Err(Error::timeout(format_args!("the route of topic `{topic}`"), within));
+            }
+            let pause = backoff.next();
+            sleep(pause).await;
+            if pause >= REPEAT_AFTER {
+                self.ask_brokers(request.clone()).await?;
+            }
+        }
+    }
+
+    /// Deletes a topic with its messages, from the brokers and from every name server. Unless
+    /// brokers are set up otherwise, a later send creates it again.
+    pub async fn delete_topic(&self, topic: impl AsRef<str>) -> Result<()> {
+        let (cluster, topic) = (&self.client.cluster, topic.as_ref());
+        let header = AboutTopic { topic: self.own_topic(topic)? };
+        self.ask_brokers(Frame::new(request::DELETE_TOPIC).with_header(&header)).await?;
+        let mut request = Frame::new(request::DELETE_ROUTE).with_header(&header);
+        request.fields.put("clusterName", &self.cluster_name);
+        let outcome = self.ask_each(cluster.name_servers(), request).await;
+        cluster.forget_route(topic);
+        outcome.map(drop)
+    }
+
+    /// Creates a consumer group with the default settings, or puts an existing one back to them.
+    pub async fn create_group(&self, group: impl AsRef<str>) -> Result<()> {
+        let group_name = self.client.cluster.namespace().group(group.as_ref())?;
+        let body = GroupConfig { group_name, ..GroupConfig::default() };
+        self.ask_brokers(Frame::new(request::PUT_GROUP).with_json(&body)).await.map(drop)
+    }
+
+    /// Deletes a consumer group with its offsets. Its retry and dead-letter topics stay.
+    pub async fn delete_group(&self, group: impl AsRef<str>) -> Result<()> {
+        let group = self.client.cluster.namespace().group(group.as_ref())?;
+        let header = DeleteGroup { group, clean_offsets: Some(true) };
+        self.ask_brokers(Frame::new(request::DELETE_GROUP).with_header(&header)).await.map(drop)
+    }
+
+    /// A topic's queues that can be read or written, in order, as a name server has them now.
+    pub async fn queues(&self, topic: impl AsRef<str>) -> Result<Vec<Queue>> {
+        let route = self.client.cluster.fetch_route(topic.as_ref()).await?;
+        let mut queues = [&route.readable[..], &route.writable].concat();
+        queues.sort();
+        queues.dedup();
+        Ok(queues)
+    }
+
+    /// The offset of a queue's oldest message.
+    pub async fn min_offset(&self, queue: &Queue) -> Result<u64> {
+        self.client.cluster.offset_of(queue, StartFrom::First).await
+    }
+
+    /// The offset that a queue's next message will get.
+    pub async fn max_offset(&self, queue: &Queue) -> Result<u64> {
+        self.client.cluster.offset_of(queue, StartFrom::Last).await
+    }
+
+    /// The offset of the first message stored at or after `time`. RocketMQ 4 gives the message
+    /// nearest in time instead.
+    pub async fn offset_at(&self, queue: &Queue, time: SystemTime) -> Result<u64> {
+        self.client.cluster.offset_of(queue, StartFrom::Time(time)).await
+    }
+
+    /// When a queue's oldest message was stored, if it has any.
+    pub async fn earliest_store_time(&self, queue: &Queue) -> Result<Option<SystemTime>> {
+        let cluster = &self.client.cluster;
+        let EarliestTime { timestamp } = cluster.look_up(request::EARLIEST_TIME, queue).await?;
+        Ok((timestamp > 0).then(|| system_time(Timestamp(timestamp as u64))))
+    }
+
+    /// How far a group has got in each queue of the topics that it has offsets for, in order.
+    pub async fn progress(&self, group: impl AsRef<str>) -> Result<Vec<QueueProgress>> {
+        let namespace = self.client.cluster.namespace();
+        let header = GetProgress { group: namespace.group(group.as_ref())?, ..Default::default() };
+        let request = Frame::new(request::PROGRESS).with_header(&header);
+        let mut all = Vec::new();
+        for (broker, response) in self.ask_brokers(request).await? {
+            let progress: Progress = response.json().map_err(|cause| broker.malformed(cause))?;
+            all.extend(progress.queues.into_iter().map(|(queue, offsets)| QueueProgress {
+                queue: Queue::new(namespace.strip(&queue.topic), queue.broker_name, queue.queue_id),
+                committed_offset: offsets.consumer_offset.0,
+                max_offset: offsets.broker_offset.0,
+            }));
+        }
+        all.sort_by(|a, b| a.queue.cmp(&b.queue));
+        Ok(all)
+    }
+
+    fn own_topic(&self, topic: &str) -> Result<String> {
+        if name::is_system_topic(topic) {
+            return Err(Error::invalid(format_args!(
+                "RocketMQ reserves topic {topic:?}; use another"
+            )));
+        }
+        self.client.cluster.namespace().topic(topic)
+    }
+
+    async fn ask_brokers(&self, request: Frame) -> Result<Vec<(Arc<Endpoint>, Frame)>> {
+        let cluster = &self.client.cluster;
+        let (server, response) =
+            cluster.call_name_server(Frame::new(request::CLUSTER_INFO)).await?;
+        if response.code != status::SUCCESS {
+            return Err(server.refused(response));
+        }
+        let info: ClusterInfo = response.json().map_err(|cause| server.malformed(cause))?;
+        let wanted = self.cluster_name.as_ref();
+        let brokers =
+            info.brokers.values().filter(|on| wanted.is_none_or(|name| on.cluster == *name));
+        let masters = brokers.map(|broker| match broker.addresses.get(&MASTER_ID) {
+            Some(address) => Ok(cluster.broker_at(address)),
+            None => Err(Error::Unreachable {
+                address: format!("broker {:?}", broker.broker_name),
+                cause: "it has no master".into(),
+            }),
+        });
+        let masters = masters.collect::<Result<Vec<_>>>()?;
+        if masters.is_empty() {
+            let address = wanted.map_or("a broker".into(), |name| format!("cluster {name:?}"));
+            return Err(Error::Unreachable {
+                address,
+                cause: format!("{} knows none", server.address),
+            });
+        }
+        self.ask_each(masters, request).await
+    }
+
+    async fn ask_each(
+        &self,
+        servers: Vec<Arc<Endpoint>>,
+        request: Frame,
+    ) -> Result<Vec<(Arc<Endpoint>, Frame)>> {
+        let ask = async |server: Arc<Endpoint>| {
+            let response = self.client.cluster.ask(&server, request.clone()).await?;
+            Ok((server, response))
+        };
+        join_all(servers.into_iter().map(ask)).await.into_iter().collect()
+    }
+}
+
+impl fmt::Debug for Admin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Admin").field("cluster", &self.cluster_name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,219 @@
+//! The handle that everything starts from.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kerolox_remoting::{Format, Hook};
+use tokio::time::Instant;
+use tokio_util::sync::DropGuard;
+
+use crate::cluster::{Cluster, Settings, Source};
+use crate::error::{BoxError, Error, Result};
+use crate::namespace::Namespace;
+use crate::{Admin, ConsumerBuilder, Producer, Request, Response, Stats, backoff, hook};
+
+const ADDRESS_VARIABLE: &str = "NAMESRV_ADDR";
+const ID_BYTES_MAX: usize = 255;
+
+/// The connections to one RocketMQ installation. Cheap to clone.
+///
+/// Its producers and consumers share its connections, routes and heartbeats. It runs until it is
+/// [closed](Self::close), or until it and everything made from it have been dropped.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) cluster: Arc<Cluster>,
+    _stops_tasks: Arc<DropGuard>,
+}
+
+impl Client {
+    /// Connects to name servers: one or more `host:port`, separated by `;`, `,` or white space.
+    /// The port defaults to 9876. Returns once one of them has answered.
+    pub async fn connect(name_servers: impl Into<String>) -> Result<Self> {
+        Self::builder().name_servers(name_servers).connect().await
+    }
+
+    /// Connects to the name servers in the environment variable `NAMESRV_ADDR`.
+    pub async fn from_env() -> Result<Self> {
+        Self::builder().connect().await
+    }
+
+    /// Starts to set up a client that needs more than an address.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder {
+            source: None,
+            namespace: String::new(),
+            id: None,
+            uses_vip_port: false,
+            header_format: HeaderFormat::default(),
+            request_timeout: Duration::from_secs(3),
+            hooks: Vec::new(),
+        }
+    }
+
+    /// A producer, ready to send. Its group shows operators who is sending.
+    pub fn producer(&self, group: impl AsRef<str>) -> Producer {
+        Producer::new(self.clone(), group.as_ref())
+    }
+
+    /// Starts to set up a consumer. The members of a group share its messages between them.
+    pub fn consumer(&self, group: impl Into<String>) -> ConsumerBuilder {
+        ConsumerBuilder::new(self.clone(), group.into())
+    }
+
+    /// Manages topics and groups, and looks up offsets.
+    pub fn admin(&self) -> Admin {
+        Admin::new(self.clone())
+    }
+
+    /// The id by which brokers and other members of a group know this client.
+    pub fn id(&self) -> &str {
+        &self.cluster.settings.client_id
+    }
+
+    /// Reads the counters.
+    pub fn stats(&self) -> Stats {
+        self.cluster.recorder.read(Instant::now())
+    }
+
+    /// Closes the consumers as their own `close` would, unregisters from the brokers, writes out
+    /// one-way sends, and returns once every task has ended. This closes all clones too.
+    ///
+    /// An error says that a consumer could not save its progress. The client is closed even so.
+    pub async fn close(&self) -> Result<()> {
+        self.cluster.close().await
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("id", &self.id()).finish_non_exhaustive()
+    }
+}
+
+/// How the headers of requests are written. Every RocketMQ server reads both.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum HeaderFormat {
+    /// What other clients send unless told otherwise.
+    #[default]
+    Json,
+    /// Smaller, and cheaper for both ends. RocketMQ calls it `ROCKETMQ`.
+    Binary,
+}
+
+/// The settings of a [`Client`].
+#[derive(Clone)]
+#[must_use]
+pub struct ClientBuilder {
+    source: Option<Source>,
+    namespace: String,
+    id: Option<String>,
+    uses_vip_port: bool,
+    header_format: HeaderFormat,
+    request_timeout: Duration,
+    hooks: Vec<Arc<dyn Hook>>,
+}
+
+impl ClientBuilder {
+    /// Uses these name servers, as [`Client::connect`] does, rather than those in `NAMESRV_ADDR`.
+    pub fn name_servers(self, addresses: impl Into<String>) -> Self {
+        Self { source: Some(Source::List(addresses.into())), ..self }
+    }
+
+    /// Reads the list of name servers from an `http://` URL: now, every 30 s, and whenever none of
+    /// them answers. The last good list is kept.
+    pub fn name_server_url(self, url: impl Into<String>) -> Self {
+        Self { source: Some(Source::Url(url.into())), ..self }
+    }
+
+    /// Puts `namespace%` before every topic and group, as other RocketMQ clients do.
+    pub fn namespace(self, namespace: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), ..self }
+    }
+
+    /// Sets the id, of up to 255 bytes. No two members of a group may share one. The default is
+    /// made of the host name, the process id and 64 random bits.
+    pub fn client_id(self, id: impl Into<String>) -> Self {
+        Self { id: Some(id.into()), ..self }
+    }
+
+    /// Talks to each broker on its VIP port, which is 2 below its main one.
+    pub fn vip_port(self, uses_vip_port: bool) -> Self {
+        Self { uses_vip_port, ..self }
+    }
+
+    /// Sets the format of request headers.
+    pub fn header_format(self, header_format: HeaderFormat) -> Self {
+        Self { header_format, ..self }
+    }
+
+    /// Sets the time allowed for connecting, and for any request but a send or a pull. The
+    /// default is 3 s.
+    pub fn request_timeout(self, timeout: Duration) -> Self {
+        Self { request_timeout: backoff::finite(timeout), ..self }
+    }
+
+    /// Adds a hook that may change each request, or stop it with an error.
+    pub fn before_request(
+        mut self,
+        hook: impl Fn(&mut Request<'_>) -> Result<(), BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.push(hook::before(hook));
+        self
+    }
+
+    /// Adds a hook that sees each response.
+    pub fn after_request(mut self, hook: impl Fn(&Response<'_>) + Send + Sync + 'static) -> Self {
+        self.hooks.push(hook::after(hook));
+        self
+    }
+
+    /// Returns the client once a name server has answered.
+    pub async fn connect(self) -> Result<Client> {
+        let client_id = self.id.unwrap_or_else(unique_client_id);
+        if !(1..=ID_BYTES_MAX).contains(&client_id.len()) || client_id.contains(char::is_control) {
+            return Err(Error::invalid(format_args!(
+                "the client id {client_id:?} is illegal; use 1 to {ID_BYTES_MAX} bytes of plain text"
+            )));
+        }
+        let cluster = Cluster::new(Settings {
+            source: self.source.map_or_else(source_in_environment, Ok)?,
+            namespace: Arc::new(Namespace::new(&self.namespace)?),
+            client_id,
+            uses_vip_port: self.uses_vip_port,
+            format: match self.header_format {
+                HeaderFormat::Json => Format::Json,
+                HeaderFormat::Binary => Format::Binary,
+            },
+            request_timeout: self.request_timeout,
+            hooks: self.hooks,
+        });
+        let stops_tasks = Arc::new(cluster.stopping.clone().drop_guard());
+        cluster.start().await?;
+        Ok(Client { cluster, _stops_tasks: stops_tasks })
+    }
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder").field("source", &self.source).finish_non_exhaustive()
+    }
+}
+
+fn source_in_environment() -> Result<Source> {
+    match std::env::var(ADDRESS_VARIABLE) {
+        Ok(list) if !list.trim().is_empty() => Ok(Source::List(list)),
+        _ => Err(Error::NoNameServer {
+            cause: format!("none was given, and {ADDRESS_VARIABLE} holds none"),
+        }),
+    }
+}
+
+/// Containers often share a host name and a process id, so the random part does the work.
+fn unique_client_id() -> String {
+    use std::hash::{BuildHasher, RandomState};
+    let host = gethostname::gethostname();
+    let host: String = host.to_string_lossy().chars().filter(char::is_ascii_graphic).collect();
+    format!("{host:.128}@{}#{:016x}", std::process::id(), RandomState::new().hash_one(0))
+}

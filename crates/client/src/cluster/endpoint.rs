@@ -1,0 +1,168 @@
+//! One server's address, and the connection to it, which is made when it is needed.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kerolox_remoting::{Connection, Frame, Refusal, status};
+use parking_lot::Mutex;
+use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout};
+use tracing::debug;
+
+use super::heartbeat::Announced;
+use super::session::BrokerRequests;
+use super::{Cluster, addresses};
+use crate::error::{Error, Result, printable};
+use crate::producer::Health;
+
+/// For this long after a failed dial, callers share its error instead of dialling again.
+const REDIAL_PAUSE: Duration = Duration::from_millis(40);
+
+pub struct Endpoint {
+    pub address: String,
+    pub health: Health,
+    is_broker: bool,
+    connection: Mutex<Option<Connection>>,
+    /// Held while dialling. It keeps the last failure.
+    dial: tokio::sync::Mutex<Option<(Instant, Error)>>,
+    /// Held while registering or unregistering, so that the broker sees those in order.
+    pub(super) announced: tokio::sync::Mutex<Option<Announced>>,
+}
+
+impl Endpoint {
+    pub fn new(address: String, is_broker: bool) -> Arc<Self> {
+        Arc::new(Self {
+            address,
+            health: Health::new(Instant::now()),
+            is_broker,
+            connection: Mutex::default(),
+            dial: Default::default(),
+            announced: Default::default(),
+        })
+    }
+
+    /// The connection, if one is open.
+    pub fn connection(&self) -> Option<Connection> {
+        self.connection.lock().clone().filter(|connection| !connection.is_closing())
+    }
+
+    /// Has the next call dial again. Calls in flight keep the old connection until it ends.
+    pub fn forget_connection(&self) {
+        *self.connection.lock() = None;
+    }
+
+    pub(super) fn is_in_use(this: &Arc<Self>) -> bool {
+        Arc::strong_count(this) > 1 || this.connection().is_some()
+    }
+
+    pub fn malformed(&self, cause: Refusal) -> Error {
+        Error::malformed(&self.address, cause.remark)
+    }
+
+    pub fn refused(&self, response: Frame) -> Error {
+        if response.code == status::GO_AWAY {
+            self.forget_connection();
+        }
+        Error::refused(&self.address, Refusal::new(response.code, response.remark))
+    }
+}
+
+impl Cluster {
+    /// The endpoint of the broker that advertises this address.
+    pub fn broker_at(&self, advertised: &str) -> Arc<Endpoint> {
+        let mut brokers = self.brokers.lock();
+        let endpoint = brokers.entry(advertised.into()).or_insert_with(|| {
+            let vip = addresses::vip(advertised).filter(|_| self.settings.uses_vip_port);
+            Endpoint::new(printable(vip.as_deref().unwrap_or(advertised)), true)
+        });
+        endpoint.clone()
+    }
+
+    /// Makes a request in the usual time. Any answer but success is an error.
+    pub async fn ask(self: &Arc<Self>, endpoint: &Endpoint, request: Frame) -> Result<Frame> {
+        let response = self.call(endpoint, request, self.settings.request_timeout).await?;
+        if response.code == status::SUCCESS {
+            Ok(response)
+        } else {
+            Err(endpoint.refused(response))
+        }
+    }
+
+    /// Makes a request, and returns its response whatever the code.
+    pub async fn call(
+        self: &Arc<Self>,
+        endpoint: &Endpoint,
+        request: Frame,
+        within: Duration,
+    ) -> Result<Frame> {
+        let connection = self.connect(endpoint, within).await?;
+        let response = connection.call(request, within).await;
+        response.map_err(|cause| Error::of_call(&endpoint.address, cause, within))
+    }
+
+    /// Returns the open connection, or makes one. Callers that come meanwhile share it.
+    pub async fn connect(
+        self: &Arc<Self>,
+        endpoint: &Endpoint,
+        within: Duration,
+    ) -> Result<Connection> {
+        if self.stopping.is_cancelled() {
+            return Err(Error::Closed);
+        }
+        if let Some(connection) = endpoint.connection() {
+            return Ok(connection);
+        }
+        let within = within.min(self.settings.request_timeout);
+        let unreachable = |cause| Error::Unreachable { address: endpoint.address.clone(), cause };
+        let dial = async {
+            let mut last_failure = endpoint.dial.lock().await;
+            if let Some(connection) = endpoint.connection() {
+                return Ok(connection);
+            }
+            if let Some((at, error)) = &*last_failure
+                && at.elapsed() < REDIAL_PAUSE
+            {
+                return Err(error.clone());
+            }
+            self.dial(endpoint).await.map_err(|cause| {
+                let error = unreachable(cause.to_string());
+                *last_failure = Some((Instant::now(), error.clone()));
+                error
+            })
+        };
+        let outcome = timeout(within, Box::pin(dial)).await;
+        outcome.map_err(|_| unreachable(format!("no connection in {within:.1?}")))?
+    }
+
+    async fn dial(self: &Arc<Self>, endpoint: &Endpoint) -> io::Result<Connection> {
+        let target = addresses::host_and_port(&endpoint.address);
+        let target = target.ok_or_else(|| io::Error::other("that is not `host:port`"))?;
+        let mut socket = TcpStream::connect(target).await?;
+        socket.set_nodelay(true)?;
+        let (connection, driver) = Connection::new(socket.peer_addr()?, self.options.clone());
+        *endpoint.connection.lock() = Some(connection.clone());
+
+        // A broker ties membership to the connection, so a new one and a lost one both call for a
+        // heartbeat.
+        let (cluster, handle, is_broker) = (self.clone(), connection.clone(), endpoint.is_broker);
+        self.tasks.spawn(async move {
+            let (input, output) = socket.split();
+            let watch = async {
+                if is_broker {
+                    cluster.heartbeat_due.notify_one();
+                }
+                cluster.stopping.run_until_cancelled(handle.closing()).await;
+                handle.close();
+                if is_broker {
+                    cluster.heartbeat_due.notify_one();
+                }
+            };
+            let session = BrokerRequests(cluster.clone());
+            if let (Err(cause), ()) = tokio::join!(driver.run(input, output, session), watch) {
+                debug!(peer = %handle.peer(), cause = ?cause.to_string(), "a connection ended");
+            }
+        });
+        Ok(connection)
+    }
+}

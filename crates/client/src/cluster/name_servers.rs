@@ -1,0 +1,154 @@
+//! The list of name servers, and asking whichever of them answers.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use kerolox_message::name::TEMPLATE_TOPIC;
+use kerolox_remoting::protocol::route::GetRoute;
+use kerolox_remoting::{Frame, request, status};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tracing::warn;
+
+use super::{Cluster, Endpoint, addresses};
+use crate::error::{Error, Result, printable};
+
+const PAGE_BYTES_MAX: u64 = 16 << 10;
+
+/// The URL is read no more often than this, however many calls find no name server.
+const POLL_PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug)]
+pub enum Source {
+    List(String),
+    Url(String),
+}
+
+#[derive(Default)]
+pub struct NameServers {
+    list: Mutex<Vec<Arc<Endpoint>>>,
+    /// Counts up as servers fail. The one at this place in the list, wrapping around, is asked first.
+    turn: AtomicUsize,
+    polled_at: Mutex<Option<Instant>>,
+}
+
+impl NameServers {
+    fn replace(&self, addresses: Vec<String>) {
+        let mut list = self.list.lock();
+        let endpoint = |address: String| match list.iter().find(|old| old.address == address) {
+            Some(old) => old.clone(),
+            None => Endpoint::new(address, false),
+        };
+        *list = addresses.into_iter().map(endpoint).collect();
+    }
+}
+
+impl Cluster {
+    pub fn name_servers(&self) -> Vec<Arc<Endpoint>> {
+        self.name_servers.list.lock().clone()
+    }
+
+    /// Reads the list, and checks that some server on it speaks the protocol.
+    pub(super) async fn find_name_server(self: &Arc<Self>) -> Result<()> {
+        self.name_servers.replace(match &self.settings.source {
+            Source::List(list) => addresses::parse_list(list)?,
+            Source::Url(url) => self.fetch_list(url).await?,
+        });
+        // Clients start at different places, to share the load.
+        self.name_servers.turn.store(fastrand::u16(..).into(), Relaxed);
+        let probe = GetRoute { topic: TEMPLATE_TOPIC.into(), standard_json: None };
+        let probe = Frame::new(request::ROUTE).with_header(&probe);
+        let (server, response) = self.call_name_server(probe).await?;
+        if response.code == status::NOT_SUPPORTED {
+            let cause = format!("{} serves no routes, so it may be a broker", server.address);
+            return Err(Error::NoNameServer { cause });
+        }
+        Ok(())
+    }
+
+    /// Returns the first answer, whatever its code, and who gave it.
+    pub async fn call_name_server(
+        self: &Arc<Self>,
+        request: Frame,
+    ) -> Result<(Arc<Endpoint>, Frame)> {
+        let servers = self.name_servers();
+        // One silent server must leave time for another.
+        let within = self.settings.request_timeout / servers.len().clamp(1, 3) as u32;
+        let first = self.name_servers.turn.load(Relaxed);
+        let mut causes = Vec::new();
+        for turn in first..first + servers.len() {
+            let server = &servers[turn % servers.len()];
+            let cause = match self.call(server, request.clone(), within).await {
+                Ok(response) if !is_unwell(response.code) => return Ok((server.clone(), response)),
+                Ok(response) => {
+                    printable(format_args!("{} (code {})", response.remark, response.code))
+                }
+                Err(Error::Unreachable { cause, .. }) => cause,
+                Err(Error::Timeout { .. }) => {
+                    server.connection().inspect(|silent| silent.close());
+                    format!("no answer in {within:.1?}")
+                }
+                Err(other) => return Err(other),
+            };
+            causes.push(format!("{}: {cause}", server.address));
+            self.name_servers.turn.fetch_max(turn + 1, Relaxed);
+        }
+        let cluster = self.clone();
+        self.spawn(async move { cluster.poll_name_server_url().await });
+        Err(Error::NoNameServer { cause: causes.join(", ") })
+    }
+
+    pub(super) async fn poll_name_server_url(&self) {
+        let Source::Url(url) = &self.settings.source else { return };
+        let polled_at = *self.name_servers.polled_at.lock();
+        if polled_at.is_some_and(|at| at.elapsed() < POLL_PAUSE) {
+            return;
+        }
+        match self.fetch_list(url).await {
+            Ok(addresses) => self.name_servers.replace(addresses),
+            Err(error) => warn!("keeping the earlier name servers: {error}"),
+        }
+    }
+
+    async fn fetch_list(&self, url: &str) -> Result<Vec<String>> {
+        let url = url.trim_matches(|c: char| c.is_whitespace() || c == '\u{FEFF}');
+        if !url.starts_with("http://") || url.contains(char::is_control) {
+            return Err(Error::invalid(format_args!(
+                "the name server URL {url:?} is not supported; give one that starts with http://"
+            )));
+        }
+        *self.name_servers.polled_at.lock() = Some(Instant::now());
+        let seconds = self.settings.request_timeout.as_secs().max(1);
+        let get = minreq::get(url).with_timeout(seconds).with_max_headers_size(16 << 10);
+        let page = self.tasks.spawn_blocking(|| read_page(get.with_max_status_line_length(1024)));
+        let list = match page.await.unwrap_or_else(|panic| Err(panic.into())) {
+            Ok(page) => addresses::parse_list(&page).map_err(|error| match error {
+                Error::NoNameServer { cause } => cause,
+                other => other.to_string(),
+            }),
+            Err(cause) => Err(printable(cause)),
+        };
+        list.map_err(|cause| Error::NoNameServer { cause: format!("reading {url}: {cause}") })
+    }
+}
+
+/// A Java name server answers with a system error while it starts.
+fn is_unwell(code: i32) -> bool {
+    matches!(code, status::SYSTEM_ERROR | status::BUSY | status::UNAVAILABLE | status::GO_AWAY)
+}
+
+fn read_page(get: minreq::Request) -> Result<String, crate::BoxError> {
+    let response = get.send_lazy()?;
+    if response.status_code != 200 {
+        return Err(format!("the status is {}", response.status_code).into());
+    }
+    let mut page = String::new();
+    Read::take(response, PAGE_BYTES_MAX + 1).read_to_string(&mut page)?;
+    if page.len() as u64 > PAGE_BYTES_MAX {
+        return Err(format!("the page is over {PAGE_BYTES_MAX} bytes").into());
+    }
+    Ok(page)
+}

@@ -1,0 +1,62 @@
+//! Questions about one queue, which consumers and operators both ask.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use kerolox_remoting::protocol::offset::{AboutQueue, Offset, OffsetByTime};
+use kerolox_remoting::{Frame, Header, request};
+
+use super::{Cluster, Endpoint};
+use crate::delivery::timestamp;
+use crate::error::{Error, Result};
+use crate::{Queue, StartFrom};
+
+impl Cluster {
+    /// Asks the queue's broker. `request` is given the topic's name with its namespace.
+    pub async fn ask_about(
+        self: &Arc<Self>,
+        queue: &Queue,
+        request: impl FnOnce(String) -> Frame,
+    ) -> Result<(Arc<Endpoint>, Frame)> {
+        let ask = async {
+            let route = self.route(queue.topic()).await?;
+            let broker = route.broker(queue)?.leading();
+            Ok((broker.clone(), self.ask(broker, request(route.topic.clone())).await?))
+        };
+        ask.await.inspect_err(|error: &Error| {
+            if error.blames_route() {
+                self.doubt_route(queue.topic());
+            }
+        })
+    }
+
+    /// Makes one of the requests that name only a queue.
+    pub async fn look_up<H: Header>(self: &Arc<Self>, code: i32, queue: &Queue) -> Result<H> {
+        let request =
+            |topic| Frame::new(code).with_header(&AboutQueue { topic, queue: queue.id() });
+        let (broker, response) = self.ask_about(queue, request).await?;
+        response.header().map_err(|cause| broker.malformed(cause))
+    }
+
+    /// The offset that a place in a queue has now.
+    pub async fn offset_of(self: &Arc<Self>, queue: &Queue, place: StartFrom) -> Result<u64> {
+        let Offset { offset } = match place {
+            StartFrom::Offset(offset) => return Ok(offset.min(i64::MAX as u64)),
+            StartFrom::First => self.look_up(request::MIN_OFFSET, queue).await?,
+            StartFrom::Last => self.look_up(request::MAX_OFFSET, queue).await?,
+            StartFrom::Time(time) => self.offset_by_time(queue, time).await?,
+        };
+        // RocketMQ says -1 of a queue that has never had a message.
+        Ok(offset.max(0) as u64)
+    }
+
+    async fn offset_by_time(self: &Arc<Self>, queue: &Queue, time: SystemTime) -> Result<Offset> {
+        let timestamp = timestamp(time).0.try_into().unwrap_or(i64::MAX);
+        let request = |topic| {
+            let header = OffsetByTime { topic, queue: queue.id(), timestamp, boundary: None };
+            Frame::new(request::OFFSET_BY_TIME).with_header(&header)
+        };
+        let (broker, response) = self.ask_about(queue, request).await?;
+        response.header().map_err(|cause| broker.malformed(cause))
+    }
+}

@@ -1,0 +1,367 @@
+//! A consumer's settings.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use kerolox_message::{Timestamp, name};
+
+use super::filter::Filter;
+use super::interest::{self, Interest};
+use super::progress::Limits;
+use super::worker::Handler;
+use super::{Allocation, Engine, PullConsumer, PushConsumer};
+use crate::backoff::finite;
+use crate::error::{BoxError, Error, Result};
+use crate::message::DELAY_LEVEL_MAX;
+use crate::{Client, Delivery, Queue};
+
+const CONCURRENCY_MAX: usize = 10_000;
+const BATCH_MAX: usize = 1024;
+
+type BeforeConsume = dyn Fn(&[Delivery]) + Send + Sync;
+type AfterConsume = dyn Fn(&[Delivery], Result<(), &BoxError>) + Send + Sync;
+type OnError = dyn Fn(&Error) + Send + Sync;
+
+/// A place in a queue.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StartFrom {
+    /// The oldest message that is still kept.
+    First,
+    /// The next message to be stored.
+    #[default]
+    Last,
+    /// The first message stored at or after this time, by the broker's clock.
+    Time(SystemTime),
+    /// This offset. One outside the queue moves to its nearer end.
+    Offset(u64),
+}
+
+#[derive(Clone)]
+pub struct Settings {
+    pub start_from: StartFrom,
+    pub is_ordered: bool,
+    pub offset_file: Option<PathBuf>,
+    pub allocation: Allocation,
+    pub concurrency: usize,
+    pub retries: Option<u32>,
+    pub retry_delay_level: Option<u8>,
+    pub consume_timeout: Duration,
+    pub close_timeout: Duration,
+    pub commit_interval: Duration,
+    pub commits_automatically: bool,
+    pub pull_size: usize,
+    pub pull_interval: Duration,
+    pub per_queue: Limits,
+    pub per_topic: Limits,
+    pub body_bytes_max: usize,
+    pub before_consume: Vec<Arc<BeforeConsume>>,
+    pub after_consume: Vec<Arc<AfterConsume>>,
+    pub on_error: Vec<Arc<OnError>>,
+}
+
+/// Sets up a consumer. It ends in [`start`](Self::start), [`start_batch`](Self::start_batch) or
+/// [`stream`](Self::stream), which report any setting that is illegal.
+///
+/// Those return once the consumer has its first share of queues and knows where each starts. A
+/// topic that does not exist yet, or a broker that is down, is waited for in the background.
+#[derive(Clone)]
+#[must_use]
+pub struct ConsumerBuilder {
+    client: Client,
+    group: String,
+    subscriptions: Vec<(String, String)>,
+    assigned: Option<BTreeSet<Queue>>,
+    settings: Settings,
+}
+
+impl ConsumerBuilder {
+    pub(crate) fn new(client: Client, group: String) -> Self {
+        let settings = Settings {
+            start_from: StartFrom::Last,
+            is_ordered: false,
+            offset_file: None,
+            allocation: Allocation::default(),
+            concurrency: 20,
+            retries: None,
+            retry_delay_level: None,
+            consume_timeout: Duration::from_secs(15 * 60),
+            close_timeout: Duration::from_secs(30),
+            commit_interval: Duration::from_secs(5),
+            commits_automatically: true,
+            pull_size: 32,
+            pull_interval: Duration::ZERO,
+            per_queue: Limits { messages: 1000, bytes: 100 << 20, span: 2000 },
+            per_topic: Limits::NONE,
+            body_bytes_max: 16 << 20,
+            before_consume: Vec::new(),
+            after_consume: Vec::new(),
+            on_error: Vec::new(),
+        };
+        Self { client, group, subscriptions: Vec::new(), assigned: None, settings }
+    }
+
+    /// Reads a topic: all of it with `"*"`, or some tags, as in `"paid || shipped"`. All members
+    /// of a group must subscribe alike.
+    pub fn subscribe(mut self, topic: impl Into<String>, tags: impl Into<String>) -> Self {
+        self.subscriptions.push((topic.into(), tags.into()));
+        self
+    }
+
+    /// Reads just these queues, without joining the group. Offsets are still kept under its name.
+    /// For [`stream`](Self::stream) only.
+    pub fn assign(mut self, queues: impl IntoIterator<Item = Queue>) -> Self {
+        self.assigned.get_or_insert_default().extend(queues);
+        self
+    }
+
+    /// Sets where to start in a queue for which the group has no offset. The default is
+    /// [`StartFrom::Last`], though brokers start a new group at 0 in a queue that is still young.
+    pub fn start_from(mut self, place: StartFrom) -> Self {
+        self.settings.start_from = place;
+        self
+    }
+
+    /// Handles each queue's messages one after another, under the broker's lock on the queue. A
+    /// message that fails holds its queue, and is tried again each second.
+    pub fn ordered(mut self) -> Self {
+        self.settings.is_ordered = true;
+        self
+    }
+
+    /// Gives this consumer every message, whatever other members get, and keeps its offsets in a
+    /// file of its own. A message that fails is retried here, after 1 s, 2 s and so on up to 64 s.
+    pub fn broadcast(mut self, offset_file: impl Into<PathBuf>) -> Self {
+        self.settings.offset_file = Some(offset_file.into());
+        self
+    }
+
+    /// Sets how the group shares out queues.
+    pub fn allocation(mut self, allocation: Allocation) -> Self {
+        self.settings.allocation = allocation;
+        self
+    }
+
+    /// Sets how many handlers may run at once, from 1 to 10,000. The default is 20.
+    pub fn concurrency(mut self, handlers: usize) -> Self {
+        self.settings.concurrency = handlers;
+        self
+    }
+
+    /// Sets how often a message that fails is delivered again. After that it goes to the topic
+    /// `%DLQ%<group>`, or in broadcast is dropped. The default is 16, or no limit if ordered.
+    pub fn retries(mut self, retries: u32) -> Self {
+        self.settings.retries = Some(retries);
+        self
+    }
+
+    /// Has the broker hold each retry back by this [level](crate::Message::delay_level), rather
+    /// than by 10 s at first and a level more each time.
+    pub fn retry_delay_level(mut self, level: u8) -> Self {
+        self.settings.retry_delay_level = Some(level);
+        self
+    }
+
+    /// Sets how long a handler may run. Then its future is dropped, and its message has failed.
+    /// The default is 15 min.
+    pub fn consume_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.consume_timeout = finite(timeout);
+        self
+    }
+
+    /// Sets how long closing waits for running handlers. Then their futures are dropped, and their
+    /// messages are left for the next consumer. The default is 30 s.
+    pub fn close_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.close_timeout = finite(timeout);
+        self
+    }
+
+    /// Sets how often offsets are saved, at least 10 ms apart. The default is 5 s.
+    pub fn commit_interval(mut self, interval: Duration) -> Self {
+        self.settings.commit_interval = finite(interval);
+        self
+    }
+
+    /// With `false`, only [`PullConsumer::commit`] moves the group's offsets. For
+    /// [`stream`](Self::stream) only.
+    pub fn auto_commit(mut self, commits: bool) -> Self {
+        self.settings.commits_automatically = commits;
+        self
+    }
+
+    /// Sets how many messages a pull asks for, from 1 to 1,024. The default is 32.
+    pub fn pull_size(mut self, messages: usize) -> Self {
+        self.settings.pull_size = messages;
+        self
+    }
+
+    /// Pauses this long after each pull that brought messages from a queue. The default is zero.
+    pub fn pull_interval(mut self, interval: Duration) -> Self {
+        self.settings.pull_interval = finite(interval);
+        self
+    }
+
+    /// Sets how many unfinished messages of one queue may be in memory. The default is 1,000.
+    pub fn max_queue_messages(mut self, messages: usize) -> Self {
+        self.settings.per_queue.messages = messages;
+        self
+    }
+
+    /// Stops pulling a queue while its unfinished messages take this much. The default is 100 MiB.
+    pub fn max_queue_bytes(mut self, bytes: usize) -> Self {
+        self.settings.per_queue.bytes = bytes;
+        self
+    }
+
+    /// Stops pulling a queue while it is this many offsets past its oldest unfinished message,
+    /// which bounds what a crash repeats. The default is 2,000.
+    pub fn max_queue_span(mut self, offsets: u64) -> Self {
+        self.settings.per_queue.span = offsets;
+        self
+    }
+
+    /// Also limits each topic's unfinished messages. Its queues get even shares of at least one.
+    pub fn max_topic_messages(mut self, messages: usize) -> Self {
+        self.settings.per_topic.messages = messages;
+        self
+    }
+
+    /// Also limits the bytes of each topic's unfinished messages. Its queues get even shares.
+    pub fn max_topic_bytes(mut self, bytes: usize) -> Self {
+        self.settings.per_topic.bytes = bytes;
+        self
+    }
+
+    /// Sets how far a compressed body may inflate. One that goes further is
+    /// [`Error::Unreadable`], and fails without reaching a handler. The default is 16 MiB.
+    pub fn max_body_bytes(mut self, bytes: usize) -> Self {
+        self.settings.body_bytes_max = bytes;
+        self
+    }
+
+    /// Adds a hook that runs before each run of the handler.
+    pub fn before_consume(mut self, hook: impl Fn(&[Delivery]) + Send + Sync + 'static) -> Self {
+        self.settings.before_consume.push(Arc::new(hook));
+        self
+    }
+
+    /// Adds a hook that sees how each run of the handler ended. A panic and a timeout are errors.
+    pub fn after_consume(
+        mut self,
+        hook: impl Fn(&[Delivery], Result<(), &BoxError>) + Send + Sync + 'static,
+    ) -> Self {
+        self.settings.after_consume.push(Arc::new(hook));
+        self
+    }
+
+    /// Adds a hook that sees what goes wrong in the background. The consumer keeps trying.
+    pub fn on_error(mut self, hook: impl Fn(&Error) + Send + Sync + 'static) -> Self {
+        self.settings.on_error.push(Arc::new(hook));
+        self
+    }
+
+    /// Starts to run `handler` for each message. `Ok` acknowledges it. An `Err` or a panic has it
+    /// delivered again later.
+    pub async fn start<H, F>(self, handler: H) -> Result<PushConsumer>
+    where
+        H: Fn(Delivery) -> F + Send + Sync + 'static,
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        let call = Box::new(move |batch: &[Delivery]| Box::pin(handler(batch[0].clone())) as _);
+        self.launch(Some(Handler { batch_max: 1, call })).await.map(PushConsumer::new)
+    }
+
+    /// Starts to run `handler` for up to `messages` (1 to 1,024) of one queue at a time, without
+    /// waiting for more to come. Its result counts for all of them.
+    pub async fn start_batch<H, F>(self, messages: usize, handler: H) -> Result<PushConsumer>
+    where
+        H: Fn(Vec<Delivery>) -> F + Send + Sync + 'static,
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        check("the batch size", messages, BATCH_MAX)?;
+        let call = Box::new(move |batch: &[Delivery]| Box::pin(handler(batch.to_vec())) as _);
+        self.launch(Some(Handler { batch_max: messages, call })).await.map(PushConsumer::new)
+    }
+
+    /// Starts a consumer that is a stream of messages. Settings for handlers do not apply to it.
+    pub async fn stream(self) -> Result<PullConsumer> {
+        self.launch(None).await.map(PullConsumer::new)
+    }
+
+    async fn launch(self, handler: Option<Handler>) -> Result<super::engine::Handle> {
+        self.settings.check()?;
+        let group = self.client.cluster.namespace().group(&self.group)?;
+        if handler.is_some() && (self.assigned.is_some() || !self.settings.commits_automatically) {
+            return Err(Error::invalid("`assign` and `auto_commit` are for streams; use `stream`"));
+        }
+        let interest = self.interest(handler.is_some())?;
+        Engine::start(self.client, group, self.settings, interest, handler).await
+    }
+
+    fn interest(&self, has_handler: bool) -> Result<Interest> {
+        let (namespace, now) = (self.client.cluster.namespace(), Timestamp::now());
+        match (&self.assigned, self.subscriptions.is_empty()) {
+            (Some(queues), true) => {
+                queues.iter().try_for_each(|queue| namespace.topic(queue.topic()).map(drop))?;
+                return Ok(Interest::Queues(queues.clone(), Arc::new(Filter::all(now))));
+            }
+            (Some(_), false) => return Err(interest::mixed()),
+            (None, true) => {
+                return Err(Error::invalid("the consumer has no topic; `subscribe` it"));
+            }
+            (None, false) => {}
+        }
+        let mut topics = BTreeMap::new();
+        for (topic, tags) in &self.subscriptions {
+            namespace.topic(topic)?;
+            if topics.insert(topic.clone(), Arc::new(Filter::tags(tags, now)?)).is_some() {
+                return Err(Error::invalid(format_args!(
+                    "topic `{topic}` is subscribed twice; join its tags with `||`"
+                )));
+            }
+        }
+        if has_handler && self.settings.offset_file.is_none() {
+            topics.insert(name::retry_topic(&self.group), Arc::new(Filter::all(now)));
+        }
+        Ok(Interest::Topics(topics))
+    }
+}
+
+impl Settings {
+    fn check(&self) -> Result<()> {
+        check("`concurrency`", self.concurrency, CONCURRENCY_MAX)?;
+        check("`pull_size`", self.pull_size, BATCH_MAX)?;
+        let level = self.retry_delay_level.unwrap_or(1);
+        check("`retry_delay_level`", level.into(), DELAY_LEVEL_MAX.into())?;
+        let is_zero =
+            |limits: Limits| limits.messages == 0 || limits.bytes == 0 || limits.span == 0;
+        if is_zero(self.per_queue) || is_zero(self.per_topic) {
+            return Err(Error::invalid(
+                "a flow control limit is 0, so nothing could come; raise it",
+            ));
+        }
+        if self.commit_interval < Duration::from_millis(10) {
+            return Err(Error::invalid("`commit_interval` is below 10 ms; raise it"));
+        }
+        Ok(())
+    }
+}
+
+fn check(setting: &str, value: usize, limit: usize) -> Result<()> {
+    if (1..=limit).contains(&value) {
+        return Ok(());
+    }
+    Err(Error::invalid(format_args!("{setting} cannot be {value}; choose from 1 to {limit}")))
+}
+
+impl fmt::Debug for ConsumerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ConsumerBuilder")
+            .field("group", &self.group)
+            .field("subscriptions", &self.subscriptions)
+            .finish_non_exhaustive()
+    }
+}

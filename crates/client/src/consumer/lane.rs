@@ -1,0 +1,242 @@
+//! The messages of one held queue, from their pull until they are finished. No I/O here.
+//!
+//! ```text
+//! pulled ─> waiting ─> running ─> finished
+//!              ^─ delayed ─┘
+//! ```
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::progress::{Limits, Progress};
+use crate::{Delivery, Queue};
+
+/// One spell of holding a queue, and the signals that wake its task.
+pub struct Hold {
+    pub id: u64,
+    pub queue: Queue,
+    pub released: CancellationToken,
+    pub has_room: Notify,
+    /// The pull in flight asks for the wrong offset or tags.
+    pub pull_outdated: Notify,
+    pub has_delayed: Notify,
+    pub is_idle: Notify,
+    pub save_due: Notify,
+    /// The offset that was last saved. Locked while saving, so that saves stay in order.
+    pub saved: tokio::sync::Mutex<Option<u64>>,
+}
+
+/// Whether the broker's lock on a queue lets handlers run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lock {
+    NotNeeded,
+    Awaited,
+    TrustedUntil(Instant),
+}
+
+/// What to pull next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Plan {
+    pub offset: u64,
+    pub messages: usize,
+    /// How many unfinished messages are ahead of those.
+    pub held: usize,
+    epoch: u64,
+}
+
+/// What a lane has done, for operators.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub calls: u64,
+    pub messages: u64,
+    pub failures: u64,
+    pub busy: Duration,
+    pub last_at: Option<Instant>,
+}
+
+impl Tally {
+    pub fn add(&mut self, messages: usize, is_success: bool, took: Duration, now: Instant) {
+        *(if is_success { &mut self.messages } else { &mut self.failures }) += messages as u64;
+        self.calls += 1;
+        self.busy += took;
+        self.last_at = Some(now);
+    }
+}
+
+pub struct Lane {
+    pub hold: Arc<Hold>,
+    pub lock: Lock,
+    pub limits: Limits,
+    pub is_paused: bool,
+    /// Whether it is in the backlog's ring of lanes to serve.
+    pub is_listed: bool,
+    /// What the caller has committed, if commits are not automatic.
+    pub marked: Option<u64>,
+    pub pulls: Tally,
+    pub handlers: Tally,
+    is_ordered: bool,
+    is_stopped: bool,
+    /// None until the starting offset is known.
+    progress: Option<Progress>,
+    /// Counts seeks. Pulls and handlers from before one no longer count.
+    epoch: u64,
+    waiting: VecDeque<Delivery>,
+    delayed: Vec<(Instant, Delivery)>,
+    running: usize,
+    /// The size of the pull that waits for room.
+    starved_pull: Option<usize>,
+}
+
+impl Lane {
+    pub fn new(id: u64, queue: Queue, is_ordered: bool, lock: Lock) -> Self {
+        let hold = Hold {
+            id,
+            queue,
+            released: CancellationToken::new(),
+            has_room: Notify::new(),
+            pull_outdated: Notify::new(),
+            has_delayed: Notify::new(),
+            is_idle: Notify::new(),
+            save_due: Notify::new(),
+            saved: Default::default(),
+        };
+        Self {
+            hold: Arc::new(hold),
+            lock,
+            limits: Limits::NONE,
+            is_paused: false,
+            is_listed: false,
+            marked: None,
+            pulls: Tally::default(),
+            handlers: Tally::default(),
+            is_ordered,
+            is_stopped: false,
+            progress: None,
+            epoch: 0,
+            waiting: VecDeque::new(),
+            delayed: Vec::new(),
+            running: 0,
+            starved_pull: None,
+        }
+    }
+
+    pub fn progress(&self) -> Option<&Progress> {
+        self.progress.as_ref()
+    }
+
+    /// Whether this consumer reads the queue now.
+    pub fn is_held(&self) -> bool {
+        !self.is_stopped && self.lock != Lock::Awaited
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.is_stopped
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.running == 0
+    }
+
+    /// Sets the starting offset, unless a seek has come first.
+    pub fn start_at(&mut self, offset: u64) {
+        self.progress.get_or_insert(Progress::starting_at(offset));
+    }
+
+    /// Forgets all that was fetched, and goes on from `offset`.
+    pub fn seek(&mut self, offset: u64) {
+        self.progress = Some(Progress::starting_at(offset));
+        self.epoch += 1;
+        self.marked = None;
+        self.waiting.clear();
+        self.delayed.clear();
+        self.hold.pull_outdated.notify_one();
+        self.hold.has_room.notify_one();
+        self.hold.save_due.notify_one();
+    }
+
+    /// Hands out nothing more. What is dropped here stays unfinished, for the next holder.
+    pub fn stop(&mut self) {
+        self.is_stopped = true;
+        self.waiting.clear();
+        self.delayed.clear();
+        self.hold.released.cancel();
+    }
+
+    /// Gives up on the running handlers. Their messages stay unfinished.
+    pub fn abandon(&mut self) {
+        self.epoch += 1;
+        self.running = 0;
+        self.hold.is_idle.notify_one();
+    }
+
+    /// With `None`, [`Hold::has_room`] is notified when it is worth asking again.
+    pub fn plan_pull(&mut self, pull_size: usize) -> Option<Plan> {
+        let progress = self.progress.as_ref().filter(|_| !self.is_stopped)?;
+        let room = progress.room(self.limits, pull_size);
+        self.starved_pull = room.is_none().then_some(pull_size);
+        let (offset, held) = (progress.next, progress.messages);
+        Some(Plan { offset, messages: room?, held, epoch: self.epoch })
+    }
+
+    /// Whether nothing has happened since the plan was made that voids its answer.
+    pub fn still_wants(&self, plan: Plan) -> bool {
+        plan.epoch == self.epoch && !self.is_stopped
+    }
+
+    /// Takes what a pull brought. Its offsets rise, from the plan's to below `next`.
+    pub fn accept(&mut self, plan: Plan, deliveries: Vec<Delivery>, next: u64) {
+        let is_wanted = self.still_wants(plan);
+        let Some(progress) = self.progress.as_mut().filter(|_| is_wanted) else { return };
+        deliveries.iter().for_each(|delivery| progress.fetch(delivery.offset(), delivery.size()));
+        progress.next = next;
+        self.waiting.extend(deliveries);
+    }
+
+    pub fn is_ready(&self, now: Instant) -> bool {
+        let is_blocked = self.is_ordered && (self.running > 0 || !self.delayed.is_empty());
+        let is_allowed = match self.lock {
+            Lock::NotNeeded => true,
+            Lock::Awaited => false,
+            Lock::TrustedUntil(end) => now < end,
+        };
+        !self.waiting.is_empty() && !self.is_paused && !is_blocked && is_allowed
+    }
+
+    /// Moves up to `count` messages into `out`. Returns the epoch to end the run with.
+    pub fn begin_run(&mut self, count: usize, out: &mut Vec<Delivery>) -> u64 {
+        out.extend(std::iter::from_fn(|| self.waiting.pop_front()).take(count));
+        self.running += 1;
+        self.epoch
+    }
+
+    /// Ends a run: `finished` are done with, and each of `again` is to be handled at its time.
+    pub fn end_run(&mut self, epoch: u64, finished: &[Delivery], again: Vec<(Instant, Delivery)>) {
+        self.running = self.running.saturating_sub(1);
+        if self.is_stopped && self.running == 0 {
+            self.hold.is_idle.notify_one();
+        }
+        let Some(progress) = self.progress.as_mut().filter(|_| epoch == self.epoch) else { return };
+        finished.iter().for_each(|delivery| progress.finish(delivery.offset()));
+        if self.starved_pull.take_if(|size| progress.room(self.limits, *size).is_some()).is_some() {
+            self.hold.has_room.notify_one();
+        }
+        if !again.is_empty() && !self.is_stopped {
+            self.delayed.extend(again);
+            self.hold.has_delayed.notify_one();
+        }
+    }
+
+    /// Puts the delayed messages that are due back in line. Returns when the next one is.
+    pub fn wake_delayed(&mut self, now: Instant) -> Option<Instant> {
+        for (_, delivery) in self.delayed.extract_if(.., |(due, _)| *due <= now) {
+            let place = self.waiting.partition_point(|other| other.offset() < delivery.offset());
+            self.waiting.insert(place, delivery);
+        }
+        self.delayed.iter().map(|(due, _)| *due).min()
+    }
+}

@@ -1,0 +1,139 @@
+//! Reading and saving a group's offsets, on the broker or in a broadcast consumer's file.
+
+use futures_util::future::join_all;
+use kerolox_message::Timestamp;
+use kerolox_message::name::RETRY_PREFIX;
+use kerolox_remoting::protocol::offset::{CommitOffset, Offset, QueryOffset};
+use kerolox_remoting::{Frame, request, status};
+use tokio::time::sleep;
+
+use super::Engine;
+use super::lane::{Hold, Lane};
+use super::offset_file::OffsetFile;
+use super::progress::Progress;
+use crate::delivery::system_time;
+use crate::error::{Error, Result};
+use crate::{Queue, StartFrom};
+
+impl Engine {
+    pub(super) fn is_retry_topic(&self, topic: &str) -> bool {
+        self.cluster.namespace().qualify(topic).strip_prefix(RETRY_PREFIX) == Some(&self.group)
+    }
+
+    pub(super) async fn starting_offset(
+        &self,
+        queue: &Queue,
+        wanted_since: Option<Timestamp>,
+    ) -> Result<u64> {
+        let place = match (self.settings.start_from, wanted_since) {
+            _ if self.is_retry_topic(queue.topic()) => StartFrom::First,
+            // What was sent to a new queue before we heard of it must not be skipped.
+            (StartFrom::Last, Some(since)) => StartFrom::Time(system_time(since)),
+            (place, _) => place,
+        };
+        let committed = match &self.offset_file {
+            Some(file) => file.get(&queue.to_wire(self.cluster.namespace())),
+            None => self.committed_offset(queue).await?,
+        };
+        match committed {
+            Some(offset) => Ok(offset),
+            None => self.cluster.offset_of(queue, place).await,
+        }
+    }
+
+    async fn committed_offset(&self, queue: &Queue) -> Result<Option<u64>> {
+        // A broker starts a new group at 0 in a young queue. That must not override a set place.
+        let zero_if_not_found = (self.settings.start_from != StartFrom::Last).then_some(false);
+        let request = |topic| {
+            let group = self.group.clone();
+            let header = QueryOffset { group, topic, queue: queue.id(), zero_if_not_found };
+            Frame::new(request::QUERY_OFFSET).with_header(&header)
+        };
+        match self.cluster.ask_about(queue, request).await {
+            Ok((broker, response)) => {
+                let Offset { offset } =
+                    response.header().map_err(|cause| broker.malformed(cause))?;
+                Ok(offset.try_into().ok())
+            }
+            Err(error) if error.code() == Some(status::NOT_FOUND) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The offset that may be saved for a lane.
+    pub(super) fn committable(&self, lane: &Lane) -> Option<u64> {
+        match self.settings.commits_automatically {
+            true => lane.progress().map(Progress::resume_at),
+            false => lane.marked,
+        }
+    }
+
+    /// Saves a queue's offset if it has moved. In broadcast, the file has still to be flushed.
+    pub(super) async fn save(&self, hold: &Hold) -> Result<()> {
+        let mut saved = hold.saved.lock().await;
+        let offset =
+            self.change(|all, now| all.change(hold.id, now, |lane| self.committable(lane)));
+        let Some(offset) = offset.flatten().filter(|offset| Some(*offset) != *saved) else {
+            return Ok(());
+        };
+        // Unknown until the answer comes.
+        *saved = None;
+        let queue = &hold.queue;
+        if let Some(file) = &self.offset_file {
+            file.set(queue.to_wire(self.cluster.namespace()), offset);
+        } else {
+            let (group, offset) = (self.group.clone(), offset.try_into().unwrap_or(i64::MAX));
+            let request = |topic| {
+                let header = CommitOffset { group, topic, queue: queue.id(), offset };
+                Frame::new(request::COMMIT_OFFSET).with_header(&header)
+            };
+            self.cluster.ask_about(queue, request).await?;
+        }
+        *saved = Some(offset);
+        Ok(())
+    }
+
+    /// Saves how far every held queue has got.
+    pub(super) async fn commit(&self) -> Result<()> {
+        let mut holds = Vec::new();
+        self.change(|backlog, now| {
+            backlog.change_all(now, |lane| {
+                if lane.is_held() {
+                    lane.marked = lane.progress().map(Progress::resume_at);
+                    holds.push(lane.hold.clone());
+                }
+            });
+            if backlog.is_closed { Err(Error::Closed) } else { Ok(()) }
+        })?;
+        join_all(holds.iter().map(|hold| self.save(hold)))
+            .await
+            .into_iter()
+            .collect::<Result<()>>()?;
+        self.with_offset_file(OffsetFile::flush).await
+    }
+
+    pub(super) async fn keep_flushing(&self) {
+        while self.offset_file.is_some() {
+            sleep(self.settings.commit_interval).await;
+            if let Err(error) = self.commit_to_file().await {
+                self.report(&error, &[]);
+            }
+        }
+    }
+
+    /// Takes the offsets afresh: those that the queues' own timers set may be an interval old.
+    async fn commit_to_file(&self) -> Result<()> {
+        let holds: Vec<_> =
+            self.state.lock().backlog.lanes().map(|lane| lane.hold.clone()).collect();
+        for hold in holds {
+            self.save(&hold).await?;
+        }
+        self.with_offset_file(OffsetFile::flush).await
+    }
+
+    /// Does blocking work on the file, if there is one.
+    pub(super) async fn with_offset_file(&self, work: fn(&OffsetFile) -> Result<()>) -> Result<()> {
+        let Some(file) = self.offset_file.clone() else { return Ok(()) };
+        self.cluster.tasks.spawn_blocking(move || work(&file)).await.map_err(|_| Error::Closed)?
+    }
+}

@@ -1,0 +1,240 @@
+//! Pulling one queue: one request in flight, for as long as there is room.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use kerolox_remoting::protocol::pull::{HAS_FILTER, MAY_PARK, Pull, Pulled};
+use kerolox_remoting::protocol::route::MASTER_ID;
+use kerolox_remoting::{Frame, request, status};
+use tokio::time::{Instant, sleep};
+use tracing::warn;
+
+use super::filter::Filter;
+use super::lane::Plan;
+use super::tenure::Tenure;
+use crate::backoff::Backoff;
+use crate::error::{Error, Result};
+use crate::namespace::Namespace;
+use crate::{Delivery, Queue};
+
+/// How long a broker may hold a pull that finds nothing, and when we give up on it.
+const PARK: Duration = Duration::from_secs(15);
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The least time between pulls that get nowhere, from a broker that does not hold them.
+const FRUITLESS_PAUSE: Duration = Duration::from_millis(50);
+
+/// An answer shares the connection's buffer, and keeps all of it alive. Behind this many
+/// unfinished messages it will be kept for long, so it is copied out.
+const SHARING_HELD_MAX: usize = 64;
+
+/// What an answer means for the lane.
+#[derive(Debug)]
+enum Step {
+    /// These came, and the next pull starts there.
+    Advance(Vec<Delivery>, u64),
+    /// An operator has moved the group, or the offset lies beyond the queue's end.
+    Seek(u64),
+}
+
+impl Tenure {
+    pub async fn keep_pulling(&self) -> Infallible {
+        let (engine, hold) = (&self.engine, &self.hold);
+        let mut backoff = Backoff::default();
+        let mut node = MASTER_ID;
+        loop {
+            let Some(plan) = engine.lane(hold, |lane| lane.plan_pull(engine.settings.pull_size))
+            else {
+                hold.has_room.notified().await;
+                continue;
+            };
+            let began = Instant::now();
+            let outcome = tokio::select! {
+                biased;
+                () = hold.pull_outdated.notified() => continue,
+                outcome = self.pull(plan, &mut node) => outcome,
+            };
+            let pause = match outcome {
+                Ok(step) => {
+                    backoff.reset();
+                    self.apply(plan, step, began)
+                }
+                Err(error) if error.code() == Some(status::FLOW_CONTROL) => FRUITLESS_PAUSE,
+                Err(error) => {
+                    engine.cluster.recorder.pulled.record(1, false, began.elapsed());
+                    self.report(&error);
+                    if error.blames_route() {
+                        engine.cluster.doubt_route(hold.queue.topic());
+                    }
+                    // A broker that has crashed may have lost the last commit.
+                    drop(hold.saved.try_lock().map(|mut saved| saved.take()));
+                    node = MASTER_ID;
+                    backoff.next()
+                }
+            };
+            if !pause.is_zero() {
+                sleep(pause).await;
+            }
+        }
+    }
+
+    /// `node` is the broker id to ask, and becomes the one that the answer suggests.
+    async fn pull(&self, plan: Plan, node: &mut u64) -> Result<Step> {
+        let (cluster, queue) = (&self.engine.cluster, &self.hold.queue);
+        let filter = self.engine.wishes.lock().interest.filter(queue.topic()).cloned();
+        // Without one, the topic was unsubscribed, and the lane is about to be stopped.
+        let Some(filter) = filter else { return Ok(Step::Advance(Vec::new(), plan.offset)) };
+        let route = cluster.route(queue.topic()).await?;
+        let broker = route.broker(queue)?.node_or_leading(*node);
+        // No commit rides along: a broker may apply it after a later one, and undo that.
+        let header = Pull {
+            group: self.engine.group.clone(),
+            topic: route.topic.clone(),
+            queue: queue.id(),
+            offset: plan.offset.try_into().unwrap_or(i64::MAX),
+            messages_max: plan.messages as i32,
+            bytes_max: None,
+            flags: MAY_PARK | HAS_FILTER,
+            commit_offset: Some(0),
+            park_millis: Some(PARK.as_millis() as i64),
+            expression: Some(filter.expression.clone()),
+            expression_type: Some(Filter::KIND.into()),
+            subscription_version: Some(filter.since.0 as i64),
+        };
+        let request = Frame::new(request::PULL).with_header(&header);
+        let response = cluster.call(broker, request, PATIENCE).await?;
+        match response.code {
+            status::SUCCESS
+            | status::NOTHING_NEW
+            | status::NOTHING_MATCHED
+            | status::OFFSET_MOVED => {}
+            status::NO_SUBSCRIPTION | status::STALE_SUBSCRIPTION => {
+                cluster.announce_again(broker).await?;
+                return Err(broker.refused(response));
+            }
+            _ => return Err(broker.refused(response)),
+        }
+        let pulled: Pulled = response.header().map_err(|cause| broker.malformed(cause))?;
+        *node = pulled.suggested_broker_id;
+        let body = match plan.held < SHARING_HELD_MAX {
+            true => response.body,
+            false => Bytes::copy_from_slice(&response.body),
+        };
+        let step = read(response.code, &pulled, body, plan.offset, queue, cluster.namespace());
+        let mut step = step.map_err(|cause| Error::malformed(&broker.address, cause))?;
+        if let Step::Advance(deliveries, _) = &mut step {
+            deliveries.retain(|delivery| filter.wants(delivery));
+        }
+        Ok(step)
+    }
+
+    /// Returns how long to pause.
+    fn apply(&self, plan: Plan, step: Step, began: Instant) -> Duration {
+        let (engine, now) = (&self.engine, Instant::now());
+        let took = now - began;
+        let (deliveries, next) = match step {
+            Step::Advance(deliveries, next) => (deliveries, next),
+            Step::Seek(offset) => {
+                warn!(queue = %self.hold.queue, from = plan.offset, offset, "the broker moved us");
+                engine.lane(&self.hold, |lane| lane.still_wants(plan).then(|| lane.seek(offset)));
+                return FRUITLESS_PAUSE;
+            }
+        };
+        let count = deliveries.len();
+        engine.lane(&self.hold, |lane| {
+            lane.pulls.add(count, true, took, now);
+            lane.accept(plan, deliveries, next);
+        });
+        if count > 0 {
+            engine.cluster.recorder.pulled.record(count, true, took);
+            return engine.settings.pull_interval;
+        }
+        if next == plan.offset { FRUITLESS_PAUSE.saturating_sub(took) } else { Duration::ZERO }
+    }
+}
+
+/// Reads the answer to a pull from offset `asked`.
+fn read(
+    code: i32,
+    pulled: &Pulled,
+    body: Bytes,
+    asked: u64,
+    queue: &Queue,
+    namespace: &Arc<Namespace>,
+) -> Result<Step, String> {
+    let next = pulled.next_offset.0;
+    match code {
+        // Retention has overtaken us. What we hold is still to be finished.
+        status::OFFSET_MOVED if asked < next && next == pulled.min_offset.0 => {
+            Ok(Step::Advance(Vec::new(), next))
+        }
+        status::OFFSET_MOVED => Ok(Step::Seek(next)),
+        status::SUCCESS => {
+            let split = Delivery::split(body, queue, namespace);
+            let mut deliveries = split.map_err(|cause| format!("a message is damaged: {cause}"))?;
+            let last = deliveries.last().ok_or("it reports messages, and holds none")?.offset();
+            if last >= next
+                || next <= asked
+                || !deliveries.is_sorted_by(|a, b| a.offset() < b.offset())
+            {
+                return Err("the offsets of its messages are out of order".into());
+            }
+            // A batch that is stored whole comes whole.
+            deliveries.retain(|delivery| delivery.offset() >= asked);
+            Ok(Step::Advance(deliveries, next))
+        }
+        // A replica that is behind may point backwards.
+        _ => Ok(Step::Advance(Vec::new(), next.max(asked))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kerolox_message::QueueOffset;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::delivery::tests::{encoded, record};
+
+    /// Reads the answer to a pull from offset 5, in a queue that starts at `min`.
+    fn answer(code: i32, body: Bytes, next: u64, min: u64) -> Result<Step, String> {
+        let (next_offset, min_offset) = (QueueOffset(next), QueueOffset(min));
+        let pulled = Pulled { next_offset, min_offset, ..Pulled::default() };
+        read(code, &pulled, body, 5, &Queue::new("t", "b", 0), &Arc::default())
+    }
+
+    #[test]
+    fn only_retention_moves_the_offset_without_a_seek() {
+        let moved = |next, min| answer(status::OFFSET_MOVED, Bytes::new(), next, min).unwrap();
+        assert!(matches!(moved(9, 9), Step::Advance(_, 9)));
+        assert!(matches!(moved(9, 0), Step::Seek(9)));
+        assert!(matches!(moved(0, 0), Step::Seek(0)));
+        let behind = answer(status::NOTHING_MATCHED, Bytes::new(), 2, 0);
+        assert!(matches!(behind, Ok(Step::Advance(_, 5))));
+    }
+
+    #[test]
+    fn offsets_that_repeat_or_outrun_the_next_one_are_refused() {
+        let found = |offsets: &[u64], next| {
+            answer(status::SUCCESS, encoded(offsets.iter().copied().map(record)), next, 0)
+        };
+        assert!(matches!(found(&[4, 5, 7], 8), Ok(Step::Advance(kept, 8)) if kept.len() == 2));
+        for (offsets, next) in [(&[5, 5][..], 6), (&[6, 5], 7), (&[5], 5), (&[], 9), (&[1], 2)] {
+            assert!(found(offsets, next).is_err(), "{offsets:?}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn a_mangled_answer_is_an_error_or_wholly_readable(at: usize, byte: u8) {
+            let mut body = encoded([5, 6].map(record)).to_vec();
+            let at = at % body.len();
+            body[at] = byte;
+            if let Ok(Step::Advance(deliveries, _)) = answer(status::SUCCESS, body.into(), 7, 0) {
+                prop_assert!(deliveries.iter().all(|each| !each.id().is_empty() && each.offset() < 7));
+            }
+        }
+    }
+}

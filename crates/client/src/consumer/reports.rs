@@ -1,0 +1,181 @@
+//! What a consumer tells brokers about itself, and does at an operator's word.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use kerolox_message::{QueueOffset, Record, Timestamp};
+use kerolox_remoting::protocol::consumer::{
+    ConsumedDirectly, DirectResult, Offsets, QueueInfo, Rates, RunningInfo, Status,
+};
+use kerolox_remoting::protocol::group::{self, ConsumeType, MessageModel, Subscription};
+use kerolox_remoting::{Refusal, VERSION, status};
+use tokio::time::Instant;
+
+use super::Engine;
+use super::lane::{Lane, Lock, Tally};
+use super::tenure::LOCK_TRUST;
+use crate::{Delivery, Queue, StartFrom};
+
+impl Engine {
+    pub fn heartbeat(&self) -> group::Consumer {
+        group::Consumer {
+            group: self.group.clone(),
+            consume_type: if self.handler.is_some() {
+                ConsumeType::Push
+            } else {
+                ConsumeType::Pull
+            },
+            message_model: match self.offset_file {
+                Some(_) => MessageModel::Broadcast,
+                None => MessageModel::Clustering,
+            },
+            consume_from_where: match self.settings.start_from {
+                StartFrom::Last => group::StartFrom::Last,
+                StartFrom::Time(_) => group::StartFrom::Time,
+                StartFrom::First | StartFrom::Offset(_) => group::StartFrom::First,
+            },
+            subscriptions: self.subscriptions(),
+        }
+    }
+
+    fn subscriptions(&self) -> Vec<Subscription> {
+        let (interest, namespace) = (&self.wishes.lock().interest, self.cluster.namespace());
+        let of = |topic| Some(interest.filter(topic)?.to_wire(namespace.qualify(topic)));
+        interest.topics().into_iter().filter_map(of).collect()
+    }
+
+    /// Moves each held queue for which `offset` has one, and returns how many moved.
+    pub(super) fn seek(&self, offset: impl Fn(&Queue) -> Option<u64>) -> usize {
+        let mut moved = 0;
+        self.change(|backlog, now| {
+            backlog.change_all(now, |lane| {
+                if let Some(offset) = offset(&lane.hold.queue).filter(|_| lane.is_held()) {
+                    lane.seek(offset);
+                    moved += 1;
+                }
+            });
+        });
+        moved
+    }
+
+    pub fn reset_offsets(&self, offsets: &Offsets) {
+        self.seek(|queue| Some(offsets.queues.get(&queue.to_wire(self.cluster.namespace()))?.0));
+    }
+
+    pub fn status(&self, topic: &str) -> Status {
+        let state = self.state.lock();
+        let offsets = state.backlog.lanes().filter_map(|lane| {
+            let queue = lane.hold.queue.to_wire(self.cluster.namespace());
+            Some((queue, QueueOffset(lane.progress()?.resume_at())))
+        });
+        Status { queues: offsets.filter(|(queue, _)| queue.topic == topic).collect() }
+    }
+
+    pub fn running_info(&self) -> RunningInfo {
+        let clock = (Instant::now(), Timestamp::now());
+        let mut queues = BTreeMap::new();
+        let mut tallies = BTreeMap::<String, Vec<(Tally, Tally)>>::new();
+        for lane in self.state.lock().backlog.lanes().filter(|lane| lane.lock != Lock::Awaited) {
+            let queue = lane.hold.queue.to_wire(self.cluster.namespace());
+            tallies.entry(queue.topic.clone()).or_default().push((lane.pulls, lane.handlers));
+            queues.insert(queue, self.queue_info(lane, clock));
+        }
+        let age = clock.1.since(self.started_at);
+        let rates = tallies.into_iter().map(|(topic, lanes)| (topic, rates(&lanes, age))).collect();
+
+        let name_servers = self.cluster.name_servers();
+        let name_servers: Vec<_> = name_servers.iter().map(|server| &*server.address).collect();
+        let kind = if self.handler.is_some() { "CONSUME_PASSIVELY" } else { "CONSUME_ACTIVELY" };
+        let properties = [
+            (
+                "PROP_CLIENT_VERSION",
+                format!("kerolox-client {} ({VERSION})", env!("CARGO_PKG_VERSION")),
+            ),
+            ("PROP_CONSUMEORDERLY", self.settings.is_ordered.to_string()),
+            ("PROP_CONSUMER_START_TIMESTAMP", self.started_at.to_string()),
+            ("PROP_CONSUME_TYPE", kind.into()),
+            ("PROP_NAMESERVER_ADDR", name_servers.join(";")),
+            ("PROP_THREADPOOL_CORE_SIZE", self.settings.concurrency.to_string()),
+            ("consumerGroup", self.group.clone()),
+        ];
+        let properties = properties.map(|(name, value)| (name.into(), value.into())).into();
+        RunningInfo { queues, properties, rates, subscriptions: self.subscriptions() }
+    }
+
+    fn queue_info(&self, lane: &Lane, (now, wall): (Instant, Timestamp)) -> QueueInfo {
+        let wall_time = |at: Option<Instant>| at.map_or(Timestamp(0), |at| wall - (now - at));
+        let progress = lane.progress();
+        let (first, last) = progress.and_then(|progress| progress.held()).unwrap_or_default();
+        let locked_at = match lane.lock {
+            Lock::TrustedUntil(end) => Some(end - LOCK_TRUST),
+            _ => None,
+        };
+        QueueInfo {
+            commit_offset: self.committable(lane).map_or(-1, |offset| offset as i64),
+            first_held: QueueOffset(first),
+            last_held: QueueOffset(last),
+            held_messages: progress.map_or(0, |progress| progress.messages as u32),
+            held_mebibytes: progress.map_or(0, |progress| (progress.bytes >> 20) as u32),
+            is_locked: locked_at.is_some(),
+            is_released: lane.is_stopped(),
+            locked_at: wall_time(locked_at),
+            pulled_at: wall_time(lane.pulls.last_at),
+            consumed_at: wall_time(lane.handlers.last_at),
+        }
+    }
+
+    /// Runs the handler for one message, apart from its queue: no offset moves, and nothing is retried.
+    pub async fn consume_directly(
+        &self,
+        broker: &str,
+        record: Bytes,
+    ) -> Result<ConsumedDirectly, Refusal> {
+        let refuse = |why: String| Refusal::new(status::SYSTEM_ERROR, why);
+        let handler = self.handler.as_ref();
+        let handler =
+            handler.ok_or_else(|| refuse("this consumer is a stream; ask another".into()))?;
+        let damaged = |cause| refuse(format!("the message is damaged: {cause}"));
+        let (parsed, namespace) =
+            (Record::parse(&record).map_err(damaged)?, self.cluster.namespace());
+        let queue = Queue::new(namespace.strip(parsed.topic), broker, parsed.queue);
+        let mut batch = Delivery::split(record, &queue, namespace).map_err(damaged)?;
+        batch.truncate(1);
+        let first = batch.first_mut().ok_or_else(|| refuse("the batch is empty".into()))?;
+        first.inflate(self.settings.body_bytes_max).map_err(|error| refuse(error.to_string()))?;
+
+        let began = Instant::now();
+        let outcome = self.closed.run_until_cancelled(self.handle(handler, &batch)).await;
+        let outcome = outcome.ok_or_else(|| refuse("the consumer closed; ask another".into()))?;
+        Ok(ConsumedDirectly {
+            result: if outcome.is_ok() { DirectResult::Success } else { DirectResult::Later },
+            is_ordered: self.settings.is_ordered,
+            remark: outcome.err().map(|cause| cause.to_string()),
+            spent_millis: began.elapsed().as_millis() as u64,
+        })
+    }
+}
+
+/// Averages the pulls and the handlers of a topic's lanes over the consumer's life.
+fn rates(lanes: &[(Tally, Tally)], age: Duration) -> Rates {
+    let total = |pick: fn(&(Tally, Tally)) -> Tally| {
+        lanes.iter().map(pick).fold(Tally::default(), |sum, lane| Tally {
+            calls: sum.calls + lane.calls,
+            messages: sum.messages + lane.messages,
+            failures: sum.failures + lane.failures,
+            busy: sum.busy + lane.busy,
+            last_at: None,
+        })
+    };
+    let (pulls, handlers) = (total(|lane| lane.0), total(|lane| lane.1));
+    let millis = |tally: Tally| tally.busy.as_secs_f64() * 1000.0 / tally.calls.max(1) as f64;
+    let per_second = |count: u64| count as f64 / age.as_secs_f64().max(1.0);
+    Rates {
+        pull_millis: millis(pulls),
+        pulled_per_second: per_second(pulls.messages),
+        consume_millis: millis(handlers),
+        consumed_per_second: per_second(handlers.messages),
+        failed_per_second: per_second(handlers.failures),
+        failed: handlers.failures,
+    }
+}

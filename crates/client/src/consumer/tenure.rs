@@ -1,0 +1,216 @@
+//! The task of one held queue: lock it, find its offset, pull and save, then hand it over.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kerolox_message::Timestamp;
+use kerolox_remoting::protocol::group::{LockQueues, LockedQueues};
+use kerolox_remoting::{Frame, request};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use tracing::{debug, warn};
+
+use super::Engine;
+use super::engine::Waiter;
+use super::lane::{Hold, Lane, Lock};
+use crate::backoff::Backoff;
+use crate::error::{Error, Result};
+
+/// Brokers keep a lock for 60 s. It is trusted for half of that, and renewed well before.
+pub const LOCK_TRUST: Duration = Duration::from_secs(30);
+const LOCK_RENEWAL: Duration = Duration::from_secs(20);
+const LOCK_RETRY_MAX: Duration = Duration::from_secs(1);
+
+/// Without locks, nothing says when a queue has changed hands. The old holder gives its handlers
+/// the first time to finish and saves; the new one reads the offset after the second. Neither is
+/// needed for safety: they make repeats rare.
+const HANDOVER_DRAIN: Duration = Duration::from_millis(250);
+const HANDOVER_WAIT: Duration = Duration::from_millis(500);
+
+/// How a queue came to this consumer.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Arrival {
+    pub has_peers: bool,
+    /// For a queue that comes later than its subscription: when that was made.
+    pub wanted_since: Option<Timestamp>,
+}
+
+pub struct Tenure {
+    pub engine: Arc<Engine>,
+    pub hold: Arc<Hold>,
+    /// Let go once the queue has started, or has met its first obstacle.
+    waiters: Mutex<Vec<Waiter>>,
+}
+
+impl Tenure {
+    pub fn new(engine: Arc<Engine>, hold: Arc<Hold>, waiters: Vec<Waiter>) -> Self {
+        Self { engine, hold, waiters: Mutex::new(waiters) }
+    }
+
+    /// Returns whether the last offset was saved.
+    pub async fn run(self, arrival: Arrival) -> Result<()> {
+        let outcome = match self.engine.needs_locks() {
+            true => self.run_locked(arrival).await,
+            false => self.run_unlocked(arrival).await,
+        };
+        outcome.inspect_err(|error| self.report(error))
+    }
+
+    async fn run_unlocked(&self, arrival: Arrival) -> Result<()> {
+        let consume = async {
+            if arrival.has_peers {
+                sleep(HANDOVER_WAIT).await;
+            }
+            self.consume(arrival).await
+        };
+        self.hold.released.run_until_cancelled(consume).await;
+        if self.engine.closing.is_cancelled() {
+            self.idle().await;
+        } else {
+            // A Java member reads the offset at once, so it gets what there is now.
+            let _ = self.engine.save(&self.hold).await;
+            let _ = timeout(HANDOVER_DRAIN, self.idle()).await;
+        }
+        self.engine.save(&self.hold).await
+    }
+
+    async fn run_locked(&self, arrival: Arrival) -> Result<()> {
+        let mut outcome = Ok(());
+        if let Some(locked_at) = self.hold.released.run_until_cancelled(self.acquire_lock()).await {
+            let consume = async {
+                self.hold.released.run_until_cancelled(self.consume(arrival)).await;
+                self.idle().await;
+                self.engine.save(&self.hold).await
+            };
+            tokio::select! {
+                saved = consume => outcome = saved,
+                () = self.keep_lock(locked_at) => {
+                    // Another member may have moved on, so our offset is not saved.
+                    warn!(group = self.engine.group, queue = %self.hold.queue, "lost a queue's lock");
+                    self.engine.lane(&self.hold, Lane::stop);
+                    self.idle().await;
+                }
+            }
+        }
+        if let Err(error) = self.ask_for_lock(request::UNLOCK_QUEUES).await {
+            debug!(queue = %self.hold.queue, "leaving a lock to expire: {error}");
+        }
+        outcome
+    }
+
+    async fn consume(&self, arrival: Arrival) -> Infallible {
+        let mut backoff = Backoff::default();
+        let offset = loop {
+            match self.engine.starting_offset(&self.hold.queue, arrival.wanted_since).await {
+                Ok(offset) => break offset,
+                Err(error) => self.report(&error),
+            }
+            sleep(backoff.next()).await;
+        };
+        self.engine.lane(&self.hold, |lane| lane.start_at(offset));
+        self.waiters.lock().clear();
+        tokio::select! {
+            never = self.keep_pulling() => never,
+            never = self.keep_saving() => never,
+            never = self.keep_waking_delayed() => never,
+        }
+    }
+
+    async fn keep_saving(&self) -> Infallible {
+        loop {
+            let _ =
+                timeout(self.engine.settings.commit_interval, self.hold.save_due.notified()).await;
+            if let Err(error) = self.engine.save(&self.hold).await {
+                self.report(&error);
+            }
+        }
+    }
+
+    async fn keep_waking_delayed(&self) -> Infallible {
+        loop {
+            let more = self.hold.has_delayed.notified();
+            match self.engine.lane(&self.hold, |lane| lane.wake_delayed(Instant::now())) {
+                Some(due) => drop(timeout_at(due, more).await),
+                None => more.await,
+            }
+        }
+    }
+
+    /// Waits for the handlers of a lane that is stopped.
+    async fn idle(&self) {
+        while !self.engine.lane(&self.hold, |lane| lane.is_idle()) {
+            self.hold.is_idle.notified().await;
+        }
+    }
+
+    /// Returns when the lock was asked for.
+    async fn acquire_lock(&self) -> Instant {
+        let mut backoff = Backoff::default();
+        loop {
+            match self.lock().await {
+                Ok(Some(asked_at)) => return asked_at,
+                Ok(None) => self.waiters.lock().clear(),
+                Err(error) => self.report(&error),
+            }
+            sleep(backoff.next().min(LOCK_RETRY_MAX)).await;
+        }
+    }
+
+    /// Returns once the lock is another's, or can no longer be trusted.
+    async fn keep_lock(&self, mut locked_at: Instant) {
+        loop {
+            sleep_until(locked_at + LOCK_RENEWAL).await;
+            let renew = async {
+                loop {
+                    match self.lock().await {
+                        Ok(answer) => return answer,
+                        Err(error) => self.report(&error),
+                    }
+                    sleep(LOCK_RETRY_MAX).await;
+                }
+            };
+            // Checked apart from the timer: after a long pause, a renewal could win the race with it.
+            let end = locked_at + LOCK_TRUST;
+            match timeout_at(end, renew).await {
+                Ok(Some(asked_at)) if asked_at < end => locked_at = asked_at,
+                _ => return,
+            }
+        }
+    }
+
+    async fn lock(&self) -> Result<Option<Instant>> {
+        let asked_at = Instant::now();
+        if self.ask_for_lock(request::LOCK_QUEUES).await?.queues.is_empty() {
+            return Ok(None);
+        }
+        self.engine.lane(&self.hold, |lane| lane.lock = Lock::TrustedUntil(asked_at + LOCK_TRUST));
+        Ok(Some(asked_at))
+    }
+
+    async fn ask_for_lock(&self, code: i32) -> Result<LockedQueues> {
+        let (cluster, queue) = (&self.engine.cluster, &self.hold.queue);
+        let body = LockQueues {
+            group: self.engine.group.clone(),
+            client_id: cluster.settings.client_id.clone(),
+            queues: vec![queue.to_wire(cluster.namespace())],
+        };
+        let (broker, response) =
+            cluster.ask_about(queue, |_| Frame::new(code).with_json(&body)).await?;
+        match code {
+            request::LOCK_QUEUES => response.json().map_err(|cause| broker.malformed(cause)),
+            _ => Ok(LockedQueues::default()),
+        }
+    }
+
+    pub fn report(&self, error: &Error) {
+        let waiters = std::mem::take(&mut *self.waiters.lock());
+        self.engine.report(error, &waiters);
+    }
+}
+
+impl Drop for Tenure {
+    fn drop(&mut self) {
+        self.engine.state.lock().backlog.remove(self.hold.id);
+    }
+}

@@ -1,0 +1,192 @@
+//! The tasks that run a push consumer's handler, and pass its failures on to the broker.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, join_all};
+use kerolox_message::Position;
+use kerolox_remoting::protocol::send::SendBack;
+use kerolox_remoting::{Frame, request};
+use tokio::task::coop::consume_budget;
+use tokio::time::{Instant, timeout};
+use tracing::warn;
+
+use super::Engine;
+use super::backlog::Run;
+use super::retry::{Policy, SEND_BACK_FAILED_PAUSE, Verdict};
+use crate::Delivery;
+use crate::error::{BoxError, Result};
+
+type Call = dyn Fn(&[Delivery]) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync;
+
+pub struct Handler {
+    pub batch_max: usize,
+    /// Takes at least one message.
+    pub call: Box<Call>,
+}
+
+/// How a run ended. The messages that are finished are in the worker's batch.
+struct Ended {
+    run: Run,
+    again: Vec<(Instant, Delivery)>,
+    handled: usize,
+    is_success: bool,
+    took: Duration,
+}
+
+impl Engine {
+    pub(super) async fn work(self: Arc<Self>) {
+        let Some(handler) = &self.handler else { return };
+        let (mut finished, mut batch) = (Vec::new(), Vec::new());
+        let mut ended: Option<Ended> = None;
+        let mut was_woken = false;
+        let mut now = Instant::now();
+        loop {
+            let has_work = self.has_work.notified();
+            // One visit to the lock ends a run and begins the next.
+            let (run, is_closed) = {
+                let mut state = self.state.lock();
+                state.is_worker_waking &= !was_woken;
+                if let Some(Ended { run, again, handled, is_success, took }) = ended.take() {
+                    state.backlog.change(run.lane, now, |lane| {
+                        lane.handlers.add(handled, is_success, took, now);
+                        lane.end_run(run.epoch, &finished, again);
+                    });
+                }
+                let next = (
+                    state.backlog.take(handler.batch_max, now, &mut batch),
+                    state.backlog.is_closed,
+                );
+                self.unlock_and_wake(state);
+                next
+            };
+            finished.clear();
+            was_woken = run.is_none();
+            match run {
+                Some(run) => {
+                    ended = Some(self.run(handler, run, &mut batch, now).await);
+                    std::mem::swap(&mut finished, &mut batch);
+                    consume_budget().await;
+                }
+                None if is_closed => return,
+                None => has_work.await,
+            }
+            now = Instant::now();
+        }
+    }
+
+    /// Handles a batch, and leaves in it the messages that are finished.
+    async fn run(
+        &self,
+        handler: &Handler,
+        run: Run,
+        batch: &mut Vec<Delivery>,
+        began: Instant,
+    ) -> Ended {
+        let limit = self.settings.body_bytes_max;
+        let unreadable =
+            (0..batch.len()).find_map(|at| Some((at, batch[at].inflate(limit).err()?)));
+        let mut again = Vec::new();
+        if let Some((at, _)) = unreadable {
+            // An unreadable message fails on its own, after those before it have been handled.
+            again.extend(batch.drain(at.max(1)..).map(|later| (began, later)));
+        }
+        let outcome = match unreadable {
+            Some((0, error)) => {
+                self.report(&error, &[]);
+                Err(error.into())
+            }
+            _ => self.handle(handler, batch).await,
+        };
+        let (handled, is_success, took) = (batch.len(), outcome.is_ok(), began.elapsed());
+        self.cluster.recorder.consumed.record(handled, is_success, took);
+        if let Err(cause) = outcome {
+            let (queue, offset) = (batch[0].queue(), batch[0].offset());
+            warn!(group = self.group, %queue, offset, cause = ?cause.to_string(), "a message failed");
+            Box::pin(self.settle_failures(batch, &mut again)).await;
+        }
+        Ended { run, again, handled, is_success, took }
+    }
+
+    /// Runs the handler between its hooks. A panic in any of them is a failure.
+    pub(super) async fn handle(
+        &self,
+        handler: &Handler,
+        batch: &[Delivery],
+    ) -> Result<(), BoxError> {
+        let call = async {
+            self.settings.before_consume.iter().for_each(|hook| hook(batch));
+            let mut running = (handler.call)(batch);
+            // A handler that never waits needs no timer.
+            if let Some(outcome) = (&mut running).now_or_never() {
+                return outcome;
+            }
+            let limit = self.settings.consume_timeout;
+            timeout(limit, running).await.map_err(|_| format!("the handler outran {limit:?}"))?
+        };
+        let outcome = AssertUnwindSafe(call).catch_unwind().await.unwrap_or_else(panicked);
+        for hook in &self.settings.after_consume {
+            catch_unwind(AssertUnwindSafe(|| hook(batch, outcome.as_ref().copied())))
+                .or_else(panicked)?;
+        }
+        outcome
+    }
+
+    /// Leaves in `batch` the messages that are off our hands, and moves the others to `again`.
+    async fn settle_failures(
+        &self,
+        batch: &mut Vec<Delivery>,
+        again: &mut Vec<(Instant, Delivery)>,
+    ) {
+        let pauses = join_all(batch.iter().map(|delivery| self.settle_failure(delivery))).await;
+        let now = Instant::now();
+        for (mut delivery, pause) in std::mem::take(batch).into_iter().zip(pauses) {
+            let Some(pause) = pause else {
+                batch.push(delivery);
+                continue;
+            };
+            delivery.deflate();
+            delivery.count_failure();
+            again.push((now + pause, delivery));
+        }
+    }
+
+    /// Returns the pause after which the message is to be handled here again, if it is.
+    async fn settle_failure(&self, delivery: &Delivery) -> Option<Duration> {
+        let (is_ordered, retries) = (self.settings.is_ordered, self.settings.retries);
+        let policy = Policy { is_ordered, is_broadcast: self.offset_file.is_some(), retries };
+        let (delay_level, retries) = match policy.judge(delivery.delivery_count()) {
+            Verdict::Hold(pause) => return Some(pause),
+            Verdict::Discard => {
+                let (queue, offset) = (delivery.queue(), delivery.offset());
+                warn!(group = self.group, %queue, offset, "dropping a message that is out of retries");
+                return None;
+            }
+            Verdict::DeadLetter => (-1, 0),
+            Verdict::SendBack { retries } => {
+                (self.settings.retry_delay_level.map_or(0, i32::from), retries)
+            }
+        };
+        let header = SendBack {
+            group: self.group.clone(),
+            position: Position(delivery.log_offset()),
+            delay_level: Some(delay_level),
+            origin_id: Some(delivery.id()),
+            origin_topic: Some(self.cluster.namespace().qualify(delivery.topic())),
+            reconsume_times_max: Some(retries.try_into().unwrap_or(i32::MAX)),
+        };
+        let request = |_| Frame::new(request::SEND_BACK).with_header(&header);
+        let error = self.cluster.ask_about(delivery.queue(), request).await.err()?;
+        self.report(&error, &[]);
+        Some(SEND_BACK_FAILED_PAUSE)
+    }
+}
+
+fn panicked(payload: Box<dyn Any + Send>) -> Result<(), BoxError> {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
+    Err(format!("the handler or a hook panicked: {text}").into())
+}

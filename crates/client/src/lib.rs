@@ -1,0 +1,63 @@
+//! An async client for Kerolox and for Apache RocketMQ 4.9 and 5, on Tokio.
+//!
+//! ```no_run
+//! use kerolox_client::{Client, Message};
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let client = Client::connect("127.0.0.1:9876").await?;
+//!
+//!     let producer = client.producer("checkout");
+//!     let receipt = producer.send(Message::new("orders", "order 42").tag("paid")).await?;
+//!     println!("stored at offset {}", receipt.offset());
+//!
+//!     let billing = client.consumer("billing").subscribe("orders", "paid");
+//!     let consumer = billing.start(|delivery| async move {
+//!         println!("billing {:?}", delivery.body());
+//!         Ok(()) // Acknowledges. An `Err` has the message delivered again later.
+//!     }).await?;
+//!
+//!     tokio::signal::ctrl_c().await?;
+//!     consumer.close().await?; // Lets running handlers finish, then saves progress.
+//!     Ok(())
+//! }
+//! ```
+//!
+//! - A [`Client`] holds the connections, and makes everything else.
+//! - A [`Producer`] sends a [`Message`] and returns a [`Receipt`].
+//! - A [`ConsumerBuilder`] starts a [`PushConsumer`], which runs a handler for each [`Delivery`],
+//!   or a [`PullConsumer`], which is a stream of them.
+//! - [`Admin`] manages topics and groups, and looks up offsets.
+//!
+//! Delivery is at least once: after a crash, a retry or a change of members, a message may come
+//! again. Trouble in the background is retried, and logged through `tracing`.
+
+#![deny(missing_docs)]
+
+mod admin;
+mod backoff;
+mod client;
+mod cluster;
+mod compression;
+mod consumer;
+mod delivery;
+mod error;
+mod hook;
+mod java;
+mod message;
+mod namespace;
+mod producer;
+mod queue;
+mod stats;
+
+pub use admin::{Admin, QueueProgress};
+pub use client::{Client, ClientBuilder, HeaderFormat};
+pub use compression::Compression;
+pub use consumer::{Allocation, ConsumerBuilder, PullConsumer, PushConsumer, StartFrom};
+pub use delivery::Delivery;
+pub use error::{BoxError, Error};
+pub use hook::{Request, Response};
+pub use message::Message;
+pub use producer::{Producer, Receipt};
+pub use queue::Queue;
+pub use stats::{Meter, Stats};

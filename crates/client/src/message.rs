@@ -1,0 +1,231 @@
+//! A message on its way out.
+
+use bytes::Bytes;
+use kerolox_message::{Properties, property};
+
+use crate::Queue;
+
+/// Levels run from 1 s to 2 h.
+pub const DELAY_LEVEL_MAX: u8 = 18;
+
+/// Properties that brokers and clients act on. Those that are supported have methods.
+const RESERVED_PROPERTIES: [&str; 21] = [
+    property::KEYS,
+    property::TAGS,
+    property::WAIT,
+    property::UNIQUE_ID,
+    property::CLUSTER,
+    property::SHARDING_KEY,
+    property::DELAY_LEVEL,
+    property::TIMER_DELAY_SECONDS,
+    property::TIMER_DELAY_MILLIS,
+    property::TIMER_DELIVER_AT,
+    property::RETRY_TOPIC,
+    property::ORIGIN_MESSAGE_ID,
+    property::TRANSACTION_PREPARED,
+    property::POP_HANDLE,
+    "REAL_TOPIC",
+    "REAL_QID",
+    "PGROUP",
+    "MIN_OFFSET",
+    "MAX_OFFSET",
+    "RECONSUME_TIME",
+    "MAX_RECONSUME_TIMES",
+];
+
+/// A message to send.
+///
+/// Building one never fails: anything illegal in it is reported by the send.
+///
+/// ```
+/// # use kerolox_client::Message;
+/// let message = Message::new("orders", "order 42").tag("paid").key("42").property("shop", "7");
+/// assert_eq!(message.get_property("shop"), Some("7"));
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Message {
+    pub(crate) topic: String,
+    pub(crate) body: Bytes,
+    pub(crate) flag: i32,
+    /// Encoded as on the wire, without the id.
+    pub(crate) properties: String,
+    pub(crate) id: Option<String>,
+    pub(crate) queue: Option<Queue>,
+    /// The first thing that was found illegal.
+    pub(crate) flaw: Option<String>,
+}
+
+impl Message {
+    /// A message for `topic`. The body must not be empty.
+    pub fn new(topic: impl Into<String>, body: impl Into<Bytes>) -> Self {
+        let (topic, body) = (topic.into(), body.into());
+        Self { topic, body, flag: 0, properties: String::new(), id: None, queue: None, flaw: None }
+    }
+
+    /// Sets the tag, by which consumers can subscribe. It cannot hold `||`, or start or end with
+    /// a space, as no subscription could name it then.
+    pub fn tag(self, tag: impl AsRef<str>) -> Self {
+        let tag = tag.as_ref();
+        if tag.contains("||") || tag.trim() != tag {
+            return self.flawed(format!(
+                "no subscription can match the tag {tag:?}; leave out `||` and outer spaces"
+            ));
+        }
+        self.with(property::TAGS, tag)
+    }
+
+    /// Adds a key, by which operators can look the message up. It cannot hold a space.
+    pub fn key(self, key: impl AsRef<str>) -> Self {
+        let key = key.as_ref();
+        if key.contains(' ') {
+            return self.flawed(format!("the key {key:?} holds a space; add each key on its own"));
+        }
+        match self.get_property(property::KEYS).map(|earlier| format!("{earlier} {key}")) {
+            Some(keys) if !key.is_empty() => self.with(property::KEYS, &keys),
+            _ => self.with(property::KEYS, key),
+        }
+    }
+
+    /// Sets a number that only the application reads.
+    pub fn flag(self, flag: i32) -> Self {
+        Self { flag, ..self }
+    }
+
+    /// Sets a property of the application's own. Neither part may be empty, or hold the bytes 1
+    /// and 2. All properties together, with tag and keys, may take 32,767 bytes.
+    pub fn property(self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        let name = name.as_ref();
+        if RESERVED_PROPERTIES.contains(&name) {
+            return self.flawed(format!("RocketMQ reserves the property {name}; rename it"));
+        }
+        self.with(name, value.as_ref())
+    }
+
+    /// Holds the message back. Levels 1 to 18 are 1 s, 5 s, 10 s, 30 s, each minute from 1 to 10,
+    /// 20 min, 30 min, 1 h and 2 h.
+    pub fn delay_level(self, level: u8) -> Self {
+        if !(1..=DELAY_LEVEL_MAX).contains(&level) {
+            return self.flawed(format!("there is no delay level {level}; choose from 1 to 18"));
+        }
+        self.with(property::DELAY_LEVEL, &level.to_string())
+    }
+
+    /// With `false`, a broker may answer before the message is on its disk and its replicas.
+    pub fn wait_for_store(self, wait: bool) -> Self {
+        self.with(property::WAIT, if wait { "true" } else { "false" })
+    }
+
+    /// Sets the unique id. Without one, each send makes a new one.
+    pub fn id(self, id: impl Into<String>) -> Self {
+        let id = id.into();
+        match check(property::UNIQUE_ID, &id) {
+            Ok(()) => Self { id: Some(id), ..self },
+            Err(flaw) => self.flawed(flaw),
+        }
+    }
+
+    /// Sends all messages with this key to one queue, for as long as the topic's queues stay the
+    /// same. It is the queue that Java's `SelectMessageQueueByHash` picks for the same string.
+    pub fn sharding_key(self, key: impl AsRef<str>) -> Self {
+        self.with(property::SHARDING_KEY, key.as_ref())
+    }
+
+    /// Sends the message to this queue, whatever its sharding key or the producer's selector.
+    pub fn queue(self, queue: Queue) -> Self {
+        Self { queue: Some(queue), ..self }
+    }
+
+    /// The topic.
+    pub fn get_topic(&self) -> &str {
+        &self.topic
+    }
+
+    /// The body, uncompressed.
+    pub fn get_body(&self) -> &Bytes {
+        &self.body
+    }
+
+    /// The tag.
+    pub fn get_tag(&self) -> Option<&str> {
+        self.get_property(property::TAGS)
+    }
+
+    /// The keys.
+    pub fn get_keys(&self) -> impl Iterator<Item = &str> {
+        self.get_property(property::KEYS).into_iter().flat_map(|keys| keys.split(' '))
+    }
+
+    /// The application's own number.
+    pub fn get_flag(&self) -> i32 {
+        self.flag
+    }
+
+    /// The value of a property.
+    pub fn get_property(&self, name: &str) -> Option<&str> {
+        Properties(&self.properties).get(name)
+    }
+
+    /// The unique id. Hooks always see one.
+    pub fn get_id(&self) -> Option<&str> {
+        self.id.as_deref()
+    }
+
+    fn with(mut self, name: &str, value: &str) -> Self {
+        if let Err(flaw) = check(name, value) {
+            return self.flawed(flaw);
+        }
+        if self.get_property(name).is_some() {
+            let earlier = std::mem::take(&mut self.properties);
+            Properties(&earlier).copy_to(&mut self.properties, |other| other != name);
+        }
+        property::push(&mut self.properties, name, value);
+        self
+    }
+
+    fn flawed(mut self, flaw: String) -> Self {
+        self.flaw.get_or_insert(flaw);
+        self
+    }
+}
+
+fn check(name: &str, value: &str) -> Result<(), String> {
+    if name.is_empty() || value.is_empty() {
+        return Err(format!("the property {name:?} has an empty name or value; leave it out"));
+    }
+    if !property::is_encodable(name) || !property::is_encodable(value) {
+        return Err(format!("the property {name:?} holds a byte 1 or 2; remove or encode it"));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_add_up_and_other_properties_are_replaced() {
+        let message = Message::new("t", "b").key("k1").tag("old").key("k2").tag("new");
+        assert_eq!(message.get_keys().collect::<Vec<_>>(), ["k1", "k2"]);
+        assert_eq!(message.properties, "KEYS\x01k1 k2\x02TAGS\x01new\x02");
+        assert_eq!(message.flaw, None);
+    }
+
+    #[test]
+    fn what_the_wire_would_mangle_is_a_flaw() {
+        let new = || Message::new("t", "b");
+        for (message, cause) in [
+            (new().property("a", "x\x02DELAY\x013"), "holds a byte 1 or 2"),
+            (new().id("\x02"), "holds a byte 1 or 2"),
+            (new().property("a", ""), "empty"),
+            (new().key("k").key(""), "empty"),
+            (new().property("TRAN_MSG", "true"), "reserves"),
+            (new().key("a b"), "holds a space"),
+            (new().tag("a||b"), "no subscription"),
+            (new().tag("a "), "no subscription"),
+            (new().delay_level(19).tag("fine"), "no delay level 19"),
+        ] {
+            assert!(message.flaw.as_ref().is_some_and(|flaw| flaw.contains(cause)), "{message:?}");
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Whether a failed send is tried again, and which error the caller gets. No I/O here.
+
+use kerolox_remoting::status;
+
+use crate::Error;
+
+pub struct Attempts {
+    retries_left: u32,
+    retries_not_durable: bool,
+    /// Of the errors so far, the one that says most about where the message may be.
+    weightiest: Option<Error>,
+}
+
+impl Attempts {
+    pub fn new(retries: u32, retries_not_durable: bool) -> Self {
+        Self { retries_left: retries, retries_not_durable, weightiest: None }
+    }
+
+    pub fn is_last(&self) -> bool {
+        self.retries_left == 0
+    }
+
+    /// Records a failure. Returns the error of the whole send if there is to be no other attempt.
+    pub fn fail(&mut self, error: Error, has_time: bool) -> Option<Error> {
+        let goes_on = has_time && self.retries_left > 0 && self.may_pass(&error);
+        self.retries_left = self.retries_left.saturating_sub(1);
+        if self.weightiest.as_ref().is_none_or(|earlier| weight(&error) >= weight(earlier)) {
+            self.weightiest = Some(error);
+        }
+        if goes_on { None } else { self.weightiest.take() }
+    }
+
+    fn may_pass(&self, error: &Error) -> bool {
+        match error {
+            Error::NotDurable { .. } => self.retries_not_durable,
+            Error::Refused { code: status::BUSY, .. } => true,
+            other => other.blames_route(),
+        }
+    }
+}
+
+/// A later refusal must not hide that an earlier attempt may have stored the message.
+fn weight(error: &Error) -> u8 {
+    match error {
+        Error::NotDurable { .. } => 3,
+        Error::OutcomeUnknown { .. } => 2,
+        Error::Timeout { .. } => 0,
+        _ => 1,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Queue;
+
+    fn refused(code: i32) -> Error {
+        Error::Refused { address: "a:1".into(), code, remark: String::new() }
+    }
+
+    #[test]
+    fn retries_end_with_their_count_their_time_or_a_final_refusal() {
+        let mut attempts = Attempts::new(2, false);
+        assert!(attempts.fail(refused(status::BUSY), true).is_none());
+        assert!(attempts.fail(refused(status::UNAVAILABLE), true).is_none());
+        assert_eq!(attempts.fail(refused(status::NO_TOPIC), true).unwrap().code(), Some(17));
+
+        assert!(Attempts::new(2, false).fail(refused(status::BUSY), false).is_some());
+        assert!(Attempts::new(2, false).fail(refused(status::ILLEGAL_MESSAGE), true).is_some());
+    }
+
+    #[test]
+    fn an_unknown_outcome_outlasts_later_refusals() {
+        let queue = Queue::new("t", "b", 0);
+        let unknown = Error::OutcomeUnknown { queue, id: "id".into(), cause: String::new() };
+        let mut attempts = Attempts::new(2, false);
+        assert!(attempts.fail(unknown, true).is_none());
+        let error = attempts.fail(refused(status::ILLEGAL_MESSAGE), true);
+        assert!(matches!(error, Some(Error::OutcomeUnknown { .. })));
+    }
+}

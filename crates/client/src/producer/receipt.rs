@@ -1,0 +1,46 @@
+//! What a broker says of a message that it has stored.
+
+use crate::Queue;
+
+/// Proof that a broker has stored a message, as durably as it is set up to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    pub(super) queue: Queue,
+    pub(super) offset: u64,
+    pub(super) id: String,
+    pub(super) offset_id: String,
+}
+
+impl Receipt {
+    /// The queue that it went to.
+    pub fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    /// Its ordinal in that queue. A delayed message gets another when it is due.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// Its unique id, which consumers see as [`Delivery::id`](crate::Delivery::id).
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The id that says where it lies: the broker's address and its place in the log.
+    pub fn offset_id(&self) -> &str {
+        &self.offset_id
+    }
+
+    /// Turns the receipt of a whole batch into one for each of the messages with these ids.
+    pub(super) fn split<'a>(&self, ids: impl Iterator<Item = &'a str>) -> Vec<Self> {
+        let mut offset_ids = self.offset_id.split(',');
+        let receipt = |(number, id): (u64, &str)| Self {
+            queue: self.queue.clone(),
+            offset: self.offset.saturating_add(number),
+            id: id.into(),
+            offset_id: offset_ids.next().unwrap_or_default().into(),
+        };
+        (0..).zip(ids).map(receipt).collect()
+    }
+}

@@ -1,0 +1,281 @@
+//! One send, from its first attempt to its last.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use kerolox_message::name::TEMPLATE_TOPIC;
+use kerolox_message::{Permission, Properties, Timestamp, property};
+use kerolox_remoting::protocol::send::{Send, Sent};
+use kerolox_remoting::{CallError, Connection, Frame, status};
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::attempts::Attempts;
+use super::steering::{self, Fitness};
+use super::{Parcel, Producer, Receipt, Settings};
+use crate::backoff::Backoff;
+use crate::cluster::{Cluster, Route, Target};
+use crate::error::{Error, Result, printable};
+use crate::{Message, Queue};
+
+/// How long a retry waits for a fresh route before it makes do with the old one.
+const ROUTE_PATIENCE: Duration = Duration::from_millis(300);
+
+pub struct Sending<'a> {
+    cluster: &'a Arc<Cluster>,
+    settings: &'a Settings,
+    /// The message, or the first of a batch.
+    message: &'a Message,
+    parcel: Parcel,
+    deadline: Instant,
+    /// When the current attempt began.
+    now: Instant,
+    attempts: Attempts,
+    backoff: Backoff,
+    /// The queue that retries must keep to.
+    pinned: Option<Queue>,
+    /// Queues whose brokers have failed this send.
+    tried: Vec<Queue>,
+}
+
+impl<'a> Sending<'a> {
+    pub fn new(producer: &'a Producer, message: &'a Message, parcel: Parcel, now: Instant) -> Self {
+        let settings = &*producer.settings;
+        Self {
+            cluster: &producer.client.cluster,
+            settings,
+            message,
+            parcel,
+            deadline: now + settings.timeout,
+            now,
+            attempts: Attempts::new(settings.retries, settings.retries_not_durable),
+            backoff: Backoff::default(),
+            pinned: message.queue.clone(),
+            tried: Vec::new(),
+        }
+    }
+
+    /// The receipt's id is left for the caller to fill in.
+    pub async fn awaited(&mut self) -> Result<Receipt> {
+        let slots = &self.settings.slots;
+        let _slot = match slots.try_acquire() {
+            Ok(slot) => slot,
+            Err(_) => {
+                let slot = self.wait_for("earlier sends to be answered", slots.acquire()).await?;
+                slot.map_err(|_| Error::Closed)?
+            }
+        };
+        loop {
+            let attempt = async {
+                let (route, index, connection) = self.connect().await?;
+                let (queue, target) = (&route.writable[index], &route.targets[index]);
+                let request = self.request(&route, queue)?;
+                let response = connection.call(request, self.deadline - self.now).await;
+                let outcome = self.read(response, queue, target);
+                self.judge(queue, target, outcome.as_ref().err());
+                outcome
+            };
+            match attempt.await {
+                Ok(receipt) => return Ok(receipt),
+                Err(error) => Box::pin(self.recover(error)).await?,
+            }
+        }
+    }
+
+    pub async fn one_way(&mut self) -> Result<()> {
+        loop {
+            let attempt = async {
+                let (route, index, connection) = self.connect().await?;
+                let request = self.request(&route, &route.writable[index])?;
+                let (address, within) = (&route.targets[index].address, self.deadline - self.now);
+                let outcome = connection.send_one_way(request, within).await;
+                outcome.map_err(|cause| Error::of_call(address, cause, within))
+            };
+            match attempt.await {
+                Ok(()) => break,
+                Err(error) => Box::pin(self.recover(error)).await?,
+            }
+        }
+        // Nothing above need have waited, and a loop of these must let the connection write.
+        tokio::task::coop::consume_budget().await;
+        Ok(())
+    }
+
+    /// Chooses one of the route's writable queues, and connects to its broker.
+    async fn connect(&mut self) -> Result<(Arc<Route>, usize, Connection)> {
+        self.settings.group.as_ref().map_err(Error::clone)?;
+        let (cluster, topic) = (self.cluster, self.message.get_topic());
+        let queues = self.settings.new_topic_queues;
+        let route = match cluster.cached_route_for_sending(topic, queues) {
+            Some(route) => route,
+            None => {
+                let fetch = Box::pin(cluster.route_for_sending(topic, queues));
+                self.wait_for("a name server's answer", fetch).await??
+            }
+        };
+        let index = self.choose(&route)?;
+        let target = &route.targets[index];
+        if let Some(connection) = target.connection() {
+            return Ok((route, index, connection));
+        }
+        // A host that is silent must leave time for another.
+        let share = if self.attempts.is_last() { 1 } else { 2 };
+        let dialled = Box::pin(cluster.connect(target, (self.deadline - self.now) / share)).await;
+        if let Err(error) = &dialled {
+            self.judge(&route.writable[index], target, Some(error));
+        }
+        self.now = Instant::now();
+        Ok((route.clone(), index, dialled?))
+    }
+
+    fn choose(&mut self, route: &Route) -> Result<usize> {
+        let (queues, topic) = (&route.writable, self.message.get_topic());
+        if queues.is_empty() {
+            route.check(Permission::WRITE)?;
+            return Err(Error::NoRoute { topic: topic.into() });
+        }
+        if let Some(pinned) = &self.pinned {
+            let index = queues.iter().position(|queue| queue == pinned);
+            return index.ok_or_else(|| Error::NoRoute { topic: topic.into() });
+        }
+        let key = self.message.get_property(property::SHARDING_KEY);
+        let index = match (key, &self.settings.selector) {
+            (Some(key), _) => steering::by_key(key, queues.len()),
+            (None, Some(select)) => select(queues, self.message),
+            (None, None) => {
+                let turn = route.turn.fetch_add(1, Relaxed);
+                return Ok(steering::in_turn(turn, queues.len(), |at| self.fitness(route, at)));
+            }
+        };
+        let queue = queues.get(index).ok_or_else(|| {
+            let count = queues.len();
+            Error::invalid(format_args!("the selector chose {index}; keep it below {count}"))
+        })?;
+        self.pinned = Some(queue.clone());
+        Ok(index)
+    }
+
+    fn fitness(&self, route: &Route, index: usize) -> Fitness {
+        if self.tried.iter().any(|queue| queue.broker() == route.writable[index].broker()) {
+            Fitness::Tried
+        } else if self.settings.avoids_bad_brokers && !route.targets[index].health.is_good(self.now)
+        {
+            Fitness::Shunned
+        } else {
+            Fitness::Good
+        }
+    }
+
+    fn request(&self, route: &Route, queue: &Queue) -> Result<Frame> {
+        let header = Send {
+            producer_group: self.settings.group.as_ref().map_err(Error::clone)?,
+            topic: &route.topic,
+            template: TEMPLATE_TOPIC,
+            template_queues: self.settings.new_topic_queues as i32,
+            queue: queue.id() as i32,
+            sys_flag: self.parcel.sys_flag,
+            born_at: Timestamp::now(),
+            flag: if self.parcel.is_batch { 0 } else { self.message.flag },
+            properties: Properties(&self.parcel.properties),
+            is_batch: self.parcel.is_batch,
+            ..Send::default()
+        };
+        Ok(header.to_frame().with_body(self.parcel.body.clone()))
+    }
+
+    fn read(
+        &self,
+        response: Result<Frame, CallError>,
+        queue: &Queue,
+        target: &Target,
+    ) -> Result<Receipt> {
+        let id = || self.message.id.clone().unwrap_or_default();
+        let unknown = |cause: &dyn Display| Error::OutcomeUnknown {
+            queue: queue.clone(),
+            id: id(),
+            cause: printable(cause),
+        };
+        let timeout = self.settings.timeout;
+        let response = response.map_err(|cause| match cause {
+            CallError::TimedOut(_) => unknown(&format_args!("no answer came in {timeout:.1?}")),
+            CallError::Disconnected => unknown(&"the connection closed before it answered"),
+            unsent => Error::of_call(&target.address, unsent, timeout),
+        })?;
+        let shortfall = match response.code {
+            status::SUCCESS => None,
+            status::FLUSH_TIMEOUT => Some("its disk did not confirm it in time"),
+            status::NO_REPLICA => Some("it has no replica to copy it to"),
+            status::REPLICA_TIMEOUT => Some("its replica did not confirm it in time"),
+            // Brokers also say this of a write that went wrong half-way.
+            status::SYSTEM_ERROR => return Err(unknown(&target.refused(response))),
+            _ => return Err(target.refused(response)),
+        };
+        let sent: Sent = response
+            .header()
+            .map_err(|cause| unknown(&format_args!("its answer is malformed: {}", cause.remark)))?;
+        let receipt = Receipt {
+            // A broker that has just created the topic with fewer queues picks another.
+            queue: match sent.queue == queue.id() {
+                true => queue.clone(),
+                false => Queue::new(queue.topic(), queue.broker(), sent.queue),
+            },
+            offset: sent.offset.0,
+            id: String::new(),
+            offset_id: sent.offset_ids,
+        };
+        let Some(cause) = shortfall else { return Ok(receipt) };
+        let receipt = Box::new(receipt.split([id().as_str()].into_iter()).remove(0));
+        Err(Error::NotDurable { receipt, cause: cause.into() })
+    }
+
+    /// Notes how a broker did, for this send's retries and for other sends.
+    fn judge(&mut self, queue: &Queue, target: &Target, failure: Option<&Error>) {
+        let now = Instant::now();
+        let Some(error) = failure else { return target.health.answered(now - self.now, now) };
+        if !self.tried.iter().any(|tried| tried.broker() == queue.broker()) {
+            self.tried.push(queue.clone());
+        }
+        let is_our_fault = matches!(error, Error::Invalid { .. } | Error::Stopped { .. })
+            || error.code() == Some(status::ILLEGAL_MESSAGE);
+        if !is_our_fault {
+            target.health.failed(now);
+        }
+    }
+
+    /// Gets ready for another attempt, or returns the error of the whole send.
+    async fn recover(&mut self, error: Error) -> Result<()> {
+        let topic = self.message.get_topic();
+        let refresh = error.blames_route().then(|| self.cluster.doubt_route(topic));
+        if let Some(error) = self.attempts.fail(error, Instant::now() < self.deadline) {
+            return Err(error);
+        }
+        let route = self.cluster.cached_route_for_sending(topic, self.settings.new_topic_queues);
+        let has_other_broker = self.pinned.is_none()
+            && route.is_some_and(|route| {
+                (0..route.writable.len()).any(|index| self.fitness(&route, index) != Fitness::Tried)
+            });
+        if !has_other_broker {
+            let soon = |pause| self.deadline.min(Instant::now() + pause);
+            let paused_until = soon(self.backoff.next());
+            if let Some(refresh) = refresh {
+                let _ = timeout_at(soon(ROUTE_PATIENCE), refresh).await;
+            }
+            sleep_until(paused_until).await;
+        }
+        self.now = Instant::now();
+        if self.now < self.deadline {
+            return Ok(());
+        }
+        let late = Error::timeout("another attempt", self.settings.timeout);
+        self.attempts.fail(late, false).map_or(Ok(()), Err)
+    }
+
+    async fn wait_for<T>(&mut self, what: &str, work: impl Future<Output = T>) -> Result<T> {
+        let outcome = Box::pin(timeout_at(self.deadline, work)).await.ok();
+        self.now = Instant::now();
+        // A message that left with no time for an answer would have an unknown outcome for nothing.
+        let in_time = outcome.filter(|_| self.now < self.deadline);
+        in_time.ok_or_else(|| Error::timeout(what, self.settings.timeout))
+    }
+}
