@@ -65,9 +65,13 @@ impl Reserve {
 
     fn allocate(&self) {
         let file = self.file.lock();
-        // A failure may still have taken some space. The size tells either way.
-        let _ = file.allocate(self.whole);
-        self.note(file.size().unwrap_or(0));
+        let is_whole = file.allocate(self.whole).is_ok();
+        // A failure may still have taken some space. What lies past the file's end is given back.
+        let held = file.size().unwrap_or(0);
+        if !is_whole {
+            let _ = file.resize(held);
+        }
+        self.note(held);
     }
 
     fn give_up_step(&self) -> bool {

@@ -8,7 +8,6 @@ mod resident;
 mod table;
 
 use std::fmt::Display;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use redb::{Database, ReadOnlyTable, ReadableDatabase, ReadableTable, TableDefinition, TableError};
@@ -45,7 +44,8 @@ pub struct Checkpoint(Arc<Shared>);
 
 struct Shared {
     database: Database,
-    path: PathBuf,
+    /// Dropped after the database, which writes as it closes, so the directory is still locked.
+    disk: Arc<dyn Disk>,
 }
 
 /// What one checkpoint writes. Gathering it is quick, and the work is done in the background.
@@ -57,26 +57,25 @@ pub struct Changes {
 
 impl Checkpoint {
     pub(crate) fn open(
-        disk: &dyn Disk,
+        disk: &Arc<dyn Disk>,
         exists: bool,
         salt: Salt,
         reserve: &Arc<Reserve>,
         patience: &Arc<Patience>,
     ) -> Result<Self, StoreError> {
-        let path = disk.path(NAME);
         let file = match exists {
             true => disk.open(NAME),
             false => disk.create(NEW_NAME).and_then(|file| file.resize(0).map(|()| file)),
         };
-        let file = file.during("open", disk, NAME)?;
+        let file = file.during("open", &**disk, NAME)?;
         let pages = Pages { file, salt, reserve: reserve.clone(), patience: patience.clone() };
         let database = Database::builder().set_cache_size(CACHE_BYTES).create_with_backend(pages);
-        let database = database.map_err(|cause| failure(path.clone(), cause))?;
-        let checkpoint = Self(Arc::new(Shared { database, path }));
+        let database = database.map_err(|cause| failure(&**disk, cause))?;
+        let checkpoint = Self(Arc::new(Shared { database, disk: disk.clone() }));
         if !exists {
             // It gets its name only when whole, so one that cannot be opened is never a new one.
             checkpoint.commit(Changes::default(), Cursor::default())?;
-            disk.rename(NEW_NAME, NAME).during("create", disk, NAME)?;
+            disk.rename(NEW_NAME, NAME).during("create", &**disk, NAME)?;
         }
         Ok(checkpoint)
     }
@@ -119,12 +118,12 @@ impl Checkpoint {
     }
 
     fn check<T>(&self, outcome: Result<T, impl Display>) -> Result<T, StoreError> {
-        outcome.map_err(|cause| failure(self.0.path.clone(), cause))
+        outcome.map_err(|cause| failure(&*self.0.disk, cause))
     }
 }
 
-fn failure(path: PathBuf, cause: impl Display) -> StoreError {
-    StoreError::Checkpoint { path, cause: cause.to_string() }
+fn failure(disk: &dyn Disk, cause: impl Display) -> StoreError {
+    StoreError::Checkpoint { path: disk.path(NAME), cause: cause.to_string() }
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {

@@ -10,7 +10,7 @@ use redb::ReadableTable;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Changes, Checkpoint, Saved, encode};
+use super::{Changes, Checkpoint, Saved, Write, encode};
 use crate::StoreError;
 
 /// How many keys a scan takes from each layer at a time, at least.
@@ -167,11 +167,27 @@ where
         layers.fresh.len() + layers.discarded.len()
     }
 
-    /// Checkpoints do not overlap, so the last one's layer is gone by now.
+    /// Call this for every checkpoint, even if nothing has changed: until a table moves on to the
+    /// new one, no page that was freed since its old one can be used again.
     pub fn save(&self, changes: &mut Changes) {
-        if self.unsaved_count() == 0 {
-            return;
+        if self.unsaved_count() > 0 {
+            changes.writes.push((self.0.name, self.take_unsaved()));
         }
+        let shared = self.0.clone();
+        changes.after_commit.push(Box::new(move || {
+            let saved = shared.checkpoint.saved(shared.name)?.map(Arc::new);
+            let mut layers = shared.layers.write();
+            let outdated =
+                (std::mem::replace(&mut layers.saved, saved), std::mem::take(&mut layers.saving));
+            // Freeing a large layer takes a while, so the lock goes first.
+            drop(layers);
+            drop(outdated);
+            Ok(())
+        }));
+    }
+
+    /// Checkpoints do not overlap, so the last one's layer is gone by now.
+    fn take_unsaved(&self) -> Write {
         let mut layers = self.0.layers.write();
         let saving = Arc::new(std::mem::take(&mut layers.fresh));
         let discarded = std::mem::take(&mut layers.discarded);
@@ -189,19 +205,7 @@ where
                 table.retain_in(from.as_flattened()..to.as_flattened(), |_, _| false)
             })
         };
-        changes.writes.push((self.0.name, Box::new(write)));
-
-        let shared = self.0.clone();
-        changes.after_commit.push(Box::new(move || {
-            let saved = shared.checkpoint.saved(shared.name)?.map(Arc::new);
-            let mut layers = shared.layers.write();
-            let outdated =
-                (std::mem::replace(&mut layers.saved, saved), std::mem::take(&mut layers.saving));
-            // Freeing a large layer takes a while, so the lock goes first.
-            drop(layers);
-            drop(outdated);
-            Ok(())
-        }));
+        Box::new(write)
     }
 }
 

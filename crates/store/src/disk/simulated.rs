@@ -35,6 +35,7 @@ struct State {
     space: Option<usize>,
     fails_syncs: bool,
     is_stalled: bool,
+    stalled_syncs: usize,
 }
 
 #[derive(Clone, Default)]
@@ -55,11 +56,21 @@ impl Change {
     fn apply(&self, bytes: &mut Vec<u8>) {
         match self {
             Self::Write(offset, data) => {
-                bytes.resize(bytes.len().max(offset + data.len()), 0);
+                grow(bytes, offset + data.len());
                 bytes[*offset..][..data.len()].copy_from_slice(data);
             }
-            Self::Resize(size) => bytes.resize(*size, 0),
+            Self::Resize(size) => {
+                bytes.truncate(*size);
+                grow(bytes, *size);
+            }
         }
+    }
+}
+
+/// `Vec::resize` takes most of a test's time in a debug build.
+fn grow(bytes: &mut Vec<u8>, size: usize) {
+    if size > bytes.len() {
+        bytes.extend_from_slice(&vec![0; size - bytes.len()]);
     }
 }
 
@@ -131,6 +142,16 @@ impl SimulatedDisk {
     pub fn stall(&self, is_stalled: bool) {
         self.0.state.lock().is_stalled = is_stalled;
         self.0.unstalled.notify_all();
+    }
+
+    /// Whether a sync is waiting for the stall to end.
+    pub fn has_stalled_sync(&self) -> bool {
+        self.0.state.lock().stalled_syncs > 0
+    }
+
+    pub fn is_synced(&self, name: &str) -> bool {
+        let state = self.0.state.lock();
+        state.inodes[state.names[name]].unsynced.is_empty()
     }
 
     pub fn contents(&self, name: &str) -> Vec<u8> {
@@ -295,7 +316,11 @@ impl File for SimulatedFile {
 
     fn sync(&self) -> io::Result<()> {
         let shared = &self.disk.0;
-        shared.unstalled.wait_while(&mut shared.state.lock(), |state| state.is_stalled);
+        let mut state = shared.state.lock();
+        state.stalled_syncs += 1;
+        shared.unstalled.wait_while(&mut state, |state| state.is_stalled);
+        state.stalled_syncs -= 1;
+        drop(state);
         let mut state = self.disk.changing()?;
         let fails = state.fails_syncs;
         let Inode { durable, unsynced, .. } = &mut state.inodes[self.inode];

@@ -11,6 +11,7 @@ mod writer;
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use tracing::info;
 
@@ -46,11 +47,19 @@ pub struct Options {
     pub segment_bytes: u64,
     /// A checkpoint starts after this much log. At four times as much, writes wait for it.
     pub checkpoint_bytes: u64,
+    /// How often an asynchronous log is synced, trimmed files go and a full disk is tried again.
+    pub upkeep_interval: Duration,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { flush: Flush::Sync, segment_bytes: 256 << 20, checkpoint_bytes: 128 << 20 }
+        Self {
+            flush: Flush::Sync,
+            segment_bytes: 256 << 20,
+            checkpoint_bytes: 128 << 20,
+            // As long as the Java broker leaves an asynchronous log unsynced.
+            upkeep_interval: Duration::from_millis(500),
+        }
     }
 }
 
@@ -72,7 +81,7 @@ impl Store {
         // The identity is durable before anything that depends on it, whichever process made it.
         disk.sync().during("sync", &*disk, "")?;
         let (reserve, patience) = (Arc::new(Reserve::open(&*disk)?), Arc::default());
-        let checkpoint = Checkpoint::open(&*disk, has_checkpoint, salt, &reserve, &patience)?;
+        let checkpoint = Checkpoint::open(&disk, has_checkpoint, salt, &reserve, &patience)?;
         Ok(Self { segments, salt, reserve, patience, checkpoint })
     }
 
@@ -104,7 +113,7 @@ impl Store {
 
         let intake = Arc::new(Intake::default());
         let checkpointer = Arc::new(Checkpointer::new(saved.position));
-        let upkeep = Arc::new(Upkeep::new(machine.log_start(), end));
+        let upkeep = Arc::new(Upkeep::new(options.upkeep_interval, machine.log_start(), end));
         let mut log = LocalLog {
             intake: intake.clone(),
             reserve: reserve.clone(),

@@ -11,10 +11,8 @@ use crate::StoreError;
 use crate::log::{Segments, Syncer};
 use crate::reserve::Reserve;
 
-/// As long as the Java broker leaves an asynchronous log unsynced.
-const INTERVAL: Duration = Duration::from_millis(500);
-
 pub(super) struct Upkeep {
+    interval: Duration,
     state: Mutex<State>,
     stopped: Condvar,
 }
@@ -28,9 +26,9 @@ struct State {
 }
 
 impl Upkeep {
-    pub fn new(log_start: Position, applied: Position) -> Self {
+    pub fn new(interval: Duration, log_start: Position, applied: Position) -> Self {
         let state = Mutex::new(State { log_start, applied, is_stopped: false });
-        Self { state, stopped: Condvar::new() }
+        Self { interval, state, stopped: Condvar::new() }
     }
 
     pub fn note_log_start(&self, log_start: Position, applied: Position) {
@@ -52,13 +50,16 @@ impl Upkeep {
     ) -> Result<(), StoreError> {
         loop {
             let mut guard = self.state.lock();
-            self.stopped.wait_while_for(&mut guard, |state| !state.is_stopped, INTERVAL);
+            self.stopped.wait_while_for(&mut guard, |state| !state.is_stopped, self.interval);
             let State { log_start, applied, is_stopped } = *guard;
             drop(guard);
 
             // The command that trimmed is durable before any file goes, and replay keeps its own.
             syncer.sync_through(applied)?;
-            if let Err(cause) = segments.remove_before(log_start.min(checkpointer.saved())) {
+            // The last byte that was synced stays too: a later segment's name may not be durable.
+            let last_synced = Position(applied.0.saturating_sub(1));
+            let kept = log_start.min(checkpointer.saved()).min(last_synced);
+            if let Err(cause) = segments.remove_before(kept) {
                 warn!("{cause}");
             }
             if is_stopped {

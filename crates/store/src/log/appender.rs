@@ -1,5 +1,6 @@
 //! Appending entries, and making them durable.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -52,8 +53,10 @@ impl Appender {
         Header::write(entry, self.cursor, self.syncer.durable(), self.salt);
         if let Err(cause) = reserve.spend_on(|| file.write_at(entry, offset)) {
             // A part of an entry would be cut by recovery, but not if a segment came after it.
-            let undone = file.resize(offset).and_then(|()| file.sync());
-            segments.check("truncate", *start, undone.map_err(std::io::Error::other))?;
+            self.syncer.unless_failed(|| {
+                let undone = file.resize(offset).and_then(|()| file.sync());
+                segments.check("truncate", *start, undone.map_err(io::Error::other))
+            })?;
             return segments.check("write", *start, Err(cause));
         }
         self.cursor = self.cursor.after(entry.len());
@@ -107,20 +110,20 @@ impl Syncer {
         if self.durable() >= position {
             return Ok(());
         }
+        // Another thread may do it while this one waits for its turn.
+        self.unless_failed(|| if self.durable() >= position { Ok(()) } else { self.sync() })
+    }
+
+    /// Every sync of a segment goes through here, as the kernel reports a failure only once.
+    fn unless_failed(
+        &self,
+        sync: impl FnOnce() -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
         let mut failure = self.failure.lock();
         if let Some(earlier) = &*failure {
-            return Err(std::io::Error::other(earlier.clone())).during(
-                "sync",
-                &*self.segments.disk,
-                "",
-            );
+            return Err(io::Error::other(earlier.clone())).during("sync", &*self.segments.disk, "");
         }
-        // Another thread may have done it meanwhile.
-        if self.durable() >= position {
-            return Ok(());
-        }
-        self.sync()
-            .inspect_err(|cause| *failure = Some(format!("an earlier sync failed ({cause})")))
+        sync().inspect_err(|cause| *failure = Some(format!("an earlier sync failed ({cause})")))
     }
 
     fn sync(&self) -> Result<(), StoreError> {
