@@ -164,9 +164,11 @@ impl Queues {
     }
 
     pub(super) fn expire(&mut self, id: QueueId, min: QueueOffset, floor: Floor) -> bool {
-        let Some(Stored { queue, .. }) = self.queues.get_mut(&id) else { return false };
+        let Some(Stored { queue, tail }) = self.queues.get_mut(&id) else { return false };
         if (queue.min..=queue.max).contains(&min) {
             (queue.min, queue.floor) = (min, floor);
+            // Left in the tail, these would start a new run among the keys that are discarded.
+            tail.drain(..(tail.len() as u64).saturating_sub(queue.max.0 - min.0) as usize);
             // A run that starts this far before `min` cannot reach it.
             let kept = min.0.saturating_sub(RUN_SLOTS_MAX as u64 - 1);
             self.runs.discard(key(id, 0)..key(id, if queue.is_empty() { min.0 } else { kept }));
