@@ -112,9 +112,10 @@ impl Retention {
                 if !horizon.is_past(floor) || commands.size() >= MOVE_BYTES_MAX {
                     break;
                 }
-                let found = ledger.read(held.span)?;
+                // Copied unchecked with its checksum, so a damaged one stays so and pins nothing.
+                let sealed = ledger.reader.read_span(held.span)?;
                 Command::Move { id: held.id, at: now }
-                    .add_with_records(&mut commands, |out| found.record().write_sealed(out));
+                    .add_with_records(&mut commands, |out| out.extend_from_slice(&sealed));
             }
             Ok(commands)
         };
