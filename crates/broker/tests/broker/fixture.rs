@@ -1,0 +1,302 @@
+//! One broker on a simulated disk, with a clock that stands still until a test moves it.
+//!
+//! Use it from a plain `#[tokio::test]`: it hurries tokio's timers, which takes a single thread.
+
+use std::collections::BTreeMap;
+use std::ops::{Deref, Range};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kerolox_broker::pull::{self, Pull, Status, Wants};
+use kerolox_broker::send::{Receipt, Send};
+use kerolox_broker::topics::{Routes, TopicConfig};
+use kerolox_broker::{Broker, Clock, Dialect, Error, Selector, Settings};
+use kerolox_message::batch::Entry;
+use kerolox_message::{Position, Properties, QueueOffset, Record, Records, Timestamp, name};
+use kerolox_store::{Disk, SimulatedDisk};
+use parking_lot::Mutex;
+
+pub const SECOND: Duration = Duration::from_secs(1);
+pub const MINUTE: Duration = Duration::from_secs(60);
+pub const HOUR: Duration = Duration::from_secs(3600);
+
+/// How a broker ends.
+#[derive(Clone, Copy, Debug)]
+pub enum Stop {
+    Clean,
+    Kill,
+    /// The seed decides which unsynced writes survive.
+    PowerCut(u64),
+}
+
+pub const EVERY_STOP: [Stop; 3] = [Stop::PowerCut(0), Stop::Kill, Stop::Clean];
+
+/// What the broker runs among: its clock, and the routes that it announces.
+struct Surroundings {
+    now: Mutex<Timestamp>,
+    routes: Mutex<BTreeMap<String, TopicConfig>>,
+}
+
+impl Clock for Surroundings {
+    fn now(&self) -> Timestamp {
+        *self.now.lock()
+    }
+}
+
+impl Routes for Surroundings {
+    fn update(&self, topic: &str, config: Option<&TopicConfig>) {
+        match config {
+            Some(config) => self.routes.lock().insert(topic.into(), config.clone()),
+            None => self.routes.lock().remove(topic),
+        };
+    }
+}
+
+/// Derefs to the broker.
+pub struct Fixture {
+    broker: Broker,
+    pub disk: SimulatedDisk,
+    surroundings: Arc<Surroundings>,
+}
+
+impl Deref for Fixture {
+    type Target = Broker;
+
+    fn deref(&self) -> &Broker {
+        &self.broker
+    }
+}
+
+impl Drop for Fixture {
+    /// A test that fails with the disk stalled must still end.
+    fn drop(&mut self) {
+        self.disk.stall(false);
+    }
+}
+
+impl Fixture {
+    pub async fn new() -> Self {
+        Self::with(|_| {}).await
+    }
+
+    pub async fn with(adjust: impl FnOnce(&mut Settings)) -> Self {
+        let mut settings = Settings { send_patience: 1000 * HOUR, ..Settings::default() };
+        settings.store.upkeep_interval = Duration::from_millis(2);
+        adjust(&mut settings);
+        Self::open(SimulatedDisk::default(), settings, Timestamp(1_800_000_000_000)).await.unwrap()
+    }
+
+    pub async fn open(
+        disk: SimulatedDisk,
+        settings: Settings,
+        now: Timestamp,
+    ) -> Result<Self, Error> {
+        let surroundings = Arc::new(Surroundings { now: now.into(), routes: Mutex::default() });
+        let (clock, routes) = (surroundings.clone(), surroundings.clone());
+        let broker = Broker::open(Arc::new(disk.clone()), settings, clock, routes).await?;
+        Ok(Self { broker, disk, surroundings })
+    }
+
+    /// Ends the broker, and gives the disk as the next finds it.
+    pub async fn stop(&self, stop: Stop) -> SimulatedDisk {
+        match stop {
+            Stop::Clean => {
+                self.close().await.unwrap();
+                self.disk.cut_power(0)
+            }
+            Stop::Kill => self.disk.kill(),
+            Stop::PowerCut(seed) => self.disk.cut_power(seed),
+        }
+    }
+
+    pub async fn restart(&mut self, stop: Stop) {
+        let disk = self.stop(stop).await;
+        *self = Self::open(disk, (*self.settings).clone(), self.now()).await.unwrap();
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.surroundings.now()
+    }
+
+    pub fn advance(&self, time: Duration) {
+        *self.surroundings.now.lock() = self.now() + time;
+    }
+
+    /// Has each background chore start its next turn, without moving the broker's clock.
+    pub async fn nudge(&self) {
+        tokio::time::pause();
+        tokio::time::advance(SECOND).await;
+        tokio::time::resume();
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+
+    /// Keeps the chores turning until something holds.
+    pub async fn until(&self, what: &str, mut holds: impl AsyncFnMut() -> bool) {
+        let deadline = Instant::now() + MINUTE;
+        while !holds().await {
+            assert!(Instant::now() < deadline, "gave up waiting until {what}");
+            self.nudge().await;
+        }
+    }
+
+    /// Waits until queue 0 of a topic holds exactly these offsets.
+    pub async fn until_offsets(&self, topic: &str, offsets: Range<u64>) {
+        let what = format!("{topic} holds {offsets:?}");
+        self.until(&what, async || self.offsets_in(topic, 0) == offsets).await;
+    }
+
+    pub fn offsets_in(&self, topic: &str, queue: u32) -> Range<u64> {
+        let bounds = self.stats.bounds(topic, queue);
+        bounds.min.0..bounds.max.0
+    }
+
+    pub fn route(&self, topic: &str) -> Option<TopicConfig> {
+        self.surroundings.routes.lock().get(topic).cloned()
+    }
+
+    pub fn segments(&self) -> Vec<String> {
+        self.disk.list().unwrap().into_iter().filter(|name| name.ends_with(".log")).collect()
+    }
+
+    pub async fn put_topic(&self, topic: &str, queues: u32) {
+        self.topics.put(topic, TopicConfig::with_queues(queues), Vec::new()).await.unwrap();
+    }
+
+    /// Sends to queue 0. The topic is made if need be.
+    pub async fn send(&self, topic: &str, body: impl AsRef<[u8]>) -> Receipt {
+        self.try_send(topic, 0, body, "").await.unwrap()
+    }
+
+    pub async fn try_send(
+        &self,
+        topic: &str,
+        queue: u32,
+        body: impl AsRef<[u8]>,
+        properties: &str,
+    ) -> Result<Receipt, Error> {
+        self.sends.send(&request(topic, queue, &[entry(body.as_ref(), properties)])).await
+    }
+
+    pub async fn pull(&self, topic: &str, queue: u32, offset: u64, tags: &str) -> Pull {
+        let selector = Arc::new(Selector::parse(Dialect::Tags, tags).unwrap());
+        let wants = Wants { selector, messages_max: 1000, bytes_max: 1 << 20, is_ipv4_only: false };
+        let offset = Some(QueueOffset(offset));
+        let request =
+            pull::Request { group: "reader", topic, queue, offset, is_broadcast: false, wants };
+        self.pulls.open(request).await.unwrap()
+    }
+
+    /// All that a queue retains. Checks that no offset is skipped but by expiry.
+    pub async fn try_read(&self, topic: &str, queue: u32) -> Result<Vec<Message>, Error> {
+        let (mut found, mut next) = (Vec::new(), 0);
+        loop {
+            let pulled = self.pull(topic, queue, next, "*").await.read().await?;
+            let messages = messages(&pulled.records);
+            match pulled.status {
+                Status::NothingNew => return Ok(found),
+                Status::OffsetMoved => found.clear(),
+                Status::Found => assert!(messages.iter().map(|m| m.offset).eq(next..pulled.next.0)),
+                Status::NothingMatched => {
+                    let has_expired = next < self.offsets_in(topic, queue).start;
+                    assert!(has_expired, "offset {next} of {topic} cannot be read");
+                }
+            }
+            found.extend(messages);
+            next = pulled.next.0;
+        }
+    }
+
+    pub async fn read(&self, topic: &str, queue: u32) -> Vec<Message> {
+        self.try_read(topic, queue).await.unwrap()
+    }
+
+    /// The bodies in queue 0.
+    pub async fn bodies(&self, topic: &str) -> Vec<String> {
+        self.read(topic, 0).await.into_iter().map(|message| message.body).collect()
+    }
+}
+
+/// A send to change with `..request(..)`. It is a batch if it has several messages.
+pub fn request<'a>(topic: &'a str, queue: u32, messages: &'a [Entry<'a>]) -> Send<'a> {
+    Send {
+        topic,
+        queue: Some(queue),
+        template: (name::TEMPLATE_TOPIC, 4),
+        sys_flag: 0,
+        born_at: Timestamp(1),
+        born_host: ([192, 0, 2, 1], 4000).into(),
+        reconsume_times: 0,
+        reconsume_times_max: None,
+        messages,
+        is_batch: messages.len() != 1,
+    }
+}
+
+pub fn entry<'a>(body: &'a [u8], properties: &'a str) -> Entry<'a> {
+    Entry { flag: 0, body, properties: Properties(properties) }
+}
+
+/// One encoded property. Several may be joined.
+pub fn property(key: &str, value: impl ToString) -> String {
+    format!("{key}\x01{}\x02", value.to_string())
+}
+
+pub fn delay(level: u32) -> String {
+    property("DELAY", level)
+}
+
+/// Bodies that tell apart by their number, padded to at least `size` bytes.
+pub fn numbered(numbers: Range<u64>, size: usize) -> Vec<String> {
+    numbers.map(|number| format!("{number:.<size$}")).collect()
+}
+
+/// A record as a consumer gets it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Message {
+    pub offset: u64,
+    pub position: Position,
+    pub stored_at: Timestamp,
+    pub reconsume_times: u32,
+    pub body: String,
+    pub properties: String,
+}
+
+impl Message {
+    pub fn property(&self, key: &str) -> Option<&str> {
+        Properties(&self.properties).get(key)
+    }
+}
+
+pub fn messages(records: &[u8]) -> Vec<Message> {
+    let message = |bytes: Result<&[u8], _>| {
+        let record = Record::parse(bytes.unwrap()).unwrap();
+        assert_eq!(record.body_crc, kerolox_message::body_crc(record.body));
+        Message {
+            offset: record.offset.0,
+            position: record.position,
+            stored_at: record.stored_at,
+            reconsume_times: record.reconsume_times,
+            body: String::from_utf8_lossy(record.body).into(),
+            properties: record.properties.0.into(),
+        }
+    };
+    Records(records).map(message).collect()
+}
+
+/// Runs `test` once for each seed, and names the seed that fails.
+pub async fn each_seed(default_count: u64, test: impl AsyncFn(&mut fastrand::Rng)) {
+    struct Blame(u64);
+    impl Drop for Blame {
+        fn drop(&mut self) {
+            if std::thread::panicking() {
+                eprintln!("failed with KEROLOX_SEEDS={}..{}", self.0, self.0 + 1);
+            }
+        }
+    }
+    let wanted = std::env::var("KEROLOX_SEEDS").unwrap_or(default_count.to_string());
+    let (first, end) = wanted.split_once("..").unwrap_or(("0", &wanted));
+    for seed in first.parse().unwrap()..end.parse().unwrap() {
+        let _blame = Blame(seed);
+        test(&mut fastrand::Rng::with_seed(seed)).await;
+    }
+}

@@ -1,0 +1,49 @@
+//! Queue locks of ordered consumers.
+
+use crate::fixture::*;
+
+async fn lock(f: &Fixture, client: &str, queue: u32) -> bool {
+    f.locks.lock("billing", client, &[("orders", queue)]).await.unwrap().await.unwrap()[0]
+}
+
+#[tokio::test]
+async fn a_lock_and_its_release_outlive_a_restart() {
+    for stop in EVERY_STOP {
+        let mut f = Fixture::new().await;
+        f.put_topic("orders", 2).await;
+        assert!(lock(&f, "first", 0).await && lock(&f, "first", 1).await);
+        f.locks.unlock("billing", "second", &[("orders", 0)]).await.unwrap();
+        f.locks.unlock("billing", "first", &[("orders", 1)]).await.unwrap();
+        // A renewal is not logged, so the restart has to assume one.
+        f.advance(50 * SECOND);
+        assert!(lock(&f, "first", 0).await);
+        f.restart(stop).await;
+        f.advance(50 * SECOND);
+        assert!(!lock(&f, "second", 0).await);
+        assert!(lock(&f, "second", 1).await);
+    }
+}
+
+#[tokio::test]
+async fn a_lock_passes_on_a_minute_after_its_last_renewal() {
+    let mut f = Fixture::new().await;
+    f.put_topic("orders", 1).await;
+    assert!(lock(&f, "first", 0).await && !lock(&f, "first", 1).await);
+    f.advance(MINUTE);
+    assert!(!lock(&f, "second", 0).await);
+    f.advance(SECOND);
+    assert!(lock(&f, "second", 0).await);
+    f.restart(Stop::PowerCut(0)).await;
+    assert!(!lock(&f, "first", 0).await);
+}
+
+#[tokio::test]
+async fn a_lock_that_could_not_be_logged_is_not_granted_by_asking_again() {
+    let f = Fixture::new().await;
+    f.put_topic("orders", 1).await;
+    f.groups.get("billing").await.unwrap();
+    f.disk.fail_syncs(true);
+    for _ in 0..2 {
+        assert!(f.locks.lock("billing", "first", &[("orders", 0)]).await.unwrap().await.is_err());
+    }
+}

@@ -1,0 +1,18 @@
+//! The broker's rules, through its typed API, on a simulated disk and a clock that tests move.
+//!
+//! `KEROLOX_SEEDS=1000` runs that many seeds of each seeded test, and `KEROLOX_SEEDS=17..18` one.
+
+#![allow(clippy::unwrap_used)]
+
+mod delays;
+mod durability;
+mod fixture;
+mod locks;
+mod members;
+mod offsets;
+mod pulls;
+mod retention;
+mod retries;
+mod sends;
+mod simulation;
+mod topics;

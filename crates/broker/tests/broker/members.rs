@@ -1,0 +1,106 @@
+//! Members of a group, their subscriptions, and the clashes between them.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use kerolox_broker::clients::{Client, Conflict, Consumer, Link, Subscription};
+use kerolox_broker::pull::{Request, Wants};
+use kerolox_message::QueueOffset;
+
+use crate::fixture::*;
+
+struct Connection {
+    id: u64,
+    notices: AtomicUsize,
+}
+
+impl Link for Connection {
+    fn id(&self) -> u64 {
+        self.id
+    }
+
+    fn address(&self) -> SocketAddr {
+        ([192, 0, 2, self.id as u8], 4000).into()
+    }
+
+    fn members_changed(&self, _group: &str) {
+        self.notices.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+/// Sends a heartbeat for group `billing` over connection `link`.
+async fn join(f: &Fixture, link: u64, id: &str, topic: &str, tags: &str) -> Arc<Connection> {
+    let link = Arc::new(Connection { id: link, notices: AtomicUsize::new(0) });
+    let client = Client { id: id.into(), language: "JAVA", version: 0, link: link.clone() };
+    let subscription =
+        Subscription { topic: topic.into(), expression: tags.into(), ..Subscription::default() };
+    let consumer = Consumer {
+        group: "billing".into(),
+        subscriptions: vec![subscription],
+        ..Default::default()
+    };
+    f.clients.heartbeat(client, Vec::new(), vec![consumer]).await.unwrap();
+    link
+}
+
+/// The bodies that a pull without a filter of its own gets over connection `link`.
+async fn served(f: &Fixture, link: u64, topic: &str) -> Vec<String> {
+    let selector = f.clients.subscribed(link, "billing", topic, 0).unwrap().selector;
+    let wants = Wants { selector, messages_max: 1000, bytes_max: 1 << 20, is_ipv4_only: false };
+    let offset = Some(QueueOffset(0));
+    let request = Request { group: "billing", topic, queue: 0, offset, is_broadcast: false, wants };
+    let pulled = f.pulls.open(request).await.unwrap().read().await.unwrap();
+    messages(&pulled.records).into_iter().map(|message| message.body).collect()
+}
+
+#[tokio::test]
+async fn members_that_subscribe_differently_keep_their_own_and_the_conflict_shows() {
+    for wishes in [[("orders", "a"), ("refunds", "b")], [("orders", "a"), ("orders", "b")]] {
+        let f = Fixture::new().await;
+        for (link, (topic, tag)) in (1..).zip(wishes) {
+            let tagged = property("TAGS", tag);
+            f.sends.send(&request(topic, 0, &[entry(tag.as_bytes(), &tagged); 100])).await.unwrap();
+            join(&f, link, tag, topic, tag).await;
+        }
+        for (link, (topic, tag)) in (1..).zip(wishes) {
+            assert_eq!(served(&f, link, topic).await, [tag; 100]);
+        }
+        let conflict =
+            Conflict::Subscription { topic: "orders".into(), clients: ["a".into(), "b".into()] };
+        assert_eq!(f.clients.conflicts("billing"), [conflict]);
+        join(&f, 2, "b", "orders", "a").await;
+        assert_eq!(f.clients.conflicts("billing"), []);
+    }
+}
+
+#[tokio::test]
+async fn a_shared_client_id_is_reported_and_one_leaving_leaves_the_other() {
+    let f = Fixture::new().await;
+    let leaving = join(&f, 1, "twin", "orders", "*").await;
+    let staying = join(&f, 2, "twin", "orders", "*").await;
+    let addresses = [leaving.address(), staying.address()];
+    assert_eq!(
+        f.clients.conflicts("billing"),
+        [Conflict::ClientId { id: "twin".into(), addresses }]
+    );
+    assert_eq!(f.clients.member_ids("billing"), ["twin".into()]);
+
+    let notices = staying.notices.load(Ordering::Relaxed);
+    f.clients.disconnect(1);
+    assert_eq!(f.clients.member_ids("billing"), ["twin".into()]);
+    assert_eq!(f.clients.conflicts("billing"), []);
+    assert_eq!(staying.notices.load(Ordering::Relaxed), notices + 1);
+}
+
+#[tokio::test]
+async fn a_silent_member_is_removed_after_two_minutes() {
+    let f = Fixture::new().await;
+    join(&f, 1, "silent", "orders", "*").await;
+    join(&f, 2, "alive", "orders", "*").await;
+    assert!(f.route("%RETRY%billing").is_some());
+    f.advance(MINUTE);
+    join(&f, 2, "alive", "orders", "*").await;
+    f.advance(MINUTE + SECOND);
+    f.until("one is left", async || f.clients.member_ids("billing") == ["alive".into()]).await;
+}
