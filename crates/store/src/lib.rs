@@ -10,6 +10,7 @@
 //! files. Internal to Kerolox: only `kerolox-client` is a public API.
 
 mod checkpoint;
+mod commands;
 mod disk;
 mod error;
 mod identity;
@@ -19,10 +20,11 @@ mod reserve;
 mod seam;
 
 pub use checkpoint::{Changes, Checkpoint, Resident, Table};
+pub use commands::Commands;
 #[cfg(feature = "simulation")]
 pub use disk::SimulatedDisk;
 pub use disk::{Directory, Disk, File};
 pub use error::StoreError;
 pub use local::{Flush, LocalLog, Options, Store};
 pub use log::{LogReader, Span, Wait};
-pub use seam::{Commands, Entry, Log, LogError, Pending, Priority, StateMachine};
+pub use seam::{Entry, Log, LogError, Pending, Priority, StateMachine};

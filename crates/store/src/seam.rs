@@ -6,12 +6,13 @@ use std::time::Duration;
 use kerolox_message::Position;
 use tokio::sync::oneshot;
 
-use crate::{Changes, StoreError};
+use crate::{Changes, Commands, StoreError};
 
 /// Puts commands in one durable order, and has them applied. `O` is a command's outcome.
 pub trait Log<O>: Send + Sync + 'static {
     /// Queues commands, which are committed together or not at all. Proposals keep the order of
-    /// these calls. Never waits: a caller that can produce more heeds [`Pending::is_congested`].
+    /// these calls, [lanes](Commands::push_in) aside. Never waits: a caller that can produce more
+    /// heeds [`Pending::is_congested`].
     fn propose(&self, commands: Commands, priority: Priority) -> Pending<O>;
 }
 
@@ -58,41 +59,6 @@ pub enum LogError {
     /// The commands may or may not be in the log after a restart.
     #[error("the broker takes no more writes until it is restarted: {0}")]
     Failed(Arc<str>),
-}
-
-/// Commands as the log stores them, each behind its length.
-#[derive(Debug, Default)]
-pub struct Commands {
-    pub(crate) bytes: Vec<u8>,
-    count: usize,
-}
-
-impl Commands {
-    /// Adds the command that `append` writes to the end of a buffer.
-    pub fn push(&mut self, append: impl FnOnce(&mut Vec<u8>)) {
-        let start = self.bytes.len();
-        self.bytes.extend_from_slice(&[0; 4]);
-        append(&mut self.bytes);
-        let length = (self.bytes.len() - start - 4) as u32;
-        self.bytes[start..start + 4].copy_from_slice(&length.to_be_bytes());
-        self.count += 1;
-    }
-
-    pub fn reserve(&mut self, bytes: usize) {
-        self.bytes.reserve(bytes);
-    }
-
-    pub fn count(&self) -> usize {
-        self.count
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.count == 0
-    }
-
-    pub fn size(&self) -> usize {
-        self.bytes.len()
-    }
 }
 
 /// Committed commands, each with the position of its first byte.

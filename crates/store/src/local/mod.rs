@@ -45,7 +45,7 @@ pub struct Options {
     pub flush: Flush,
     /// A segment ends with the entry that takes it to this size.
     pub segment_bytes: u64,
-    /// A checkpoint starts after this much log. At four times as much, writes wait for it.
+    /// A checkpoint starts after this much log. At three times as much, writes wait for it.
     pub checkpoint_bytes: u64,
     /// How often an asynchronous log is synced, trimmed files go and a full disk is tried again.
     pub upkeep_interval: Duration,

@@ -7,6 +7,7 @@ use kerolox_message::Position;
 
 use super::intake::Proposal;
 use super::{Checkpointer, Flush, Intake, Options, Upkeep};
+use crate::commands::Layout;
 use crate::log::{Appender, HEADER_BYTES};
 use crate::reserve::Reserve;
 use crate::{Changes, Entry, LogError, StateMachine, StoreError};
@@ -58,12 +59,10 @@ impl<M: StateMachine> Writer<M> {
     fn commit(&mut self, proposals: &mut Vec<Proposal<M::Outcome>>, entry: &mut Vec<u8>) {
         entry.clear();
         entry.resize(HEADER_BYTES, 0);
-        for proposal in proposals.iter() {
-            entry.extend_from_slice(&proposal.commands.bytes);
-        }
+        let layout = Layout::write(proposals.iter().map(|proposal| &proposal.commands), entry);
         match self.write_and_apply(entry) {
             Ok(outcomes) => {
-                let mut outcomes = outcomes.into_iter();
+                let mut outcomes = layout.as_proposed(outcomes);
                 for proposal in proposals.drain(..) {
                     let count = proposal.commands.count();
                     proposal.decide(Ok(outcomes.by_ref().take(count).collect()));

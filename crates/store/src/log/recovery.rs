@@ -162,17 +162,17 @@ impl<'a> Rest<'a> {
         Ok(is_proven)
     }
 
+    /// Syncs even with nothing to cut, as a killed process may have made the cut and not the sync.
     fn cut(&self, last: &Segment) -> Result<(), StoreError> {
-        if self.parts.is_empty() {
-            return Ok(());
-        }
         let disk = &*self.segments.disk;
-        let bytes: u64 = self.parts.iter().map(|(_, range)| range.end - range.start).sum();
-        let copy = disk.path(CUT_NAME);
-        warn!(position = %self.from, bytes, ?copy, "cutting a torn write off the log's end");
-        // A full disk must not keep the broker from starting.
-        if let Err(cause) = self.keep_copy(disk) {
-            warn!("the copy is incomplete: {cause}");
+        if !self.parts.is_empty() {
+            let bytes: u64 = self.parts.iter().map(|(_, range)| range.end - range.start).sum();
+            let copy = disk.path(CUT_NAME);
+            warn!(position = %self.from, bytes, ?copy, "cutting a torn write off the log's end");
+            // A full disk must not keep the broker from starting.
+            if let Err(cause) = self.keep_copy(disk) {
+                warn!("the copy is incomplete: {cause}");
+            }
         }
 
         // The cut is durable before anything new is written, or old entries could reappear.

@@ -142,8 +142,9 @@ fn an_asynchronous_commit_survives_a_kill_at_once_and_a_power_cut_once_synced() 
     let options = Options { upkeep_interval: Duration::from_millis(1), ..quiet(Flush::Async) };
     let journal = Journal::open(&killed, options).unwrap();
     assert_eq!(journal.checked_notes(), notes(0..20, 1000));
+    journal.add(&notes(20..30, 1000));
     wait_until("the log is synced", || killed.is_synced(&segments(&killed)[0]));
-    assert!((0..8).all(|seed| survivors(&killed, seed) == 20));
+    assert!((0..8).all(|seed| survivors(&killed, seed) == 30));
 }
 
 #[test]

@@ -59,7 +59,6 @@ fn verdict(flush: Flush, is_entry_a_segment: bool, victim: usize, harm: Harm) ->
             let mut expected = notes(0..victim as u64, 200);
             assert_eq!(journal.checked_notes(), expected);
             assert_eq!([log(&disk), disk.contents("torn-tail")].concat(), before);
-            // An entry of the same size must not bring back those that were cut after it.
             journal.add(&notes(7..8, 200));
             journal.log.close().unwrap();
             expected.extend(notes(7..8, 200));
@@ -99,6 +98,44 @@ fn bad_bytes_are_damage_only_if_a_later_entry_knows_they_were_synced() {
         for &harm in harms {
             let found = verdict(flush, is_split, victim, harm);
             assert_eq!(found, expected, "{flush:?}, {is_split}, entry {victim}, {harm:?}");
+        }
+    }
+}
+
+/// A new entry of the same size would make the old one after it valid again.
+#[test]
+fn entries_that_were_cut_never_come_back_even_if_the_cut_was_killed() {
+    for segment_bytes in [1, 1 << 20] {
+        let options = Options { segment_bytes, ..quiet(Flush::Async) };
+        let disk = SimulatedDisk::default();
+        let journal = Journal::open(&disk, options).unwrap();
+        let spans = journal.add(&notes(0..3, 200));
+        let torn = disk.kill();
+        let names = segments(&torn);
+        names.iter().for_each(|name| torn.open(name).unwrap().sync().unwrap());
+        Harm::FlipPayload.inflict(&torn, &names[names.len() / 2], spans[1]);
+
+        for operations in 0.. {
+            let mut disk = torn.kill();
+            disk.lose_power_after(operations);
+            let first_try = Journal::open(&disk, options);
+            let is_last_step = first_try.is_ok();
+            let journal = if is_last_step {
+                disk.lose_power_after(u64::MAX);
+                first_try.unwrap()
+            } else {
+                disk = disk.kill();
+                Journal::open(&disk, options).unwrap()
+            };
+            journal.add(&notes(7..8, 200));
+            for seed in 0..24 {
+                let found = Journal::open(&disk.cut_power(seed), options).unwrap().notes();
+                let ids: Vec<u64> = found.iter().map(|note| note.id).collect();
+                assert!(ids == [0] || ids == [0, 7], "{ids:?} after {operations} operations");
+            }
+            if is_last_step {
+                break;
+            }
         }
     }
 }
