@@ -138,7 +138,8 @@ impl ClientBuilder {
         Self { id: Some(id.into()), ..self }
     }
 
-    /// Talks to each broker on its VIP port, which is 2 below its main one.
+    /// Sends to each broker's VIP port, which is 2 below its main one, so that sends do not queue
+    /// behind pulls. All other requests keep to the main port.
     pub fn vip_port(self, uses_vip_port: bool) -> Self {
         Self { uses_vip_port, ..self }
     }

@@ -166,7 +166,6 @@ pub enum Error {
 
     /// The client or the consumer has been closed.
     #[error("the client or consumer is closed; make a new one")]
-    #[non_exhaustive]
     Closed,
 }
 

@@ -23,6 +23,8 @@ pub struct Endpoint {
     pub address: String,
     pub health: Health,
     is_broker: bool,
+    /// A broker's VIP port, if it is to be used. It takes sends, but a Java broker's serves no pulls.
+    vip: Option<Arc<Endpoint>>,
     connection: Mutex<Option<Connection>>,
     /// Held while dialling. It keeps the last failure.
     dial: tokio::sync::Mutex<Option<(Instant, Error)>>,
@@ -31,15 +33,21 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn new(address: String, is_broker: bool) -> Arc<Self> {
-        Arc::new(Self {
+    pub fn new(address: String, is_broker: bool) -> Self {
+        Self {
             address,
             health: Health::new(Instant::now()),
             is_broker,
+            vip: None,
             connection: Mutex::default(),
             dial: Default::default(),
             announced: Default::default(),
-        })
+        }
+    }
+
+    /// Where this broker takes sends.
+    pub fn for_sends(self: &Arc<Self>) -> &Arc<Self> {
+        self.vip.as_ref().unwrap_or(self)
     }
 
     /// The connection, if one is open.
@@ -52,8 +60,13 @@ impl Endpoint {
         *self.connection.lock() = None;
     }
 
-    pub(super) fn is_in_use(this: &Arc<Self>) -> bool {
-        Arc::strong_count(this) > 1 || this.connection().is_some()
+    /// Whether either of its ports is.
+    pub(super) fn is_connected(self: &Arc<Self>) -> bool {
+        self.connection().is_some() || self.for_sends().connection().is_some()
+    }
+
+    pub(super) fn is_in_use(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) > 1 || self.is_connected()
     }
 
     pub fn malformed(&self, cause: Refusal) -> Error {
@@ -73,8 +86,10 @@ impl Cluster {
     pub fn broker_at(&self, advertised: &str) -> Arc<Endpoint> {
         let mut brokers = self.brokers.lock();
         let endpoint = brokers.entry(advertised.into()).or_insert_with(|| {
-            let vip = addresses::vip(advertised).filter(|_| self.settings.uses_vip_port);
-            Endpoint::new(printable(vip.as_deref().unwrap_or(advertised)), true)
+            let address = printable(advertised);
+            let vip = addresses::vip(&address).filter(|_| self.settings.uses_vip_port);
+            let vip = vip.map(|vip| Arc::new(Endpoint::new(vip, true)));
+            Arc::new(Endpoint { vip, ..Endpoint::new(address, true) })
         });
         endpoint.clone()
     }

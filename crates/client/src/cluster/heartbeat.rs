@@ -119,7 +119,7 @@ impl Cluster {
 
     fn connected_brokers(&self) -> Vec<Arc<Endpoint>> {
         let brokers = self.brokers.lock();
-        brokers.values().filter(|broker| broker.connection().is_some()).cloned().collect()
+        brokers.values().filter(|broker| broker.is_connected()).cloned().collect()
     }
 
     pub(super) async fn keep_announcing(self: Arc<Self>) {

@@ -97,7 +97,7 @@ impl Cluster {
                 sleep(REFRESH_INTERVAL).await;
                 cluster.poll_name_server_url().await;
                 cluster.refresh_routes().await;
-                cluster.brokers.lock().retain(|_, broker| Endpoint::is_in_use(broker));
+                cluster.brokers.lock().retain(|_, broker| broker.is_in_use());
             }
         });
         Ok(())

@@ -40,7 +40,7 @@ impl NameServers {
         let mut list = self.list.lock();
         let endpoint = |address: String| match list.iter().find(|old| old.address == address) {
             Some(old) => old.clone(),
-            None => Endpoint::new(address, false),
+            None => Arc::new(Endpoint::new(address, false)),
         };
         *list = addresses.into_iter().map(endpoint).collect();
     }

@@ -92,7 +92,8 @@ impl Route {
         };
         writable.retain(|(broker, _)| master(broker).is_some());
         let writable = expand(topic, writable)?;
-        let targets = writable.iter().filter_map(|queue| master(queue.broker()).cloned()).collect();
+        let masters = writable.iter().filter_map(|queue| master(queue.broker()));
+        let targets = masters.map(|master| master.for_sends().clone()).collect();
         let turn = AtomicUsize::new(fastrand::u16(..).into());
         Ok(Self { topic: qualified, brokers, readable, writable, targets, turn, source })
     }
@@ -171,7 +172,7 @@ mod tests {
     }
 
     fn route(source: wire::Route) -> Result<Route, String> {
-        Route::new("t", "t".into(), source, |address| Endpoint::new(address.into(), true))
+        Route::new("t", "t".into(), source, |address| Endpoint::new(address.into(), true).into())
     }
 
     fn names(queues: &[Queue]) -> String {

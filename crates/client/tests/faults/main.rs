@@ -1,0 +1,7 @@
+//! The client against servers that misbehave on cue. `interop/rust` has it against real ones.
+
+mod closing;
+mod consuming;
+mod fake;
+mod finding;
+mod sending;
