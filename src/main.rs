@@ -27,6 +27,12 @@ struct Arguments {
 enum Command {
     /// Run a name server and a broker
     Serve(commands::serve::Flags),
+    /// Send messages, from arguments or from the lines of standard input
+    Send(commands::send::Flags),
+    /// Print a topic's messages
+    Consume(commands::consume::Flags),
+    /// Measure how fast any RocketMQ broker takes messages and hands them out
+    Bench(commands::bench::Flags),
 }
 
 fn main() -> ExitCode {
@@ -48,6 +54,9 @@ fn run(command: Command) -> Result<()> {
         .context("cannot start threads")?;
     match command {
         Command::Serve(flags) => runtime.block_on(commands::serve::run(flags)),
+        Command::Send(flags) => runtime.block_on(commands::send::run(flags)),
+        Command::Consume(flags) => runtime.block_on(commands::consume::run(flags)),
+        Command::Bench(flags) => runtime.block_on(commands::bench::run(flags)),
     }
 }
 

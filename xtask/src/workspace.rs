@@ -13,7 +13,8 @@ pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask sits inside the workspace")
 }
 
-fn target() -> PathBuf {
+/// Cargo's target directory.
+pub fn target() -> PathBuf {
     root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
 
@@ -24,10 +25,14 @@ pub fn scratch(name: &str) -> Result<PathBuf> {
     Ok(directory)
 }
 
+/// Runs `cargo build` with these arguments.
+pub fn build(arguments: &[&str]) -> Result<()> {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    process::output(cargo.current_dir(root()).arg("build").args(arguments)).map(drop)
+}
+
 /// Builds `kerolox` with the release profile and returns the path of the binary.
 pub fn build_kerolox() -> Result<PathBuf> {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    cargo.current_dir(root()).args(["build", "--release", "--package", "kerolox"]);
-    process::output(&mut cargo)?;
+    build(&["--release", "--package", "kerolox"])?;
     Ok(target().join("release/kerolox"))
 }

@@ -1,4 +1,4 @@
-//! The stock clients, and how the scenario program of each is built and started.
+//! The clients, and how the scenario program of each is built and started.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -23,6 +23,8 @@ pub enum Client {
     Java5,
     /// `rocketmq-client-go` v2, at the version in `interop/go/go.mod`.
     Go,
+    /// `kerolox-client`, with Java 5 as its peer.
+    Rust,
 }
 
 /// A client's scenarios, compiled.
@@ -34,6 +36,8 @@ pub struct Program {
 enum Artifact {
     Classpath(String),
     Executable(PathBuf),
+    /// An executable, and the class path of the Java program that it starts.
+    WithPeer(PathBuf, String),
 }
 
 impl Client {
@@ -42,33 +46,40 @@ impl Client {
             Self::Java4 => "java4",
             Self::Java5 => "java5",
             Self::Go => "go",
+            Self::Rust => "rust",
         }
     }
 
     pub fn build(self) -> Result<Program> {
         let output = workspace::scratch(&format!("interop/{}", self.name()))?;
         let artifact = match self {
-            Self::Java4 => build_java(JAVA_4_VERSION, "v4", &output)?,
-            Self::Java5 => build_java(Java::REFERENCE, "v5", &output)?,
+            Self::Java4 => {
+                Artifact::Classpath(javac(JAVA_4_VERSION, &["java/src", "java/v4"], &output)?)
+            }
+            Self::Java5 => {
+                Artifact::Classpath(javac(Java::REFERENCE, &["java/src", "java/v5"], &output)?)
+            }
             Self::Go => build_go(&output)?,
+            Self::Rust => build_rust(&output)?,
         };
         Ok(Program { client: self, artifact })
     }
 }
 
-fn build_java(version: &str, compat: &str, classes: &Path) -> Result<Artifact> {
+/// Compiles directories under `interop`, and returns the class path to run them with.
+fn javac(version: &str, directories: &[&str], classes: &Path) -> Result<String> {
     // The admin tools bring the client of the same version with them.
     let libraries = jvm::classpath("rocketmq-tools", version)?;
     let mut javac = Command::new("javac");
     javac.arg(format!("-J{QUICK_JIT}")).args(["-Xlint:all", "-Werror", "-proc:none"]);
     javac.args(["-encoding", "UTF-8", "-classpath", &libraries, "-d"]).arg(classes);
-    for directory in ["src", compat] {
-        for source in fs::read_dir(workspace::root().join("interop/java").join(directory))? {
+    for directory in directories {
+        for source in fs::read_dir(workspace::root().join("interop").join(directory))? {
             javac.arg(source?.path());
         }
     }
     process::output(&mut javac)?;
-    Ok(Artifact::Classpath(format!("{}:{libraries}", classes.display())))
+    Ok(format!("{}:{libraries}", classes.display()))
 }
 
 fn build_go(directory: &Path) -> Result<Artifact> {
@@ -79,18 +90,33 @@ fn build_go(directory: &Path) -> Result<Artifact> {
     Ok(Artifact::Executable(executable))
 }
 
+fn build_rust(classes: &Path) -> Result<Artifact> {
+    workspace::build(&["--package=kerolox-client", "--package=kerolox-interop", "--examples"])?;
+    let peer = javac(Java::REFERENCE, &["rust/peer"], classes)?;
+    Ok(Artifact::WithPeer(workspace::target().join("debug/examples/scenarios"), peer))
+}
+
 impl Program {
     /// The command that runs the scenarios on `server`, with `home` for the client's own files.
     pub fn command(&self, server: &Server, home: &Path) -> Command {
         let (nameserver, broker) = (server.ports().nameserver(), server.ports().broker());
+        let java = |classpath, main_class| {
+            let mut java = jvm::java(classpath, home, nameserver);
+            java.args([QUICK_JIT, "-XX:+UseSerialGC", "-Xmx1g", "-Dfile.encoding=UTF-8"]);
+            java.arg(main_class);
+            java
+        };
         let mut command = match &self.artifact {
-            Artifact::Classpath(classpath) => {
-                let mut java = jvm::java(classpath, home, nameserver);
-                java.args([QUICK_JIT, "-XX:+UseSerialGC", "-Xmx1g", "-Dfile.encoding=UTF-8"]);
-                java.arg("interop.Main");
-                java
-            }
+            Artifact::Classpath(classpath) => java(classpath, "interop.Main"),
             Artifact::Executable(path) => Command::new(path),
+            Artifact::WithPeer(path, classpath) => {
+                let peer = java(classpath, "peer.Peer");
+                let arguments = Vec::from_iter(peer.get_args()).join("\n".as_ref());
+                let mut program = Command::new(path);
+                program.env("CLASSPATH", classpath).env("PEER_ARGUMENTS", arguments);
+                program.env("SERVER", if server.is_java() { "java" } else { "kerolox" });
+                program
+            }
         };
         command
             .env("HOME", home)

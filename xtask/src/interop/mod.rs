@@ -1,4 +1,4 @@
-//! `cargo xtask interop`: the scenarios under `interop/`, run by stock RocketMQ clients.
+//! `cargo xtask interop`: the scenarios under `interop/`, run by stock RocketMQ clients and ours.
 //!
 //! Each client gets a server of its own, so they run side by side and one's restart scenarios do
 //! not disturb another's.
@@ -14,6 +14,8 @@ use clap::ValueEnum;
 use self::client::Client;
 use self::driver::Tally;
 use crate::server::{Java, Kerolox, Server, Spec};
+
+const JAVA_4_SERVER_VERSION: &str = "4.9.7";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -32,12 +34,15 @@ enum Against {
     Kerolox,
     /// Apache RocketMQ, to show that the scenarios expect what it does.
     Java,
+    /// Apache RocketMQ 4.9, which the Rust client supports too.
+    Java4,
 }
 
 pub fn run(options: &Options) -> Result<()> {
     let spec = match options.against {
         Against::Kerolox => Spec::Kerolox(Kerolox::build()?),
-        Against::Java => Spec::Java(small_java_server()),
+        Against::Java => Spec::Java(small_java_server(Java::REFERENCE)),
+        Against::Java4 => Spec::Java(small_java_server(JAVA_4_SERVER_VERSION)),
     };
     let clients = match options.clients.as_slice() {
         [] => Client::value_variants(),
@@ -81,9 +86,9 @@ fn run_client(program: &client::Program, spec: &Spec, filters: &[String]) -> Tal
     tally
 }
 
-/// Three of these share a small machine with their clients.
-fn small_java_server() -> Java {
-    let mut java = Java::new(Java::REFERENCE);
+/// Several of these share a small machine with their clients.
+fn small_java_server(version: &str) -> Java {
+    let mut java = Java::new(version);
     java.heap_mib = 512;
     java.jvm_options.push(client::QUICK_JIT.to_owned());
     // By default it sheds a send that has queued for 200 ms, which a starved machine provokes.

@@ -91,8 +91,7 @@ impl Server {
         while let Some(process) = self.processes.pop() {
             let status = process.terminate(PATIENCE)?;
             // A JVM reports the signal as status 143 even after a clean shutdown.
-            let is_jvm = matches!(self.spec, Spec::Java(_));
-            ensure!(status.success() || is_jvm, "kerolox answered SIGTERM with {status}");
+            ensure!(status.success() || self.is_java(), "kerolox answered SIGTERM with {status}");
         }
         Ok(())
     }
@@ -106,6 +105,11 @@ impl Server {
     pub fn finish(mut self) -> Result<()> {
         self.kill();
         Ok(fs::remove_dir_all(&self.site.logs)?)
+    }
+
+    /// Whether it is Apache RocketMQ.
+    pub fn is_java(&self) -> bool {
+        matches!(self.spec, Spec::Java(_))
     }
 
     /// Where the server listens.

@@ -1,0 +1,106 @@
+//! `kerolox consume`: prints a topic's messages.
+
+mod format;
+
+use std::io::{self, ErrorKind, Write};
+use std::pin::pin;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use kerolox_client::{Error, PullConsumer, StartFrom};
+use tokio::time::timeout;
+
+use super::connection::{Connection, interruption};
+
+/// For a consumer without `--group`. It is a broadcast member, so any number of them can share it.
+const ONLOOKERS: &str = "kerolox-consume";
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// The topic
+    topic: String,
+
+    /// Share the topic with this group's members, and save progress. Without it, no group moves
+    #[arg(short, long)]
+    group: Option<String>,
+
+    /// Only these tags, as in "paid || shipped"
+    #[arg(short, long, default_value = "*")]
+    tags: String,
+
+    /// Where to start, unless the group has an offset: first, last, a time in UTC such as
+    /// 2026-01-31T09:00:00Z, or an age such as 10m
+    #[arg(long, value_name = "PLACE", default_value = "first", value_parser = place)]
+    from: StartFrom,
+
+    /// Stop after this many messages
+    #[arg(short, long, value_name = "N")]
+    count: Option<u64>,
+
+    /// Stop once no message has come for this long, as in 2s
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    idle: Option<Duration>,
+
+    /// Print each message as a line of JSON, with all its fields
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+fn place(text: &str) -> Result<StartFrom, &'static str> {
+    let ago = || SystemTime::now().checked_sub(humantime::parse_duration(text).ok()?);
+    match text {
+        "first" => Ok(StartFrom::First),
+        "last" => Ok(StartFrom::Last),
+        _ => (humantime::parse_rfc3339_weak(text).ok().or_else(ago).map(StartFrom::Time))
+            .ok_or("write first, last, a time such as 2026-01-31T09:00:00Z, or an age such as 10m"),
+    }
+}
+
+pub async fn run(flags: Flags) -> Result<()> {
+    let client = flags.connection.open().await?;
+    let scratch;
+    let consumer = match &flags.group {
+        Some(group) => client.consumer(group),
+        None => {
+            scratch = tempfile::tempdir().context("cannot make a temporary directory")?;
+            client.consumer(ONLOOKERS).broadcast(scratch.path().join("offsets")).auto_commit(false)
+        }
+    };
+    let consumer = consumer.subscribe(&flags.topic, &flags.tags).start_from(flags.from);
+    let outcome = print(consumer.stream().await?, &flags).await;
+    outcome.and(client.close().await.map_err(Into::into))
+}
+
+/// A message that could not be written stays unfinished, because the stream is dropped.
+async fn print(mut stream: PullConsumer, flags: &Flags) -> Result<()> {
+    let format = if flags.json { format::json } else { format::readable };
+    let mut interrupted = pin!(interruption()?);
+    let (mut printed, mut unreadable) = (0, 0);
+    while flags.count.is_none_or(|count| printed < count) {
+        let next = tokio::select! {
+            biased;
+            () = &mut interrupted => None,
+            next = timeout(flags.idle.unwrap_or(Duration::MAX), stream.recv()) => next.ok().flatten(),
+        };
+        let delivery = match next {
+            None => break,
+            Some(Err(error @ Error::Unreadable { .. })) => {
+                eprintln!("kerolox: {error}");
+                unreadable += 1;
+                continue;
+            }
+            Some(delivery) => delivery?,
+        };
+        match writeln!(io::stdout(), "{}", format(&delivery)) {
+            Err(cause) if cause.kind() == ErrorKind::BrokenPipe => return Ok(()),
+            written => written.context("cannot write to standard output")?,
+        }
+        printed += 1;
+    }
+    stream.close().await.context("progress was not saved, so some messages will come again")?;
+    ensure!(unreadable == 0, "{unreadable} of the messages could not be read");
+    Ok(())
+}

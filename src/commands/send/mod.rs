@@ -1,0 +1,155 @@
+//! `kerolox send`: messages from arguments, or from the lines of standard input.
+
+mod lines;
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::ffi::OsStringExt;
+use std::time::Duration;
+use std::{mem, thread};
+
+use anyhow::{Context, Result};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesOrdered;
+use kerolox_client::{Compression, Message, Producer};
+use tokio::sync::mpsc;
+
+use super::connection::Connection;
+use lines::Lines;
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// The topic. Unless brokers are set up otherwise, the first send creates it
+    topic: String,
+
+    /// One message each. Without any, each line of standard input is one
+    #[arg(value_name = "BODY")]
+    bodies: Vec<OsString>,
+
+    /// The tag, by which consumers can subscribe
+    #[arg(short, long)]
+    tag: Option<String>,
+
+    /// A key to look the message up by. May be repeated
+    #[arg(short, long = "key", value_name = "KEY")]
+    keys: Vec<String>,
+
+    /// A property. May be repeated
+    #[arg(short, long = "property", value_name = "NAME=VALUE", value_parser = property)]
+    properties: Vec<(String, String)>,
+
+    /// Send to the one queue that this key maps to
+    #[arg(long, value_name = "KEY")]
+    sharding_key: Option<String>,
+
+    /// Hold the messages back: 1 is 1 s, 2 is 5 s, 3 is 10 s, and so on to 18, which is 2 h
+    #[arg(long, value_name = "LEVEL")]
+    delay_level: Option<u8>,
+
+    /// How bodies over 4 KiB are compressed
+    #[arg(long, value_enum, default_value_t = Codec::Zlib)]
+    compression: Codec,
+
+    /// Sends that may await their answer at once, up to 1024. More than 1 gives up their order
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=1024))]
+    in_flight: u16,
+
+    /// The time allowed for each send
+    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Codec {
+    None,
+    Zlib,
+    Lz4,
+    Zstd,
+}
+
+fn property(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.into(), value.into()))
+}
+
+/// Each body with the number of its argument or line. It ends after an error.
+type Bodies = mpsc::Receiver<Result<(u64, Vec<u8>)>>;
+
+pub async fn run(mut flags: Flags) -> Result<()> {
+    let client = flags.connection.open().await?;
+    let producer = client.producer("kerolox-send").timeout(flags.timeout);
+    let producer = producer.compression(match flags.compression {
+        Codec::None => Compression::None,
+        Codec::Zlib => Compression::Zlib,
+        Codec::Lz4 => Compression::Lz4,
+        Codec::Zstd => Compression::Zstd,
+    });
+    let unit = if flags.bodies.is_empty() { "line" } else { "message" };
+    let bodies = read_bodies(mem::take(&mut flags.bodies));
+    let outcome = send_all(&producer, &flags, bodies, unit).await;
+    outcome.and(client.close().await.map_err(Into::into))
+}
+
+/// Reads on a thread of its own, which unlike one of the runtime's cannot hold up the exit.
+fn read_bodies(arguments: Vec<OsString>) -> Bodies {
+    let (sender, bodies) = mpsc::channel(16);
+    thread::spawn(move || {
+        if !arguments.is_empty() {
+            let mut numbered = (1..).zip(arguments.into_iter().map(OsString::into_vec));
+            return numbered.all(|body| sender.blocking_send(Ok(body)).is_ok());
+        }
+        if io::stdin().is_terminal() {
+            eprintln!("Type one message a line, and end with Ctrl-D.");
+        }
+        Lines::new(io::stdin().lock()).all(|line| line.is_ok() & sender.blocking_send(line).is_ok())
+    });
+    bodies
+}
+
+/// Starts no send after the first failure, but reports on those that are under way.
+async fn send_all(
+    producer: &Producer,
+    flags: &Flags,
+    mut bodies: Bodies,
+    unit: &str,
+) -> Result<()> {
+    let mut sends = FuturesOrdered::new();
+    let (mut outcome, mut has_more) = (Ok(()), true);
+    loop {
+        let has_room = has_more && outcome.is_ok() && sends.len() < flags.in_flight.into();
+        let step = tokio::select! {
+            body = bodies.recv(), if has_room => {
+                has_more = body.is_some();
+                body.transpose().map(|body| sends.extend(body.map(|(number, body)| async move {
+                    let receipt = producer.send(flags.message(body)).await;
+                    receipt.with_context(|| format!("{unit} {number}"))
+                })))
+            }
+            Some(receipt) = sends.next() => receipt.map(|receipt| {
+                // Sending goes on without anyone to read this.
+                let (queue, offset, id) = (receipt.queue(), receipt.offset(), receipt.id());
+                let _ = writeln!(io::stdout(), "{queue}@{offset} {id}");
+            }),
+            else => return outcome,
+        };
+        if let (Err(_), Err(later)) = (&outcome, &step) {
+            eprintln!("kerolox: {later:#}");
+        }
+        outcome = outcome.and(step);
+    }
+}
+
+impl Flags {
+    fn message(&self, body: Vec<u8>) -> Message {
+        let mut message = Message::new(&self.topic, body);
+        message = self.tag.iter().fold(message, Message::tag);
+        message = self.keys.iter().fold(message, Message::key);
+        message = self.sharding_key.iter().fold(message, Message::sharding_key);
+        message = self.delay_level.into_iter().fold(message, Message::delay_level);
+        self.properties.iter().fold(message, |message, (name, value)| message.property(name, value))
+    }
+}
