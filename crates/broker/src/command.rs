@@ -83,7 +83,12 @@ impl Command {
 
     /// `write` appends sealed records.
     pub fn add_with_records(&self, commands: &mut Commands, write: impl FnOnce(&mut Vec<u8>)) {
-        commands.push(|out| {
+        // Queues that share a lane only lie closer together.
+        let lane = match self {
+            Self::Append { queue } => Some(queue.topic.0 << 16 ^ u64::from(queue.number)),
+            _ => None,
+        };
+        commands.push_in(lane, |out| {
             postcard::to_io(self, &mut *out).expect("memory takes any write");
             write(out);
         });

@@ -44,6 +44,8 @@ pub struct Send<'a> {
 pub struct Stage {
     commands: Commands,
     staged: Vec<Staged>,
+    /// A client's bursts are much alike, so the size of the last saves growing the next.
+    next_size: usize,
     /// The properties of the messages of one send, back to back, and where each ends.
     properties: String,
     ends: Vec<usize>,
@@ -170,6 +172,7 @@ impl Sends {
     /// Proposes what is staged, and empties the stage.
     pub fn submit(&self, stage: &mut Stage) -> Submitted {
         let commands = std::mem::take(&mut stage.commands);
+        stage.next_size = commands.size() + commands.size() / 4;
         Submitted {
             pending: self.ledger.propose(commands, Priority::Message),
             patience: self.ledger.settings.send_patience,
@@ -191,12 +194,10 @@ impl Stage {
         self.staged.is_empty()
     }
 
-    /// Makes room for about this many more bytes of messages.
-    pub fn reserve(&mut self, bytes: usize) {
-        self.commands.reserve(bytes);
-    }
-
     fn add(&mut self, command: &Command, send: &Send<'_>, queue: u32, now: Timestamp) {
+        if self.commands.is_empty() {
+            self.commands.reserve(self.next_size);
+        }
         let mut later_starts = Vec::new();
         command.add_with_records(&mut self.commands, |out| {
             let (first, mut properties_start) = (out.len(), 0);

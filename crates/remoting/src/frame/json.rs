@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, Visitor};
-use serde::{Deserialize, Serialize, Serializer};
 
 use super::fields::FIELDS_MAX;
 use super::{Fields, Format, Frame, Language, text};
@@ -25,19 +25,6 @@ struct Incoming {
     fields: Option<Fields>,
 }
 
-#[derive(Serialize)]
-struct Outgoing<'a> {
-    code: i32,
-    language: Language,
-    version: i32,
-    opaque: i32,
-    flag: i32,
-    #[serde(skip_serializing_if = "str::is_empty")]
-    remark: &'a str,
-    #[serde(rename = "extFields", skip_serializing_if = "Fields::is_empty")]
-    fields: &'a Fields,
-}
-
 pub(super) fn decode(header: &[u8]) -> Result<Frame, String> {
     let Incoming { code, language, version, opaque, flag, remark, fields } =
         serde_json::from_str(&text(header)).map_err(|cause| cause.to_string())?;
@@ -54,17 +41,40 @@ pub(super) fn decode(header: &[u8]) -> Result<Frame, String> {
     })
 }
 
+/// Written by hand, as this runs for every message and nearly no text in it needs escaping.
 pub(super) fn encode(frame: &Frame, out: &mut Vec<u8>) {
-    let &Frame { code, language, version, opaque, flags: flag, ref remark, ref fields, .. } = frame;
-    let header = Outgoing { code, language, version, opaque, flag, remark, fields };
-    serde_json::to_writer(out, &header)
-        .expect("a header is plain JSON, and memory takes any write");
+    let put_number = |out: &mut Vec<u8>, key: &[u8], number: i32| {
+        out.extend_from_slice(key);
+        out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    };
+    put_number(out, b"{\"code\":", frame.code);
+    out.extend_from_slice(b",\"language\":");
+    put_text(out, frame.language.name());
+    put_number(out, b",\"version\":", frame.version);
+    put_number(out, b",\"opaque\":", frame.opaque);
+    put_number(out, b",\"flag\":", frame.flags);
+    if !frame.remark.is_empty() {
+        out.extend_from_slice(b",\"remark\":");
+        put_text(out, &frame.remark);
+    }
+    for (at, (key, value)) in frame.fields.iter().enumerate() {
+        out.extend_from_slice(if at == 0 { b",\"extFields\":{" } else { b"," });
+        put_text(out, key);
+        out.push(b':');
+        put_text(out, value);
+    }
+    out.extend_from_slice(if frame.fields.is_empty() { b"}" } else { b"}}" });
 }
 
-impl Serialize for Fields {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.iter())
+fn put_text(out: &mut Vec<u8>, text: &str) {
+    // With no early exit, the compiler checks many bytes at a time.
+    let is_special = |byte: u8| (byte < b' ') | (byte == b'"') | (byte == b'\\');
+    if text.bytes().fold(false, |found, byte| found | is_special(byte)) {
+        return serde_json::to_writer(out, text).expect("memory takes any write");
     }
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
 }
 
 impl<'de> Deserialize<'de> for Fields {

@@ -1,0 +1,105 @@
+//! Commands on their way to the log, and their order within an entry.
+//!
+//! Producers spread messages over queues, and consumers read one queue at a time. So an entry
+//! lays the commands of one *lane* side by side, where one read fetches them all.
+
+/// Commands as the log stores them, each behind its length.
+#[derive(Debug, Default)]
+pub struct Commands {
+    bytes: Vec<u8>,
+    /// The lane of each command, and where it ends.
+    places: Vec<(Option<u64>, usize)>,
+}
+
+impl Commands {
+    /// Adds the command that `append` writes to the end of a buffer. It keeps its place among all.
+    pub fn push(&mut self, append: impl FnOnce(&mut Vec<u8>)) {
+        self.push_in(None, append);
+    }
+
+    /// Like [`Commands::push`], but a command with a lane may change places with its neighbours of
+    /// other lanes. Their order must not matter.
+    pub fn push_in(&mut self, lane: Option<u64>, append: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(&[0; 4]);
+        append(&mut self.bytes);
+        let length = (self.bytes.len() - start - 4) as u32;
+        self.bytes[start..start + 4].copy_from_slice(&length.to_be_bytes());
+        self.places.push((lane, self.bytes.len()));
+    }
+
+    pub fn reserve(&mut self, bytes: usize) {
+        self.bytes.reserve(bytes);
+    }
+
+    pub fn count(&self) -> usize {
+        self.places.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.places.is_empty()
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (Option<u64>, &[u8])> {
+        let mut start = 0;
+        let command =
+            move |&(lane, end)| (lane, &self.bytes[std::mem::replace(&mut start, end)..end]);
+        self.places.iter().map(command)
+    }
+}
+
+/// For each command of an entry, its number in the order they were proposed.
+pub(crate) struct Layout(Vec<usize>);
+
+impl Layout {
+    /// Appends the commands of `proposals` to `entry`.
+    pub fn write<'a>(proposals: impl Iterator<Item = &'a Commands>, entry: &mut Vec<u8>) -> Self {
+        let mut commands: Vec<_> = proposals.flat_map(Commands::iter).enumerate().collect();
+        for neighbours in commands.split_mut(|(_, (lane, _))| lane.is_none()) {
+            neighbours.sort_unstable_by_key(|&(number, (lane, _))| (lane, number));
+        }
+        commands.iter().for_each(|(_, (_, bytes))| entry.extend_from_slice(bytes));
+        Self(commands.into_iter().map(|(number, _)| number).collect())
+    }
+
+    /// Puts the entry's outcomes in the order that their commands were proposed.
+    pub fn as_proposed<O>(&self, outcomes: Vec<O>) -> impl Iterator<Item = O> {
+        let mut proposed: Vec<Option<O>> = self.0.iter().map(|_| None).collect();
+        for (&number, outcome) in self.0.iter().zip(outcomes) {
+            proposed[number] = Some(outcome);
+        }
+        proposed.into_iter().flatten()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kerolox_message::Position;
+
+    use super::*;
+    use crate::Entry;
+
+    /// A letter is a command in the lane of that letter, whatever its case. `|` has no lane.
+    fn proposal(text: &str) -> Commands {
+        let mut commands = Commands::default();
+        for byte in text.bytes() {
+            let lane = (byte != b'|').then_some(byte.to_ascii_lowercase().into());
+            commands.push_in(lane, |out| out.push(byte));
+        }
+        commands
+    }
+
+    #[test]
+    fn lanes_gather_in_order_and_never_pass_a_command_without_one() {
+        let mut payload = Vec::new();
+        let layout = Layout::write([proposal("baB"), proposal("A|ba")].iter(), &mut payload);
+        let entry = Entry { position: Position(0), payload: &payload };
+        let laid: Vec<u8> = entry.map(|(_, command)| command[0]).collect();
+        assert_eq!(laid, b"aAbB|ab");
+        assert_eq!(layout.as_proposed(laid).collect::<Vec<_>>(), b"baBA|ba");
+    }
+}
