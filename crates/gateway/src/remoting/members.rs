@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use kerolox_broker::Dialect;
 use kerolox_broker::clients::{Client, Consumer, Link, Manner, StartsFrom, Subscription};
+use kerolox_filter::Tags;
 use kerolox_remoting::protocol::MessageQueue;
 use kerolox_remoting::protocol::admin::{
     ClientConnection, ConsumerConnections, GetProducers, ProducerConnections,
@@ -163,16 +164,17 @@ fn consumer(consumer: wire::Consumer) -> Result<Consumer, Fault> {
 
 fn listed(subscription: &Subscription) -> (String, wire::Subscription) {
     let topic = subscription.topic.to_string();
-    let expression_type = match subscription.dialect {
-        Dialect::Tags => "TAG",
-        Dialect::Sql => "SQL92",
+    let (expression_type, tags) = match subscription.dialect {
+        Dialect::Tags => ("TAG", Tags::parse(&subscription.expression).ok().flatten()),
+        Dialect::Sql => ("SQL92", None),
     };
     let listed = wire::Subscription {
         topic: topic.clone(),
         expression: subscription.expression.clone(),
         expression_type: expression_type.into(),
         version: subscription.version,
-        ..wire::Subscription::default()
+        tags: tags.iter().flat_map(Tags::iter).map(String::from).collect(),
+        tag_hashes: Vec::new(),
     };
     (topic, listed)
 }

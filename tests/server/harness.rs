@@ -1,0 +1,162 @@
+//! A `kerolox serve` on free loopback ports, and a bare connection to it.
+
+use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use kerolox_message::{Record, Records};
+use kerolox_remoting::{CallError, Connection, Format, Frame, Options};
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+use tokio::net::TcpStream;
+
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Server {
+    process: Child,
+    pub data: Arc<TempDir>,
+    pub nameserver: SocketAddr,
+    pub broker: SocketAddr,
+    pub vip: SocketAddr,
+}
+
+/// The command, with free ports unless `flags` names others.
+pub fn serve(data: &Path, flags: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_kerolox"));
+    command.arg("serve").arg("--data-dir").arg(data).args(flags).env("RUST_LOG", "error");
+    for port in ["--nameserver-port", "--broker-port", "--vip-port"] {
+        if !flags.contains(&port) {
+            command.args([port, "0"]);
+        }
+    }
+    command
+}
+
+impl Server {
+    pub fn start(flags: &[&str]) -> Self {
+        Self::start_in(Arc::new(TempDir::new().unwrap()), flags)
+    }
+
+    pub fn start_in(data: Arc<TempDir>, flags: &[&str]) -> Self {
+        let mut process = serve(data.path(), flags).stdout(Stdio::piped()).spawn().unwrap();
+        let lines = BufReader::new(process.stdout.take().unwrap()).lines().map(Result::unwrap);
+        let printed: Vec<_> = lines.take_while(|line| line != "ready").collect();
+        let address = |label: &str| {
+            let line = printed.iter().find_map(|line| line.strip_prefix(label));
+            line.expect("the server started").split_whitespace().next().unwrap().parse().unwrap()
+        };
+        let [nameserver, broker, vip] = ["name server", "broker", "VIP port"].map(address);
+        Self { process, data, nameserver, broker, vip }
+    }
+
+    pub fn stop(&mut self, signal: Signal) -> ExitStatus {
+        kill_process(Pid::from_child(&self.process), signal).unwrap();
+        self.process.wait().unwrap()
+    }
+
+    pub async fn connect(&self) -> Client {
+        Client::connect(self.broker, Format::Json).await
+    }
+
+    /// The name server's answer about a topic.
+    pub async fn route(&self, topic: &str) -> Frame {
+        let client = Client::connect(self.nameserver, Format::Json).await;
+        client.call(request(105, &[("topic", topic)])).await
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+#[derive(Clone)]
+pub struct Client(pub Connection);
+
+impl Client {
+    pub async fn connect(address: SocketAddr, format: Format) -> Self {
+        let (input, output) = TcpStream::connect(address).await.unwrap().into_split();
+        let options = Arc::new(Options { format, ..Options::default() });
+        let (connection, driver) = Connection::new(address, options);
+        tokio::spawn(driver.run(input, output, ()));
+        Self(connection)
+    }
+
+    pub async fn try_call(&self, request: Frame) -> Result<Frame, CallError> {
+        self.0.call(request, PATIENCE).await
+    }
+
+    pub async fn call(&self, request: Frame) -> Frame {
+        self.try_call(request).await.unwrap()
+    }
+
+    pub async fn ok(&self, request: Frame) -> Frame {
+        self.call(request).await.into_result().unwrap()
+    }
+
+    /// Checks that a request is refused with this code, for a cause that has these words.
+    pub async fn refused(&self, request: Frame, code: i32, words: &str) {
+        let answer = self.call(request).await;
+        assert!(answer.code == code && answer.remark.contains(words), "{answer:?}");
+    }
+
+    /// The bodies in queue 0.
+    pub async fn read(&self, topic: &str) -> Vec<String> {
+        let mut found = Vec::new();
+        loop {
+            let answer = self.call(pull(topic, found.len(), "*")).await;
+            if answer.code == 19 {
+                return found;
+            }
+            found.extend(bodies(&answer.into_result().unwrap()));
+        }
+    }
+}
+
+pub fn request(code: i32, fields: &[(&str, &str)]) -> Frame {
+    with(Frame::new(code), fields)
+}
+
+/// A later field takes the place of an earlier one of its name.
+pub fn with(mut frame: Frame, fields: &[(&str, &str)]) -> Frame {
+    fields.iter().for_each(|(key, value)| frame.fields.push(key, value));
+    frame
+}
+
+/// To queue 0. The topic is made if need be.
+pub fn send(topic: &str, body: impl Into<Vec<u8>>) -> Frame {
+    request(310, &[("a", "p"), ("b", topic), ("c", "TBW102"), ("d", "4"), ("e", "0")])
+        .with_body(body.into())
+}
+
+pub fn pull(topic: &str, offset: usize, tags: &str) -> Frame {
+    let names = [("consumerGroup", "g"), ("topic", topic), ("subscription", tags)];
+    let numbers = [("queueId", "0"), ("maxMsgNums", "1000"), ("sysFlag", "4")];
+    with(with(request(11, &names), &numbers), &[("queueOffset", &offset.to_string())])
+}
+
+pub fn parked(pull: Frame) -> Frame {
+    with(pull, &[("sysFlag", "6"), ("suspendTimeoutMillis", "50000")])
+}
+
+pub fn put_topic(topic: &str) -> Frame {
+    let fields = [("topic", topic), ("readQueueNums", "2"), ("writeQueueNums", "2"), ("perm", "6")];
+    request(17, &fields)
+}
+
+pub fn records(answer: &Frame) -> Vec<Record<'_>> {
+    Records(&answer.body).map(|bytes| Record::parse(bytes.unwrap()).unwrap()).collect()
+}
+
+pub fn bodies(answer: &Frame) -> Vec<String> {
+    records(answer).iter().map(|record| String::from_utf8_lossy(record.body).into()).collect()
+}
+
+pub fn text(answer: &Frame) -> &str {
+    str::from_utf8(&answer.body).unwrap()
+}

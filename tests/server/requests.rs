@@ -1,0 +1,174 @@
+//! Requests that no stock client can be made to send, and answers that none shows.
+
+use std::time::Duration;
+
+use kerolox_message::Properties;
+use kerolox_message::batch::Entry;
+use kerolox_remoting::protocol::admin::TopicTable;
+use kerolox_remoting::{Format, Frame};
+use rustix::process::Signal;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::harness::*;
+
+fn batch(bodies: &[&str]) -> Vec<u8> {
+    let mut batch = Vec::new();
+    for body in bodies {
+        Entry { flag: 0, body: body.as_bytes(), properties: Properties("") }.write(&mut batch);
+    }
+    batch
+}
+
+fn heartbeat(client_id: &str, tags: &str) -> Frame {
+    request(34, &[]).with_body(format!(
+        r#"{{"clientID":"{client_id}","consumerDataSet":[{{"groupName":"g",
+            "subscriptionDataSet":[{{"topic":"t","subString":"{tags}","subVersion":5}}]}}]}}"#
+    ))
+}
+
+#[tokio::test]
+async fn an_illegal_send_gets_its_code_and_cause_and_stores_nothing() {
+    let server = Server::start(&[]);
+    let client = server.connect().await;
+    client.ok(send("t", "legal")).await;
+    let as_batch = |bytes: Vec<u8>| Frame { code: 320, ..send("t", bytes) };
+    let mut cut_short = batch(&["one", "two"]);
+    cut_short.pop();
+    for (request, code, words) in [
+        (as_batch(cut_short), 13, "message 2 of the batch"),
+        (as_batch(batch(&["one", ""])), 13, "empty body"),
+        (as_batch(Vec::new()), 13, "empty body"),
+        (send("t", vec![0; (4 << 20) + 1]), 13, "the limit is 4194304"),
+        (with(send("t", "x"), &[("i", "DELAY\x01soon")]), 13, "DELAY"),
+        (with(send("t", "x"), &[("e", "4")]), 29, "4 queues"),
+        (with(send("t", "x"), &[("e", "first")]), 29, "queueId"),
+        (send("../t", "x"), 29, "use only letters"),
+        (send("SCHEDULE_TOPIC_XXXX", "x"), 16, "system topic"),
+    ] {
+        client.refused(request, code, words).await;
+    }
+    assert_eq!(client.read("t").await, ["legal"]);
+}
+
+#[tokio::test]
+async fn sends_that_arrive_together_each_get_their_own_answer() {
+    let server = Server::start(&[]);
+    let client = server.connect().await;
+    let mut sends = JoinSet::new();
+    for number in 0..300 {
+        let (client, queue) = (client.clone(), (number % 5).to_string());
+        sends.spawn(async move {
+            let id = format!("UNIQ_KEY\x01id{number}");
+            let request = with(send("t", number.to_string()), &[("e", &queue), ("i", &id)]);
+            (number, queue, client.call(request).await)
+        });
+    }
+    for (number, queue, sent) in sends.join_all().await {
+        if queue == "4" {
+            assert_eq!(sent.code, 29);
+            continue;
+        }
+        assert_eq!(sent.fields.get("transactionId"), Some(&*format!("id{number}")));
+        let place =
+            [("queueId", &*queue), ("queueOffset", sent.fields.get("queueOffset").unwrap())];
+        let pulled = client.ok(with(pull("t", 0, "*"), &place)).await;
+        let record = records(&pulled)[0];
+        assert_eq!(record.body, number.to_string().as_bytes());
+        assert!(
+            sent.fields.get("msgId").unwrap().ends_with(&format!("{:016X}", record.position.0))
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_parked_pull_holds_up_nothing_and_sleeps_through_what_it_does_not_want() {
+    let server = Server::start(&[]);
+    let client = Client::connect(server.broker, Format::Binary).await;
+    client.ok(put_topic("t")).await;
+    let sends = async {
+        for tag in ["other", "other", "wanted"] {
+            client.ok(with(send("t", tag), &[("i", &format!("TAGS\x01{tag}"))])).await;
+        }
+    };
+    let (pulled, ()) = tokio::join!(biased; client.call(parked(pull("t", 0, "wanted"))), sends);
+    // It may have begun after the first send, and then it reports its progress at once.
+    let pulled = if pulled.code == 20 { client.call(pull("t", 1, "wanted")).await } else { pulled };
+    assert_eq!(bodies(&pulled), ["wanted"]);
+
+    let brief = with(parked(pull("t", 3, "*")), &[("suspendTimeoutMillis", "20")]);
+    assert_eq!(client.call(brief).await.code, 19);
+}
+
+#[tokio::test]
+async fn a_pull_without_a_filter_is_served_by_the_heartbeats() {
+    let server = Server::start(&[]);
+    let client = server.connect().await;
+    for tag in ["a", "b"] {
+        client.ok(with(send("t", tag), &[("i", &format!("TAGS\x01{tag}"))])).await;
+    }
+    let plain = |version| with(pull("t", 0, "*"), &[("sysFlag", "0"), ("subVersion", version)]);
+    client.refused(plain("5"), 24, "heartbeat").await;
+    client.ok(heartbeat("c", "b")).await;
+    client.refused(plain("6"), 25, "heartbeat").await;
+    assert_eq!(bodies(&client.ok(plain("5")).await), ["b"]);
+}
+
+#[tokio::test]
+async fn two_members_with_one_id_are_reported_and_outlive_each_other() {
+    let server = Server::start(&[]);
+    let (first, second) = (server.connect().await, server.connect().await);
+    let about = |code| request(code, &[("consumerGroup", "g")]);
+    first.ok(heartbeat("same", "*")).await;
+    second.ok(heartbeat("same", "*")).await;
+    let remark = first.ok(about(203)).await.remark;
+    assert_eq!(remark.matches("127.0.0.1:").count(), 2, "{remark}");
+
+    second.0.close();
+    let has_left = async {
+        while !first.ok(about(203)).await.remark.is_empty() {
+            sleep(Duration::from_millis(5)).await;
+        }
+    };
+    timeout(PATIENCE, has_left).await.unwrap();
+    assert_eq!(text(&first.ok(about(38)).await), r#"{"consumerIdList":["same"]}"#);
+}
+
+#[tokio::test]
+async fn a_topic_is_in_the_routes_when_its_creation_is_answered() {
+    let server = Server::start(&[]);
+    let client = server.connect().await;
+    for number in 0..50 {
+        let topic = format!("t{number}");
+        client.ok(if number % 2 == 0 { put_topic(&topic) } else { send(&topic, "x") }).await;
+        assert_eq!(server.route(&topic).await.code, 0);
+        client.ok(request(215, &[("topic", &topic)])).await;
+        assert_eq!(server.route(&topic).await.code, 17);
+    }
+}
+
+#[tokio::test]
+async fn seventy_thousand_topics_have_routes_after_a_restart_and_list_by_pages() {
+    const TOPICS: usize = 70_000;
+    let name = |number: usize| format!("{number:0>120}");
+    let mut server = Server::start(&["--flush", "async"]);
+    let client = server.connect().await;
+    for first in (0..TOPICS).step_by(1000) {
+        let calls = (first..first + 1000).map(|number| client.ok(put_topic(&name(number))));
+        futures_util::future::join_all(calls).await;
+    }
+    server.stop(Signal::KILL);
+
+    let server = Server::start_in(server.data.clone(), &[]);
+    let routes = Client::connect(server.nameserver, Format::Json).await;
+    for first in (0..TOPICS).step_by(1000) {
+        let route = |number| routes.ok(request(105, &[("topic", &name(number))]));
+        futures_util::future::join_all((first..first + 1000).map(route)).await;
+    }
+    let (client, mut listed) = (server.connect().await, Vec::new());
+    while listed.len() < TOPICS {
+        let page = client.ok(request(21, &[("topicSeq", &listed.len().to_string())])).await;
+        listed.extend(page.json::<TopicTable>().unwrap().topics.into_keys());
+    }
+    assert!(listed.into_iter().take(TOPICS).eq((0..TOPICS).map(name)));
+}
