@@ -171,7 +171,7 @@ public final class Sender {
     }
 
     /** Halts, because the client's threads would keep the process alive. */
-    private static void fail(Throwable cause) {
+    static void fail(Throwable cause) {
         cause.printStackTrace();
         Runtime.getRuntime().halt(1);
     }

@@ -60,7 +60,9 @@ async fn ride_out(f: Fixture, ending: &str) -> Result<()> {
         let send = producer.send(f.message(SENDS_MAX)).await;
         let queues = f.admin().await?.queues(&f.topic).await;
         server("start").await?;
-        assert!(matches!(send, Err(Error::Unreachable { .. })), "{send:?}");
+        // It is unknown if it left before the client saw the connection close.
+        let failed = matches!(send, Err(Error::Unreachable { .. } | Error::OutcomeUnknown { .. }));
+        assert!(failed, "{send:?}");
         assert!(matches!(queues, Err(Error::NoNameServer { .. })), "{queues:?}");
         catch_up().await
     };

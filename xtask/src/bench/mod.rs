@@ -10,6 +10,7 @@ pub mod floor;
 mod load;
 mod machine;
 mod plan;
+mod program;
 mod report;
 mod usage;
 mod warm_up;

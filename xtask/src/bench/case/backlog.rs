@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::Case;
 use crate::bench::contender::Contender::{self, Async, Java};
+use crate::bench::contender::Running;
 use crate::bench::figure::Bound::{AtLeast, Under};
 use crate::bench::figure::{Samples, Target};
 use crate::bench::load::{self, Limit, Producer, Shape};
@@ -14,7 +15,7 @@ use crate::bench::plan::{
 };
 
 /// Twice the memory that Kerolox may use, so that no cache of its own can hold them.
-const MESSAGES: u64 = 500_000;
+pub const MESSAGES: u64 = 500_000;
 
 pub const CASE: Case = Case {
     name: "backlog",
@@ -28,12 +29,17 @@ pub const CASE: Case = Case {
     run,
 };
 
-fn run(contender: Contender, plan: &Plan) -> Result<Samples> {
+/// Starts the contender, and gives it a backlog.
+pub fn store(contender: Contender, messages: u64) -> Result<(Running, Producer)> {
     let server = contender.start(Shape::STANDARD)?;
     let mut producer = Producer::new(server.address(), Shape::STANDARD);
-    let sent = producer.send(Limit::messages(MESSAGES))?.messages;
-    ensure!(sent == MESSAGES, "the server took only {sent} messages of the backlog");
+    let sent = producer.send(Limit::messages(messages))?.messages;
+    ensure!(sent == messages, "the server took only {sent} messages of the backlog");
+    Ok((server, producer))
+}
 
+fn run(contender: Contender, plan: &Plan) -> Result<Samples> {
+    let (server, producer) = store(contender, MESSAGES)?;
     let setup = Setup { server: &server, client_pid: process::id(), messages_max: u64::MAX };
     let samples = plan.measure(&setup, |limit| load::read_back(&producer, limit.duration))?;
     server.finish()?;

@@ -1,6 +1,7 @@
 //! The cases. To add one, write a module with a [`Case`] and list it in [`CASES`].
 
 mod backlog;
+mod rust_client;
 mod send;
 mod start;
 mod stock_client;
@@ -11,7 +12,15 @@ use super::contender::Contender;
 use super::figure::{Figure, Samples, Target};
 use super::plan::Plan;
 
-pub const CASES: &[Case] = &[send::CASE, backlog::CASE, start::CASE, stock_client::CASE];
+pub const CASES: &[Case] = &[
+    send::CASE,
+    backlog::CASE,
+    start::CASE,
+    stock_client::CASE,
+    rust_client::SEND,
+    rust_client::CONSUME,
+    rust_client::MEMORY,
+];
 
 pub struct Case {
     /// For `--case`.
