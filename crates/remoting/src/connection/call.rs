@@ -42,11 +42,14 @@ impl Connection {
             let _slot = shared.call_slots.acquire().await.map_err(|_| CallError::Closed)?;
             shared.outbox.has_room().await;
             self.prepare(&mut request)?;
-            let (_awaited, response) = Awaited::register(shared, request.opaque)?;
+            let (awaited, response) = Awaited::register(shared, request.opaque)?;
             shared.outbox.push(&request).map_err(CallError::TooLarge)?;
             was_sent = true;
             drop(request);
-            response.await.map_err(|_| CallError::Disconnected)
+            let response = response.await;
+            // Whoever ended the wait has removed the entry.
+            std::mem::forget(awaited);
+            response.map_err(|_| CallError::Disconnected)
         };
         let response = match timeout(within, call).await {
             Ok(outcome) => outcome?,

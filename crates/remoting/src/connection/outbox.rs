@@ -79,7 +79,9 @@ impl Outbox {
     }
 
     pub async fn has_room(&self) {
-        self.wait_while(Self::is_full).await;
+        if self.is_full() {
+            self.wait_while(Self::is_full).await;
+        }
     }
 
     pub async fn wait_while(&self, condition: fn(&Self) -> bool) {
@@ -116,6 +118,11 @@ impl Outbox {
                     return socket.shutdown().await;
                 }
                 self.filled.notified().await;
+                // The runtime runs a task that has just been woken next. Without this, each of the
+                // callers that one read has woken would get a write of its own.
+                if self.state.lock().waiting.response_bytes == 0 {
+                    tokio::task::yield_now().await;
+                }
                 continue;
             }
 

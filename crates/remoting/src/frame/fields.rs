@@ -39,8 +39,10 @@ impl Fields {
     }
 
     /// Of two fields with one key, the later counts.
+    #[inline]
     pub fn get(&self, wanted: &str) -> Option<&str> {
-        self.iter().rfind(|&(key, _)| key == wanted).map(|(_, value)| value)
+        let has_key = |at: &&Span| self.text.as_bytes()[at.key..at.value] == *wanted.as_bytes();
+        self.spans.iter().rfind(has_key).map(|at| &self.text[at.value..at.end])
     }
 
     /// Reads a field as a type, or refuses it by name.
@@ -63,11 +65,13 @@ impl Fields {
         value.put_in(key, self);
     }
 
+    #[inline]
     pub fn push(&mut self, key: &str, value: &str) {
         self.push_with(key, |text| text.push_str(value));
     }
 
     /// Adds a field whose value `append` adds to the end of a string.
+    #[inline]
     pub fn push_with(&mut self, key: &str, append: impl FnOnce(&mut String)) {
         let start = self.text.len();
         self.text.push_str(key);
