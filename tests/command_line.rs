@@ -30,7 +30,8 @@ impl Server {
         let data = tempfile::tempdir().expect("there is a temporary directory");
         let mut serve =
             kerolox("serve --nameserver-port 0 --broker-port 0 --vip-port 0 --data-dir");
-        let mut process = serve.arg(data.path()).spawn().expect("it was built");
+        let mut process =
+            serve.arg(data.path()).env("RUST_LOG", "warn").spawn().expect("it was built");
         let first = first_line(&mut process);
         let name_server = first.split(' ').next_back().expect("it names the address").into();
         Self { process, name_server, _data: data }

@@ -95,11 +95,11 @@ impl fmt::Debug for Client {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum HeaderFormat {
-    /// What other clients send unless told otherwise.
-    #[default]
-    Json,
     /// Smaller, and cheaper for both ends. RocketMQ calls it `ROCKETMQ`.
+    #[default]
     Binary,
+    /// What other clients send unless told otherwise. It is easier to read in a packet capture.
+    Json,
 }
 
 /// The settings of a [`Client`].
@@ -144,7 +144,7 @@ impl ClientBuilder {
         Self { uses_vip_port, ..self }
     }
 
-    /// Sets the format of request headers.
+    /// Sets the format of request headers. The default is binary.
     pub fn header_format(self, header_format: HeaderFormat) -> Self {
         Self { header_format, ..self }
     }

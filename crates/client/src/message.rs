@@ -163,7 +163,8 @@ impl Message {
 
     /// The value of a property.
     pub fn get_property(&self, name: &str) -> Option<&str> {
-        Properties(&self.properties).get(name)
+        // A send asks for properties that few messages have, and a search is cheaper than parsing.
+        self.properties.contains(name).then(|| Properties(&self.properties).get(name))?
     }
 
     /// The unique id. Hooks always see one.
@@ -179,6 +180,7 @@ impl Message {
             let earlier = std::mem::take(&mut self.properties);
             Properties(&earlier).copy_to(&mut self.properties, |other| other != name);
         }
+        self.properties.reserve(name.len() + value.len() + 2);
         property::push(&mut self.properties, name, value);
         self
     }

@@ -20,7 +20,7 @@ pub const ALL: &[Scenario] = scenarios![
     topic_on_first_send,
     delay_level,
     largest_body,
-    vip_port_and_binary_headers,
+    vip_port_and_json_headers,
     namespace,
     no_permission,
 ];
@@ -135,10 +135,10 @@ async fn largest_body(f: Fixture) -> Result<()> {
     Ok(())
 }
 
-async fn vip_port_and_binary_headers(f: Fixture) -> Result<()> {
+async fn vip_port_and_json_headers(f: Fixture) -> Result<()> {
     f.create_topic(1).await?;
     let main_port = std::env::var("BROKER_ADDR")?;
-    let builder = Client::builder().vip_port(true).header_format(HeaderFormat::Binary);
+    let builder = Client::builder().vip_port(true).header_format(HeaderFormat::Json);
     let client = f
         .connect(builder.before_request(move |request| {
             let is_send_to_main = request.code() == 310 && request.peer().to_string() == main_port;
