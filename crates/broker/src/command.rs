@@ -5,13 +5,13 @@
 //! variant's number is its version. Add new variants at the end, and never change an old one or a
 //! type that it holds.
 
-use kerolox_message::{Permission, Position, QueueOffset, Timestamp};
+use kerolox_message::{Permission, Position, QueueOffset, Record, Timestamp};
 use kerolox_store::Commands;
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
 use crate::groups::GroupConfig;
-use crate::state::{Floor, GroupId, QueueId};
+use crate::state::{Floor, Grant, GroupId, QueueId, Reason, TopicId};
 use crate::topics::TopicConfig;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -23,12 +23,14 @@ pub(crate) enum Command {
     /// Keeps the record that follows out of its queue for now. Its position becomes its id.
     Hold {
         queue: QueueId,
+        reason: Reason,
         due: Timestamp,
         at: Timestamp,
     },
     /// If `id` is still held, ends that and adds the record that follows to its queue.
     Release {
         id: Position,
+        queue: QueueId,
     },
     /// If `id` is still held, the record that follows takes the place of its old copy.
     Move {
@@ -74,6 +76,82 @@ pub(crate) enum Command {
     },
     /// Nothing refers to the log before this position any more.
     Trim(Position),
+
+    /// Ends a hold, and nothing is delivered.
+    Discard {
+        id: Position,
+    },
+    /// If `id` is still held, ends that and holds the record that follows until `due`.
+    Defer {
+        id: Position,
+        due: Timestamp,
+        at: Timestamp,
+    },
+    /// If `id` is still held, gives it another turn.
+    Postpone {
+        id: Position,
+        reason: Reason,
+        due: Timestamp,
+    },
+    /// If the half message `id` is still held, ends its checks and adds the record that follows to `queue`.
+    GiveUp {
+        id: Position,
+        due: Timestamp,
+        queue: QueueId,
+    },
+
+    /// Sets an offset, unless there is one that is not past the queue's end.
+    Start {
+        group: GroupId,
+        queue: QueueId,
+        offset: QueueOffset,
+    },
+    Lease {
+        group: GroupId,
+        queue: QueueId,
+        grant: Grant,
+    },
+    /// This and the next two count only if the message is still leased under `token`.
+    Acknowledge {
+        group: GroupId,
+        queue: QueueId,
+        offset: QueueOffset,
+        token: Timestamp,
+    },
+    Extend {
+        group: GroupId,
+        queue: QueueId,
+        offset: QueueOffset,
+        token: Timestamp,
+        new_token: Timestamp,
+        deadline: Timestamp,
+    },
+    /// Ends a lease, and adds the record that follows to `to`.
+    Bury {
+        group: GroupId,
+        queue: QueueId,
+        offset: QueueOffset,
+        token: Timestamp,
+        to: QueueId,
+    },
+    SetReceiving {
+        group: GroupId,
+        topic: TopicId,
+        receives: bool,
+    },
+
+    /// Sets an offset that commits cannot change until it is settled.
+    Reset {
+        group: GroupId,
+        queue: QueueId,
+        offset: QueueOffset,
+    },
+    /// Lets commits count again, if the group is still at `offset`.
+    Settle {
+        group: GroupId,
+        queue: QueueId,
+        offset: QueueOffset,
+    },
 }
 
 impl Command {
@@ -81,11 +159,18 @@ impl Command {
         self.add_with_records(commands, |_| {});
     }
 
+    pub fn add_with(&self, commands: &mut Commands, record: &Record<'_>) {
+        self.add_with_records(commands, |out| record.write_sealed(out));
+    }
+
     /// `write` appends sealed records.
     pub fn add_with_records(&self, commands: &mut Commands, write: impl FnOnce(&mut Vec<u8>)) {
         // Queues that share a lane only lie closer together.
         let lane = match self {
-            Self::Append { queue } => Some(queue.topic.0 << 16 ^ u64::from(queue.number)),
+            // A new hold has no id yet, so no other command here can be about it.
+            Self::Append { queue }
+            | Self::Hold { queue, reason: Reason::Timed | Reason::Half { .. }, .. }
+            | Self::Release { queue, .. } => Some(queue.topic.0 << 16 ^ u64::from(queue.number)),
             _ => None,
         };
         commands.push_in(lane, |out| {

@@ -15,7 +15,7 @@ pub enum Error {
     #[error("{0}")]
     Forbidden(String),
     #[error("{0}")]
-    NotSupported(String),
+    IllegalOperation(String),
     #[error("{0}")]
     BadFilter(String),
     #[error("the broker has reached its limit of {limit} {things}; remove some, or add a broker")]
@@ -34,6 +34,15 @@ pub enum Error {
     StaleSubscription { group: String, topic: String },
     #[error("no message lies at position {0}; it has expired, or the id is not this broker's")]
     NoMessage(Position),
+    #[error("no such transaction is open; it has been decided already, and that decision is final")]
+    NoTransaction,
+    #[error("no such timer is pending; it has been delivered or recalled, or the handle is wrong")]
+    NoTimer,
+    #[error(
+        "the message is not leased under that handle; it has been acknowledged, delivered again, \
+             reset or given a newer handle"
+    )]
+    NoLease,
     #[error(transparent)]
     Log(#[from] LogError),
     #[error(transparent)]

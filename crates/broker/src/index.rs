@@ -5,18 +5,24 @@ use kerolox_store::{Span, StoreError, Wait};
 
 use crate::Error;
 use crate::ledger::Ledger;
-use crate::state::{QueueId, Slot, unpack};
+use crate::state::{Held, QueueId, Slot, unpack};
 
 /// A message's record, checked against its checksum.
 pub(crate) struct Found {
     bytes: Vec<u8>,
-    pub position: Position,
+    position: Position,
+    /// 0 if it is in no queue.
+    offset: QueueOffset,
 }
 
 impl Found {
     pub fn record(&self) -> Record<'_> {
         let record = Record::parse(&self.bytes).expect("it was parsed when it was read");
-        Record { position: self.position, ..record }
+        Record { position: self.position, offset: self.offset, ..record }
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len()
     }
 }
 
@@ -74,7 +80,34 @@ impl Ledger {
     pub fn read(&self, span: Span) -> Result<Found, StoreError> {
         let bytes = self.reader.read_span(span)?;
         self.unseal(span.position, &bytes)?;
-        Ok(Found { bytes, position: span.position })
+        Ok(Found { bytes, position: span.position, offset: QueueOffset(0) })
+    }
+
+    /// Reads the message at an offset, unless it has expired.
+    pub fn read_queued(
+        &self,
+        queue: QueueId,
+        offset: QueueOffset,
+    ) -> Result<Option<Found>, StoreError> {
+        let is_retained = offset >= self.state().queues.get(queue).min;
+        let Some(slot) = self.slot(queue, offset)?.filter(|_| is_retained) else { return Ok(None) };
+        match self.read(slot.span) {
+            Err(StoreError::NotRetained(_)) => Ok(None),
+            found => Ok(Some(Found { offset, ..found? })),
+        }
+    }
+
+    /// Reads the held message that `find` gives. Its position is its id, wherever it lies now.
+    pub fn read_held(
+        &self,
+        find: impl Fn() -> Result<Held, Error>,
+    ) -> Result<(Held, Found), Error> {
+        let read = |held: Held| Ok((held, Found { position: held.id, ..self.read(held.span)? }));
+        match read(find()?) {
+            // Retention has just moved it.
+            Err(Error::Store(StoreError::NotRetained(_))) => read(find()?),
+            found => found,
+        }
     }
 
     /// Checks the bytes of a record that the state refers to.
@@ -88,34 +121,48 @@ impl Ledger {
         })
     }
 
-    /// The message at a position that a client names, and its queue offset.
-    ///
-    /// A body can hold a well-formed record. So what lies there only says which queue to ask, and
-    /// counts if that queue's index has a message at exactly this position.
-    pub fn resolve(&self, position: Position) -> Result<(Found, QueueOffset), Error> {
-        let missing = || Error::NoMessage(position);
-        let extent = self.state().extent();
-        let end =
-            self.reader.segment_around(position).1.map_or(extent.end, |end| end.min(extent.end));
-        let read = |size: usize| {
-            if position < extent.start || position + size > end || size > Record::BYTES_MAX {
-                return Err(missing());
-            }
-            match self.reader.read_span(Span { position, size: size as u32 }) {
-                Err(StoreError::NotRetained(_)) => Err(missing()),
-                bytes => Ok(bytes?),
-            }
-        };
-        let bytes = read(Record::stated_size(&read(4)?).ok_or_else(missing)?)?;
-        let record = Record::parse(&bytes).map_err(|_| missing())?;
-        let topic = self.state().catalog.find_topic(record.topic).ok_or_else(missing)?.id;
+    /// The queued message at a position that a client names.
+    pub fn resolve(&self, position: Position) -> Result<Found, Error> {
+        self.resolve_if(position, |_| true)?.ok_or(Error::NoMessage(position))
+    }
 
-        let queue = topic.queue(record.queue);
+    /// A body can hold a well-formed record. So what lies at a position only says which queue to
+    /// ask, and counts if that queue's index has a message at exactly this position.
+    pub fn resolve_if(
+        &self,
+        position: Position,
+        is_wanted: impl Fn(&Record<'_>) -> bool,
+    ) -> Result<Option<Found>, StoreError> {
+        let size = self.read_unchecked(position, 4)?.and_then(|bytes| Record::stated_size(&bytes));
+        let bytes =
+            size.map_or(Ok(None), |size| self.read_unchecked(position, size))?.unwrap_or_default();
+        let Some(record) = Record::parse(&bytes).ok().filter(is_wanted) else { return Ok(None) };
+        let topic = self.state().catalog.find_topic(record.topic).map(|topic| topic.id);
+        let Some(queue) = topic.map(|topic| topic.queue(record.queue)) else { return Ok(None) };
+
         let offset = self.search(queue, |slot| slot.span.position < position)?;
         if self.slot(queue, offset)?.is_none_or(|slot| slot.span.position != position) {
-            return Err(missing());
+            return Ok(None);
         }
         self.unseal(position, &bytes)?;
-        Ok((Found { bytes, position }, offset))
+        Ok(Some(Found { bytes, position, offset }))
+    }
+
+    /// Gives `None` unless the bytes could be one record of the retained log.
+    fn read_unchecked(
+        &self,
+        position: Position,
+        size: usize,
+    ) -> Result<Option<Vec<u8>>, StoreError> {
+        let extent = self.state().extent();
+        let segment_end = self.reader.segment_around(position).1.unwrap_or(extent.end);
+        let is_inside = position >= extent.start && position + size <= segment_end.min(extent.end);
+        if !is_inside || size > Record::BYTES_MAX {
+            return Ok(None);
+        }
+        match self.reader.read_span(Span { position, size: size as u32 }) {
+            Err(StoreError::NotRetained(_)) => Ok(None),
+            bytes => bytes.map(Some),
+        }
     }
 }

@@ -11,6 +11,8 @@
 //! Internal to Kerolox: only `kerolox-client` is a public API.
 
 mod arrivals;
+pub mod assignment;
+mod batch;
 pub mod clients;
 mod command;
 mod error;
@@ -19,7 +21,10 @@ mod index;
 mod ledger;
 pub mod locks;
 pub mod offsets;
+pub mod pop;
 pub mod pull;
+pub mod query;
+pub mod reset;
 mod retention;
 pub mod retry;
 mod scheduler;
@@ -28,7 +33,9 @@ pub mod send;
 mod settings;
 mod state;
 pub mod stats;
+pub mod timers;
 pub mod topics;
+pub mod transactions;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -54,9 +61,15 @@ pub struct Broker {
     pub groups: groups::Groups,
     pub clients: clients::Clients,
     pub sends: send::Sends,
+    pub timers: timers::Timers,
+    pub transactions: transactions::Transactions,
     pub retries: retry::Retries,
     pub pulls: pull::Pulls,
+    pub pops: pop::Pops,
+    pub assignments: assignment::Assignments,
     pub offsets: offsets::Offsets,
+    pub resets: reset::Resets,
+    pub queries: query::Queries,
     pub locks: locks::Locks,
     pub stats: stats::Stats,
     log: Arc<LocalLog<Outcome>>,
@@ -93,7 +106,17 @@ impl Broker {
         let stats = stats::Stats::new(ledger.clone(), offsets.clone());
         let broker = Self {
             sends: send::Sends::new(ledger.clone(), topics.clone(), retries.clone()),
-            pulls: pull::Pulls::new(ledger.clone(), groups.clone(), stats.clone()),
+            timers: timers::Timers::new(ledger.clone()),
+            transactions: transactions::Transactions::new(ledger.clone(), clients.clone()),
+            pulls: pull::Pulls::new(ledger.clone(), groups.clone(), offsets.clone(), stats.clone()),
+            pops: pop::Pops::new(ledger.clone(), groups.clone(), retries.clone(), stats.clone()),
+            assignments: assignment::Assignments::new(
+                ledger.clone(),
+                groups.clone(),
+                clients.clone(),
+            ),
+            resets: reset::Resets::new(ledger.clone(), offsets.clone(), stats.clone()),
+            queries: query::Queries::new(ledger.clone()),
             chores: Chores::default(),
             settings,
             topics,
@@ -110,7 +133,8 @@ impl Broker {
     }
 
     fn start_chores(&self, ledger: Ledger) {
-        self.chores.spawn(scheduler::Scheduler::new(ledger.clone()).run());
+        self.chores
+            .spawn(scheduler::Scheduler::new(ledger.clone(), self.transactions.clone()).run());
         self.chores.spawn(retention::Retention::new(ledger).run());
 
         let offsets = self.offsets.clone();

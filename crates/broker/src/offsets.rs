@@ -15,14 +15,12 @@ use crate::Error;
 use crate::command::Command;
 use crate::groups::Groups;
 use crate::ledger::Ledger;
-use crate::state::{GroupId, QueueId, State};
+use crate::state::{GroupId, QueueId, Reader, State};
 
 /// A crash loses at most about this much of consumers' progress.
 pub(crate) const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
 
 const OFFSETS_MAX: usize = 10_000_000;
-
-type Key = (GroupId, QueueId);
 
 #[derive(Clone)]
 pub struct Offsets {
@@ -34,7 +32,7 @@ pub struct Offsets {
 /// Commits that the state does not show yet.
 #[derive(Default)]
 struct Early {
-    commits: HashMap<Key, Commit>,
+    commits: HashMap<Reader, Commit>,
     proposals: u64,
 }
 
@@ -47,7 +45,7 @@ struct Commit {
 /// A commit that counts, but that a crash could still lose.
 pub struct Committed {
     offsets: Offsets,
-    key: Key,
+    key: Reader,
 }
 
 impl Committed {
@@ -62,7 +60,7 @@ impl Offsets {
         Self { ledger, groups, early: Arc::default() }
     }
 
-    /// An offset may move backwards. Waits only to make the group.
+    /// An offset may move backwards, but not at all while a reset is pending. Waits only to make the group.
     pub async fn commit(
         &self,
         group: &str,
@@ -74,12 +72,12 @@ impl Offsets {
         let mut early = self.early.lock();
         let state = self.ledger.state();
         let key = (group, state.catalog.queue(topic, queue)?);
-        match current(&early, &state, key) {
-            Some(same) if same == offset => {}
-            None if state.progress.offset_count() + early.commits.len() >= OFFSETS_MAX => {
-                return Err(Error::Limit { things: "committed offsets", limit: OFFSETS_MAX });
-            }
-            _ => drop(early.commits.insert(key, Commit { offset, proposal: None })),
+        let current = current(&early, &state, key);
+        if current.is_none() {
+            check_room(&state, early.commits.len() + 1)?;
+        }
+        if current != Some(offset) && state.progress.pending_reset(key).is_none() {
+            early.commits.insert(key, Commit { offset, proposal: None });
         }
         Ok(Committed { offsets: self.clone(), key })
     }
@@ -105,6 +103,16 @@ impl Offsets {
         })
     }
 
+    /// Ends a pending reset. A commit from before it must not be logged after this.
+    pub(crate) async fn settle(&self, reader: Reader, offset: QueueOffset) -> Result<(), Error> {
+        let logged = {
+            let (mut early, (group, queue)) = (self.early.lock(), reader);
+            early.commits.remove(&reader);
+            self.ledger.commit([Command::Settle { group, queue, offset }])
+        };
+        Ok(logged.await.map(drop)?)
+    }
+
     /// Logs all commits that are not in the log yet.
     pub(crate) fn flush(&self) -> impl Future<Output = ()> + use<> {
         let proposed = self.propose(None);
@@ -113,13 +121,13 @@ impl Offsets {
     }
 
     /// Logs one commit, or all that no proposal carries yet.
-    fn propose(&self, only: Option<Key>) -> impl Future<Output = Result<(), LogError>> + use<> {
+    fn propose(&self, only: Option<Reader>) -> impl Future<Output = Result<(), LogError>> + use<> {
         // Proposed under the lock, so that the log has commits in the order they were made.
         let mut guard = self.early.lock();
         let Early { commits, proposals } = &mut *guard;
         *proposals += 1;
         let proposal = Some(*proposals);
-        let keys: Vec<Key> = match only {
+        let keys: Vec<Reader> = match only {
             Some(key) => vec![key],
             None => commits
                 .iter()
@@ -151,12 +159,16 @@ impl Offsets {
     }
 }
 
-fn current(early: &Early, state: &State, key: Key) -> Option<QueueOffset> {
-    early
-        .commits
-        .get(&key)
-        .map(|commit| commit.offset)
-        .or_else(|| state.progress.offset(key.0, key.1))
+fn current(early: &Early, state: &State, key: Reader) -> Option<QueueOffset> {
+    let early = early.commits.get(&key).map(|commit| commit.offset);
+    state.progress.pending_reset(key).or(early).or_else(|| state.progress.offset(key.0, key.1))
+}
+
+pub(crate) fn check_room(state: &State, more: usize) -> Result<(), Error> {
+    if more > 0 && state.progress.offset_count() + more > OFFSETS_MAX {
+        return Err(Error::Limit { things: "committed offsets", limit: OFFSETS_MAX });
+    }
+    Ok(())
 }
 
 /// A group without an offset reads a queue from its start if the queue is young, or got its first

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use kerolox_message::{Permission, QueueOffset, Record};
 use kerolox_store::{Span, StoreError, Wait};
@@ -9,6 +10,7 @@ use tracing::error;
 
 use crate::groups::Groups;
 use crate::ledger::Ledger;
+use crate::offsets::Offsets;
 use crate::state::{GroupId, Queue, QueueId, State};
 use crate::stats::Stats;
 use crate::{Error, Selector};
@@ -28,6 +30,8 @@ pub struct Request<'a> {
     pub queue: u32,
     /// `None` is below any queue's start.
     pub offset: Option<QueueOffset>,
+    /// The consumer's progress, if the pull carries it.
+    pub commit: Option<QueueOffset>,
     pub is_broadcast: bool,
     pub wants: Wants,
 }
@@ -42,6 +46,24 @@ pub struct Wants {
     pub is_ipv4_only: bool,
 }
 
+impl Wants {
+    pub(crate) fn within_limits(self) -> Self {
+        let messages_max = self.messages_max.clamp(1, MESSAGES_MAX);
+        Self { messages_max, bytes_max: self.bytes_max.clamp(1, BYTES_MAX), ..self }
+    }
+
+    /// Appends a record in the form that the reader takes.
+    pub(crate) fn write(&self, ledger: &Ledger, record: Record<'_>, out: &mut Vec<u8>) {
+        let narrow = |host: SocketAddr| match host {
+            SocketAddr::V6(_) if self.is_ipv4_only => ([0; 4], host.port()).into(),
+            host => host,
+        };
+        let (born_host, store_host) =
+            (narrow(record.born_host), narrow(ledger.settings.store_host));
+        Record { born_host, store_host, ..record }.write(out);
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     Found,
@@ -49,7 +71,7 @@ pub enum Status {
     NothingNew,
     /// Messages were there, and the filter took none.
     NothingMatched,
-    /// The offset is outside the queue. `next` is the nearest inside.
+    /// The offset is outside the queue. `next` is the nearest inside, or where the group was reset to.
     OffsetMoved,
 }
 
@@ -67,12 +89,13 @@ pub struct Pulled {
 pub struct Pulls {
     ledger: Ledger,
     groups: Groups,
+    offsets: Offsets,
     stats: Stats,
 }
 
 impl Pulls {
-    pub(crate) fn new(ledger: Ledger, groups: Groups, stats: Stats) -> Self {
-        Self { ledger, groups, stats }
+    pub(crate) fn new(ledger: Ledger, groups: Groups, offsets: Offsets, stats: Stats) -> Self {
+        Self { ledger, groups, offsets, stats }
     }
 
     /// Checks that a group may read a topic, which tells more than a missing subscription does.
@@ -82,21 +105,33 @@ impl Pulls {
         check_reader(&self.ledger, &self.ledger.state(), group, topic, false).map(drop)
     }
 
-    /// Checks a request. Waits only to make the group.
+    /// Checks a request and takes its commit. Waits only to make the group, or to settle a reset.
     pub async fn open(&self, request: Request<'_>) -> Result<Pull, Error> {
-        self.groups.ensure(request.group).await?;
-        let state = self.ledger.state();
-        let group =
-            check_reader(&self.ledger, &state, request.group, request.topic, request.is_broadcast)?;
-        Ok(Pull {
-            ledger: self.ledger.clone(),
-            stats: self.stats.clone(),
-            group,
-            queue: state.catalog.queue(request.topic, request.queue)?,
-            first: request.offset,
-            next: request.offset,
-            wants: request.wants,
-        })
+        let Request { group, topic, queue, offset, commit, is_broadcast, wants } = request;
+        self.groups.ensure(group).await?;
+        let (pull, followed_reset) = {
+            let state = self.ledger.state();
+            let pull = Pull {
+                ledger: self.ledger.clone(),
+                stats: self.stats.clone(),
+                group: check_reader(&self.ledger, &state, group, topic, is_broadcast)?,
+                queue: state.catalog.queue(topic, queue)?,
+                first: offset,
+                next: offset,
+                commit,
+                wants,
+            };
+            let reset = state.progress.pending_reset((pull.group, pull.queue));
+            let followed_reset = reset.filter(|_| pull.redirection(&state).is_none());
+            (pull, followed_reset)
+        };
+        if let Some(offset) = followed_reset {
+            self.offsets.settle((pull.group, pull.queue), offset).await?;
+        }
+        if let Some(offset) = commit {
+            self.offsets.commit(group, topic, queue, offset).await?;
+        }
+        Ok(pull)
     }
 }
 
@@ -133,13 +168,20 @@ pub struct Pull {
     first: Option<QueueOffset>,
     /// Past what earlier reads found unmatched.
     next: Option<QueueOffset>,
+    commit: Option<QueueOffset>,
     wants: Wants,
 }
 
 impl Pull {
     pub async fn read(&mut self) -> Result<Pulled, Error> {
-        let Queue { min, max, .. } = self.ledger.state().queues.get(self.queue);
+        let (Queue { min, max, .. }, redirection) = {
+            let state = self.ledger.state();
+            (state.queues.get(self.queue), self.redirection(&state))
+        };
         let pulled = |status, next, records| Pulled { status, next, min, max, records };
+        if let Some(offset) = redirection {
+            return Ok(pulled(Status::OffsetMoved, offset, Vec::new()));
+        }
         let offset = match self.next {
             Some(offset) if offset > max => {
                 return Ok(pulled(Status::OffsetMoved, max, Vec::new()));
@@ -150,8 +192,8 @@ impl Pull {
 
         let scan = Scan::new(self.queue, offset..max, self.wants.clone()).run(&self.ledger).await?;
         self.next = Some(scan.next);
-        self.stats.note_pull(self.group, self.queue, scan.next, scan.count);
-        let status = match scan.count {
+        self.stats.note_pull(self.group, self.queue, scan.next, scan.offsets.len());
+        let status = match scan.offsets.len() {
             1.. => Status::Found,
             0 if self.first == Some(max) => Status::NothingNew,
             0 => Status::NothingMatched,
@@ -161,8 +203,20 @@ impl Pull {
 
     /// Waits until there may be more to read.
     pub async fn arrival(&self) {
-        let has_grown = || Some(self.ledger.state().queues.get(self.queue).max) != self.next;
-        self.ledger.shared.arrivals.wait(self.queue, has_grown).await;
+        let patience = || {
+            let state = self.ledger.state();
+            let has_grown = Some(state.queues.get(self.queue).max) != self.next;
+            (has_grown || self.redirection(&state).is_some()).then_some(Duration::ZERO)
+        };
+        self.ledger.shared.arrivals.wait(self.queue, patience).await;
+    }
+
+    /// Where a reset sends this consumer, unless both its reading and its progress are there.
+    fn redirection(&self, state: &State) -> Option<QueueOffset> {
+        let reset = state.progress.pending_reset((self.group, self.queue))?;
+        let target = reset.max(state.queues.get(self.queue).min);
+        (self.first != Some(target) || self.commit.is_some_and(|done| done != target))
+            .then_some(target)
     }
 }
 
@@ -174,22 +228,20 @@ pub(crate) struct Scan {
     wants: Wants,
     scanned_bytes: usize,
     pub next: QueueOffset,
-    pub count: usize,
+    pub offsets: Vec<QueueOffset>,
     pub records: Vec<u8>,
 }
 
 impl Scan {
-    pub fn new(queue: QueueId, offsets: std::ops::Range<QueueOffset>, mut wants: Wants) -> Self {
-        wants.messages_max = wants.messages_max.clamp(1, MESSAGES_MAX);
-        wants.bytes_max = wants.bytes_max.min(BYTES_MAX);
+    pub fn new(queue: QueueId, offsets: std::ops::Range<QueueOffset>, wants: Wants) -> Self {
         let end = offsets.end.min(offsets.start + SCANNED_SLOTS_MAX);
         Self {
             queue,
             end,
-            wants,
+            wants: wants.within_limits(),
             scanned_bytes: 0,
             next: offsets.start,
-            count: 0,
+            offsets: Vec::new(),
             records: Vec::new(),
         }
     }
@@ -208,7 +260,7 @@ impl Scan {
                 Ok(true) => {}
                 Ok(false) => return Ok(false),
                 // The good messages before it are served. The next read meets the fault again.
-                Err(_) if self.count > 0 => break,
+                Err(_) if !self.offsets.is_empty() => break,
                 // It expired meanwhile, which the next read reports.
                 Err(StoreError::NotRetained(_)) if self.has_expired(ledger) => break,
                 Err(cause) => {
@@ -227,8 +279,8 @@ impl Scan {
 
     /// Reads the candidates among the next slots.
     fn step(&mut self, ledger: &Ledger, wait: Wait) -> Result<bool, StoreError> {
-        let Wants { selector, messages_max, bytes_max, is_ipv4_only } = &self.wants;
-        let (first, wanted) = (self.next, messages_max - self.count);
+        let Wants { selector, messages_max, bytes_max, .. } = &self.wants;
+        let (first, wanted) = (self.next, messages_max - self.offsets.len());
         let left = (self.end.0 - first.0) as usize;
         let limit = if selector.takes_all() { left.min(wanted) } else { left };
         let Some(slots) = ledger.slots(self.queue, first, limit, wait)? else { return Ok(false) };
@@ -240,7 +292,7 @@ impl Scan {
         let (mut passed, mut bytes) = (first, 0);
         for slot in &slots {
             if selector.may_match(slot.tag) {
-                let is_first = self.count == 0 && spans.is_empty();
+                let is_first = self.offsets.is_empty() && spans.is_empty();
                 let fits = self.records.len() + bytes + slot.span.size as usize <= *bytes_max;
                 if spans.len() == wanted || !(fits || is_first) {
                     break;
@@ -258,10 +310,8 @@ impl Scan {
             self.next = offset;
             let record = ledger.unseal(position, sealed)?;
             if selector.matches(record.properties) {
-                let record =
-                    Record { offset, position, store_host: ledger.settings.store_host, ..record };
-                if *is_ipv4_only { without_ipv6(record) } else { record }.write(&mut self.records);
-                self.count += 1;
+                self.wants.write(ledger, Record { offset, position, ..record }, &mut self.records);
+                self.offsets.push(offset);
             }
             self.next = offset + 1;
             Ok(true)
@@ -270,7 +320,7 @@ impl Scan {
             self.next = passed;
             self.scanned_bytes += bytes;
             if passed == first
-                || self.count == *messages_max
+                || self.offsets.len() == *messages_max
                 || self.scanned_bytes >= SCANNED_BYTES_MAX
             {
                 self.end = passed;
@@ -278,10 +328,4 @@ impl Scan {
         }
         Ok(is_done)
     }
-}
-
-fn without_ipv6(record: Record<'_>) -> Record<'_> {
-    let narrow =
-        |host: SocketAddr| if host.is_ipv4() { host } else { ([0; 4], host.port()).into() };
-    Record { born_host: narrow(record.born_host), store_host: narrow(record.store_host), ..record }
 }

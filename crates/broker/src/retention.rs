@@ -1,6 +1,7 @@
 //! Retention, in three steps, each a command:
 //!
-//! 1. *Expire* raises each queue's minimum offset past what is too old or too much.
+//! 1. *Expire* raises each queue's minimum offset past what is too old or too much. Leased
+//!    messages among those are first copied, as held messages.
 //! 2. *Move* copies held messages out of the segments that are due to go.
 //! 3. *Trim* gives up the segments that nothing refers to any more. The store removes their files.
 //!
@@ -9,14 +10,14 @@
 
 use std::time::Duration;
 
-use kerolox_message::{Position, Timestamp};
+use kerolox_message::{Position, QueueOffset, Timestamp};
 use kerolox_store::{Commands, Priority, StoreError};
 use tracing::error;
 
 use crate::Error;
 use crate::command::Command;
 use crate::ledger::Ledger;
-use crate::state::{Floor, Queue, QueueId, State, TopicId};
+use crate::state::{Floor, Queue, QueueId, Reason, State, TopicId};
 
 /// How often the log's size is checked. A fast disk adds a few hundred MiB in this time.
 const TICK: Duration = Duration::from_millis(500);
@@ -73,9 +74,18 @@ impl Retention {
 
     async fn pass(&self, now: Timestamp, cut: Position) -> Result<(), Error> {
         let ledger = &self.ledger;
-        ledger
-            .commit(ledger.blocking(move |ledger| Ok(expiries(ledger, now, cut)?)).await?)
-            .await?;
+        let mut commands = Vec::new();
+        for (queue, min, floor) in
+            ledger.blocking(move |ledger| Ok(expiries(ledger, now, cut)?)).await?
+        {
+            match self.copy_leased(queue, min, now).await {
+                Ok(()) => commands.push(Command::Expire { queue, min, floor }),
+                // On a full disk this queue waits, and the others go on.
+                Err(Error::Log(_)) => {}
+                Err(cause) => return Err(cause),
+            }
+        }
+        ledger.commit(commands).await?;
 
         let unqueued = ledger.blocking(|ledger| Ok(first_queued_segment(ledger))).await?;
         if unqueued <= ledger.state().extent().start {
@@ -94,6 +104,49 @@ impl Retention {
             ledger.commit([Command::Trim(start)]).await?;
         }
         moved
+    }
+
+    /// Copies the messages before `min` that a group still has on lease.
+    async fn copy_leased(
+        &self,
+        queue: QueueId,
+        min: QueueOffset,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        let mut leased = Vec::new();
+        {
+            let progress = &self.ledger.state().progress;
+            for group in progress.groups_of(queue.topic) {
+                let window = progress.leases.window((group, queue));
+                let leases = window.into_iter().flat_map(|window| window.leases.range(..min));
+                let uncopied = leases.filter(|(_, lease)| lease.copy.is_none());
+                leased.extend(uncopied.map(|(&offset, lease)| (group, offset, lease.deadline)));
+            }
+        }
+        while !leased.is_empty() {
+            let plan = move |ledger: &Ledger| {
+                let mut commands = Commands::default();
+                while commands.size() < MOVE_BYTES_MAX
+                    && let Some((group, offset, due)) = leased.pop()
+                {
+                    // Copied unchecked, as in a move.
+                    let Some(slot) = ledger.slot(queue, offset)? else { continue };
+                    let sealed = match ledger.reader.read_span(slot.span) {
+                        Err(StoreError::NotRetained(_)) => continue,
+                        sealed => sealed?,
+                    };
+                    Command::Hold { queue, reason: Reason::Leased { group, offset }, due, at: now }
+                        .add_with_records(&mut commands, |out| out.extend_from_slice(&sealed));
+                }
+                Ok((commands, leased))
+            };
+            let commands;
+            (commands, leased) = self.ledger.blocking(plan).await?;
+            if !commands.is_empty() {
+                self.ledger.propose(commands, Priority::Move).outcomes().await?;
+            }
+        }
+        Ok(())
     }
 
     /// A held message is moved only when a queued one in its place would have expired, so at most
@@ -161,7 +214,12 @@ fn first_queued_segment(ledger: &Ledger) -> Position {
     ledger.reader.segment_around(first).0
 }
 
-fn expiries(ledger: &Ledger, now: Timestamp, cut: Position) -> Result<Vec<Command>, StoreError> {
+/// The queues that have messages to drop, each with its new minimum offset and floor.
+fn expiries(
+    ledger: &Ledger,
+    now: Timestamp,
+    cut: Position,
+) -> Result<Vec<(QueueId, QueueOffset, Floor)>, StoreError> {
     /// The queues of one topic that may have something to expire.
     struct Candidates {
         topic: TopicId,
@@ -191,7 +249,7 @@ fn expiries(ledger: &Ledger, now: Timestamp, cut: Position) -> Result<Vec<Comman
         }
     });
 
-    let mut commands = Vec::new();
+    let mut expiries = Vec::new();
     for Candidates { mut horizon, bytes_max, queues, .. } in topics {
         if let Some(bytes_max) = bytes_max {
             horizon.position = horizon.position.max(topic_cut(ledger, &queues, bytes_max)?);
@@ -199,10 +257,10 @@ fn expiries(ledger: &Ledger, now: Timestamp, cut: Position) -> Result<Vec<Comman
         for (id, queue) in queues.iter().filter(|(_, queue)| horizon.is_past(queue.floor)) {
             let min = ledger.search(*id, |slot| horizon.is_past(slot.floor()))?.min(queue.max);
             let floor = ledger.slot(*id, min)?.map_or(queue.ceiling, |slot| slot.floor());
-            commands.push(Command::Expire { queue: *id, min, floor });
+            expiries.push((*id, min, floor));
         }
     }
-    Ok(commands)
+    Ok(expiries)
 }
 
 /// The first position from which the messages of `queues` take at most `bytes_max`.

@@ -3,7 +3,9 @@
 
 use std::time::Duration;
 
-use kerolox_message::{OffsetId, Permission, Position, Properties, Record, name, property};
+use kerolox_message::{
+    OffsetId, Permission, Position, Properties, QueueOffset, Record, name, property,
+};
 use kerolox_store::{Commands, Priority};
 
 use crate::Error;
@@ -11,8 +13,8 @@ use crate::command::Command;
 use crate::groups::{GroupConfig, Groups};
 use crate::ledger::Ledger;
 use crate::locks::Locks;
-use crate::send::{Send, check_properties};
-use crate::state::{Outcome, QueueId};
+use crate::send::{Send, push_if_room};
+use crate::state::{Outcome, QueueId, Reason};
 use crate::topics::{TopicConfig, Topics};
 
 /// The delay of each level from 1 on, in seconds.
@@ -68,7 +70,7 @@ impl Retries {
         retries_max: Option<i32>,
     ) -> Result<(), Error> {
         let config = self.groups.get(group).await?;
-        let (found, _) = self.ledger.blocking(move |ledger| ledger.resolve(position)).await?;
+        let found = self.ledger.blocking(move |ledger| ledger.resolve(position)).await?;
         if config.retry_queues == 0 {
             return Ok(());
         }
@@ -78,28 +80,43 @@ impl Retries {
         let (topic, queue) = self.destination(group, &config, level.is_some()).await?;
 
         let now = self.ledger.now();
-        let origin = OffsetId { host: self.ledger.settings.store_host, position };
-        let properties = retry_properties(&failed, origin, level);
-        check_properties(&properties)?;
-        let copy = Record {
-            topic: &topic,
-            queue: queue.number,
-            stored_at: now,
-            reconsume_times: failed.reconsume_times.saturating_add(1),
-            properties: Properties(&properties),
-            ..failed
-        };
         let command = match level {
-            Some(level) => Command::Hold { queue, due: now + delay(level), at: now },
+            Some(level) => {
+                Command::Hold { queue, reason: Reason::Timed, due: now + delay(level), at: now }
+            }
             None => Command::Append { queue },
         };
         let mut commands = Commands::default();
-        command.add_with_records(&mut commands, |out| copy.write_sealed(out));
+        self.add_copy(&failed, (&topic, queue), level, &command, &mut commands);
         let pending = self.ledger.propose(commands, Priority::Message);
         match pending.outcomes_within(self.ledger.settings.send_patience).await?[..] {
             [Outcome::Stored { .. }] => Ok(()),
             _ => Err(Error::TopicDeleted),
         }
+    }
+
+    /// Adds a command, with the copy of a failed message for a retry or dead-letter topic.
+    pub(crate) fn add_copy(
+        &self,
+        failed: &Record<'_>,
+        (topic, queue): (&str, QueueId),
+        level: Option<u32>,
+        command: &Command,
+        commands: &mut Commands,
+    ) {
+        let origin = OffsetId { host: self.ledger.settings.store_host, position: failed.position };
+        let properties = retry_properties(failed, origin, level);
+        let copy = Record {
+            topic,
+            queue: queue.number,
+            offset: QueueOffset(0),
+            stored_at: self.ledger.now(),
+            reconsume_times: failed.reconsume_times.saturating_add(1),
+            prepared_position: Position(0),
+            properties: Properties(&properties),
+            ..*failed
+        };
+        command.add_with(commands, &copy);
     }
 
     /// Decides on a message that a client sends to a group's retry topic itself. Gives the
@@ -120,7 +137,7 @@ impl Retries {
     }
 
     /// A writable queue of the group's retry or dead-letter topic, which is made if need be.
-    async fn destination(
+    pub(crate) async fn destination(
         &self,
         group: &str,
         config: &GroupConfig,
@@ -149,13 +166,13 @@ fn retry_properties(failed: &Record<'_>, origin: OffsetId, level: Option<u32>) -
     let mut encoded = String::new();
     failed.properties.copy_to(&mut encoded, |key| key != property::DELAY_LEVEL);
     if failed.properties.get(property::RETRY_TOPIC).is_none() {
-        property::push(&mut encoded, property::RETRY_TOPIC, failed.topic);
+        push_if_room(&mut encoded, property::RETRY_TOPIC, failed.topic);
     }
     if failed.properties.get(property::ORIGIN_MESSAGE_ID).is_none() {
-        property::push(&mut encoded, property::ORIGIN_MESSAGE_ID, &origin.to_string());
+        push_if_room(&mut encoded, property::ORIGIN_MESSAGE_ID, &origin.to_string());
     }
     if let Some(level) = level {
-        property::push(&mut encoded, property::DELAY_LEVEL, &level.to_string());
+        push_if_room(&mut encoded, property::DELAY_LEVEL, &level.to_string());
     }
     encoded
 }

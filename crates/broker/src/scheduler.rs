@@ -13,7 +13,8 @@ use tracing::error;
 use crate::Error;
 use crate::command::Command;
 use crate::ledger::Ledger;
-use crate::state::Turn;
+use crate::state::{Held, Reason, Turn};
+use crate::transactions::Transactions;
 
 /// One round takes at most this much, so that sends are not kept waiting behind it.
 const ROUND_MESSAGES_MAX: usize = 1024;
@@ -24,13 +25,15 @@ const SLEEP_MAX: Duration = Duration::from_millis(500);
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 
+#[derive(Clone)]
 pub(crate) struct Scheduler {
     ledger: Ledger,
+    transactions: Transactions,
 }
 
 impl Scheduler {
-    pub fn new(ledger: Ledger) -> Self {
-        Self { ledger }
+    pub fn new(ledger: Ledger, transactions: Transactions) -> Self {
+        Self { ledger, transactions }
     }
 
     pub async fn run(self) {
@@ -49,7 +52,7 @@ impl Scheduler {
                 Err(cause) => {
                     // A full disk has been reported already.
                     if !matches!(cause, Error::Log(_)) {
-                        error!("delayed messages are held up: {cause}");
+                        error!("timers, retries and transaction checks are held up: {cause}");
                     }
                     held.set_alarm(first);
                     sleep(PAUSE_AFTER_FAILURE).await;
@@ -60,58 +63,78 @@ impl Scheduler {
 
     /// Deals with what is due from `first` on, and gives the first turn that it left.
     async fn round(&self, first: Turn) -> Result<Option<Turn>, Error> {
-        let (commands, next) =
-            self.ledger.blocking(move |ledger| plan(ledger, first, ledger.now())).await?;
+        let scheduler = self.clone();
+        let plan = move |ledger: &Ledger| scheduler.plan(first, ledger.now());
+        let (commands, next) = self.ledger.blocking(plan).await?;
         if !commands.is_empty() {
             self.ledger.propose(commands, Priority::Message).outcomes().await?;
         }
         Ok(next)
     }
-}
 
-fn plan(
-    ledger: &Ledger,
-    mut first: Turn,
-    now: Timestamp,
-) -> Result<(Commands, Option<Turn>), Error> {
-    let mut commands = Commands::default();
-    // Few at first: in a quiet broker most rounds find one message due.
-    let mut page = 8;
-    loop {
-        let turns = ledger.shared.held.turns(first, page)?;
-        for &turn @ [due, id] in &turns {
-            let is_full =
-                commands.count() >= ROUND_MESSAGES_MAX || commands.size() >= ROUND_BYTES_MAX;
-            if Timestamp(due) > now || is_full {
-                return Ok((commands, Some(turn)));
-            }
-            match release(ledger, Position(id), now, &mut commands) {
-                // It stays held, and is tried again after a restart. The others go on.
-                Err(cause @ StoreError::Damaged { .. }) => {
-                    error!("a delayed message is not delivered: {cause}")
+    fn plan(&self, mut first: Turn, now: Timestamp) -> Result<(Commands, Option<Turn>), Error> {
+        let mut commands = Commands::default();
+        // Few at first: in a quiet broker most rounds find one message due.
+        let mut page = 8;
+        loop {
+            let turns = self.ledger.shared.held.turns(first, page)?;
+            for &turn @ [due, id] in &turns {
+                let is_full =
+                    commands.count() >= ROUND_MESSAGES_MAX || commands.size() >= ROUND_BYTES_MAX;
+                if Timestamp(due) > now || is_full {
+                    return Ok((commands, Some(turn)));
                 }
-                // It was moved meanwhile, which set the alarm for it again.
-                Err(StoreError::NotRetained(_)) => {}
-                outcome => outcome?,
+                // One that was postponed meanwhile has another turn.
+                let held =
+                    self.ledger.shared.held.get(Position(id))?.filter(|held| held.due.0 == due);
+                match held.map_or(Ok(()), |held| self.take_turn(held, now, &mut commands)) {
+                    // It stays held, and is tried again after a restart. The others go on.
+                    Err(cause @ StoreError::Damaged { .. }) => {
+                        error!("a held message is not delivered: {cause}")
+                    }
+                    // It was moved meanwhile, which set the alarm for it again.
+                    Err(StoreError::NotRetained(_)) => {}
+                    outcome => outcome?,
+                }
+                first = [due, id + 1];
             }
-            first = [due, id + 1];
+            if turns.len() < page {
+                return Ok((commands, None));
+            }
+            page = (4 * page).min(ROUND_MESSAGES_MAX);
         }
-        if turns.len() < page {
-            return Ok((commands, None));
-        }
-        page = (4 * page).min(ROUND_MESSAGES_MAX);
     }
-}
 
-fn release(
-    ledger: &Ledger,
-    id: Position,
-    now: Timestamp,
-    commands: &mut Commands,
-) -> Result<(), StoreError> {
-    let Some(held) = ledger.shared.held.get(id)? else { return Ok(()) };
-    let found = ledger.read(held.span)?;
-    let copy = Record { stored_at: now, ..found.record() };
-    Command::Release { id }.add_with_records(commands, |out| copy.write_sealed(out));
-    Ok(())
+    fn take_turn(
+        &self,
+        held: Held,
+        now: Timestamp,
+        commands: &mut Commands,
+    ) -> Result<(), StoreError> {
+        let Held { id, queue, reason, .. } = held;
+        match reason {
+            Reason::Timed => {
+                let found = self.ledger.read(held.span)?;
+                let record = found.record();
+                // A committed transaction goes on being known by its half message.
+                let origin =
+                    Some(record.prepared_position).filter(|origin| origin.0 > 0).unwrap_or(id);
+                let copy = Record { stored_at: now, prepared_position: origin, ..record };
+                Command::Release { id, queue }.add_with(commands, &copy);
+            }
+            Reason::Half { checks } => self.transactions.review(held, checks, now, commands)?,
+            Reason::Undecided => Command::Discard { id }.add_to(commands),
+            // Like any message, it expires once it has been there to take for the time of retention.
+            Reason::Leased { group, offset } => {
+                let lease = self.ledger.state().progress.leases.get((group, queue), offset);
+                let lease = lease.filter(|lease| lease.copy == Some(id));
+                let due = lease.map(|lease| lease.deadline + self.ledger.settings.retention);
+                match due.filter(|&due| due > now) {
+                    Some(due) => Command::Postpone { id, reason, due }.add_to(commands),
+                    None => Command::Discard { id }.add_to(commands),
+                }
+            }
+        }
+        Ok(())
+    }
 }

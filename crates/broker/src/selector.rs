@@ -1,6 +1,6 @@
 //! A consumer's filter, ready to run: first on the index, then on the record.
 
-use kerolox_filter::Tags;
+use kerolox_filter::{Sql, Tags};
 use kerolox_message::{Properties, property};
 
 use crate::Error;
@@ -23,6 +23,7 @@ enum Kind {
     All,
     /// With the sorted hashes that the index has for them.
     Tags(Tags, Vec<u32>),
+    Sql(Sql),
 }
 
 impl Selector {
@@ -37,9 +38,7 @@ impl Selector {
                     Kind::Tags(tags, hashes)
                 }
             },
-            Dialect::Sql => {
-                return Err(Error::NotSupported("SQL92 filters are not supported".into()));
-            }
+            Dialect::Sql => Kind::Sql(Sql::parse(expression).map_err(|cause| bad(&cause))?),
         }))
     }
 
@@ -51,7 +50,7 @@ impl Selector {
     /// False if a message with this tag hash cannot match, so need not be read.
     pub(crate) fn may_match(&self, tag: u32) -> bool {
         match &self.0 {
-            Kind::All => true,
+            Kind::All | Kind::Sql(_) => true,
             Kind::Tags(_, hashes) => hashes.binary_search(&tag).is_ok(),
         }
     }
@@ -59,6 +58,7 @@ impl Selector {
     pub(crate) fn matches(&self, properties: Properties<'_>) -> bool {
         match &self.0 {
             Kind::All => true,
+            Kind::Sql(sql) => sql.matches(|key| properties.get(key)),
             Kind::Tags(tags, _) => {
                 properties.get(property::TAGS).is_some_and(|tag| tags.contains(tag))
             }

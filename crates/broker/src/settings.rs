@@ -34,6 +34,12 @@ pub struct Settings {
     pub retention_bytes: Option<u64>,
     /// A new group starts a queue at its first message if that is this close to the log's end.
     pub young_queue_bytes: u64,
+    /// How far ahead a timer may be due, and how long a received message may stay invisible.
+    pub timer_limit: Duration,
+    /// How long a half message goes unchecked, unless it says otherwise.
+    pub transaction_timeout: Duration,
+    pub transaction_check_interval: Duration,
+    pub transaction_checks: u32,
     /// How long a send waits for its turn at the disk. Clients give up after 3 s.
     pub send_patience: Duration,
     pub store: kerolox_store::Options,
@@ -51,6 +57,10 @@ impl Default for Settings {
             retention: Duration::from_secs(72 * 3600),
             retention_bytes: None,
             young_queue_bytes: 1 << 30,
+            timer_limit: Duration::from_secs(40 * 24 * 3600),
+            transaction_timeout: Duration::from_secs(6),
+            transaction_check_interval: Duration::from_secs(30),
+            transaction_checks: 15,
             send_patience: Duration::from_secs(2),
             store: kerolox_store::Options::default(),
         }

@@ -165,6 +165,8 @@ impl Topics {
             (settings.cluster_name.clone(), template(16)),
             (settings.broker_name.clone(), template(1)),
             (format!("{}_REPLY_TOPIC", settings.cluster_name), TopicConfig::with_queues(1)),
+            (name::TRACE_TOPIC.into(), TopicConfig::with_queues(1)),
+            (name::UNDECIDED_TOPIC.into(), TopicConfig::with_queues(1)),
         ];
         if settings.creates_topics {
             topics.push((name::TEMPLATE_TOPIC.into(), template(TEMPLATE_QUEUES)));

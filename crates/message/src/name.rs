@@ -7,6 +7,9 @@ pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 pub const TEMPLATE_TOPIC: &str = "TBW102";
 pub const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
 
+/// Lists the transactions that no check could decide.
+pub const UNDECIDED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
+
 /// The record's length field is a signed byte.
 pub const TOPIC_BYTES_MAX: usize = 127;
 
@@ -23,7 +26,7 @@ const INTERNAL_TOPICS: [&str; 8] = [
     "RMQ_SYS_TRANS_OP_HALF_TOPIC",
     "RMQ_SYS_ROCKSDB_TRANS_HALF_TOPIC",
     "RMQ_SYS_ROCKSDB_TRANS_OP_HALF_TOPIC",
-    "TRANS_CHECK_MAX_TIME_TOPIC",
+    UNDECIDED_TOPIC,
     "SELF_TEST_TOPIC",
     "OFFSET_MOVED_EVENT",
 ];

@@ -19,8 +19,16 @@ pub const TIMER_DELIVER_AT: &str = "TIMER_DELIVER_MS";
 
 pub const RETRY_TOPIC: &str = "RETRY_TOPIC";
 pub const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
-pub const TRANSACTION_PREPARED: &str = "TRAN_MSG";
 pub const POP_HANDLE: &str = "POP_CK";
+
+pub const TRANSACTION_PREPARED: &str = "TRAN_MSG";
+pub const PRODUCER_GROUP: &str = "PGROUP";
+pub const CHECK_IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
+pub const CHECK_COUNT: &str = "TRANSACTION_CHECK_TIMES";
+pub const REAL_TOPIC: &str = "REAL_TOPIC";
+pub const REAL_QUEUE: &str = "REAL_QID";
+
+pub const REPLY_TO_CLIENT: &str = "REPLY_TO_CLIENT";
 
 const KEY_END: u8 = 1;
 const VALUE_END: u8 = 2;

@@ -26,6 +26,25 @@ pub const SEND_BATCH: i32 = 320;
 pub const PULL: i32 = 11;
 pub const LITE_PULL: i32 = 361;
 pub const SEND_BACK: i32 = 36;
+pub const SEND_REPLY: i32 = 324;
+pub const SEND_REPLY_SHORT: i32 = 325;
+
+// Transactions and timers.
+pub const END_TRANSACTION: i32 = 37;
+pub const RESUME_CHECKS: i32 = 323;
+pub const RECALL: i32 = 370;
+
+// POP.
+pub const ASSIGNMENT: i32 = 400;
+pub const SET_MODE: i32 = 401;
+pub const POP: i32 = 200_050;
+pub const ACK: i32 = 200_051;
+pub const BATCH_ACK: i32 = 200_151;
+pub const CHANGE_INVISIBILITY: i32 = 200_053;
+
+// Queries.
+pub const QUERY: i32 = 12;
+pub const VIEW: i32 = 33;
 
 // Groups.
 pub const HEARTBEAT: i32 = 34;
@@ -56,9 +75,13 @@ pub const GET_GROUP: i32 = 352;
 pub const CONSUMER_CONNECTIONS: i32 = 203;
 pub const PRODUCER_CONNECTIONS: i32 = 204;
 pub const PROGRESS: i32 = 208;
+pub const RESET_OFFSETS: i32 = 222;
+pub const GROUP_STATUS: i32 = 223;
 pub const UPDATE_BROKER_CONFIG: i32 = 25;
 
-// From a broker to a client.
+// From a broker to a client. The last two also come from operators, to be passed on.
+pub const CHECK_TRANSACTION: i32 = 39;
+pub const DELIVER_REPLY: i32 = 326;
 pub const MEMBERS_CHANGED: i32 = 40;
 pub const RESET_CONSUMER: i32 = 220;
 pub const CONSUMER_STATUS: i32 = 221;

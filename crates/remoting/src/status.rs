@@ -24,7 +24,12 @@ pub const STALE_SUBSCRIPTION: i32 = 25;
 pub const NO_GROUP: i32 = 26;
 pub const BAD_PARAMETER: i32 = 29;
 pub const NOT_ONLINE: i32 = 206;
+pub const CONSUMER_TIMEOUT: i32 = 207;
+pub const NO_MESSAGE: i32 = 208;
+pub const POLLING_FULL: i32 = 209;
+pub const POLLING_TIMEOUT: i32 = 210;
 pub const FLOW_CONTROL: i32 = 215;
+pub const ILLEGAL_OPERATION: i32 = 604;
 /// The peer is stopping: connect again, and resend.
 pub const GO_AWAY: i32 = 1500;
 

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
@@ -77,6 +78,33 @@ pub struct Flags {
     /// Refuse all sends, so that consumers can drain the broker
     #[arg(long, help_heading = "Broker")]
     read_only: bool,
+
+    /// How far ahead a timer may be due
+    #[arg(
+        long,
+        value_name = "TIME",
+        default_value = "40days",
+        help_heading = "Timers and transactions"
+    )]
+    timer_limit: humantime::Duration,
+
+    /// How long a transaction may stay undecided before its first check
+    #[arg(
+        long,
+        value_name = "TIME",
+        default_value = "6s",
+        help_heading = "Timers and transactions"
+    )]
+    transaction_timeout: humantime::Duration,
+
+    /// The time between checks
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse_interval)]
+    #[arg(help_heading = "Timers and transactions")]
+    transaction_check_interval: Duration,
+
+    /// How many checks a transaction gets
+    #[arg(long, value_name = "N", default_value_t = 15, help_heading = "Timers and transactions")]
+    transaction_checks: u32,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -112,6 +140,10 @@ impl Flags {
             retention: self.retention.into(),
             retention_bytes,
             young_queue_bytes: self.young_queue_size.as_u64(),
+            timer_limit: self.timer_limit.into(),
+            transaction_timeout: self.transaction_timeout.into(),
+            transaction_check_interval: self.transaction_check_interval,
+            transaction_checks: self.transaction_checks,
             store,
             ..Settings::default()
         }
@@ -133,4 +165,13 @@ fn parse_retention_size(text: &str) -> Result<ByteSize, String> {
         return Err(format!("give at least {RETENTION_SIZE_MIN}"));
     }
     Ok(size)
+}
+
+/// A transaction whose producers are away is looked at this often, without end.
+fn parse_interval(text: &str) -> Result<Duration, String> {
+    let interval = humantime::parse_duration(text).map_err(|cause| cause.to_string())?;
+    if interval < Duration::from_millis(100) {
+        return Err("give at least 100ms".into());
+    }
+    Ok(interval)
 }

@@ -9,7 +9,7 @@ use std::any::Any;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use kerolox_message::name;
+use kerolox_message::{Record, name};
 use parking_lot::RwLock;
 use tracing::warn;
 
@@ -30,6 +30,8 @@ pub trait Link: Any + Send + Sync {
     fn id(&self) -> u64;
     fn address(&self) -> SocketAddr;
     fn members_changed(&self, group: &str);
+    /// Asks a producer for its decision on a half message. False if the question could not be sent.
+    fn check_transaction(&self, half: &Record<'_>) -> bool;
 }
 
 #[derive(Clone)]
@@ -164,7 +166,7 @@ impl Clients {
         self.notify(left);
     }
 
-    fn notify(&self, groups: impl IntoIterator<Item = Name>) {
+    pub(crate) fn notify(&self, groups: impl IntoIterator<Item = Name>) {
         for group in groups {
             let notifies = self
                 .ledger
@@ -196,6 +198,11 @@ impl Clients {
 
     pub fn producers(&self, group: &str) -> Vec<Client> {
         self.roster.read().producers(group)
+    }
+
+    /// The newest connection on which a client has announced a producer.
+    pub fn producer(&self, client_id: &str) -> Option<Client> {
+        self.roster.read().producer(client_id)
     }
 
     /// What is wrong with a group's present members.

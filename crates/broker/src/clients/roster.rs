@@ -52,12 +52,19 @@ struct Consuming {
 struct Groups<T> {
     members: HashMap<Name, BTreeMap<u64, Member<T>>>,
     by_link: BTreeSet<(u64, Name)>,
+    /// Client id, link and group.
+    by_client: BTreeSet<(Name, u64, Name)>,
     bytes: usize,
 }
 
 impl<T> Default for Groups<T> {
     fn default() -> Self {
-        Self { members: HashMap::new(), by_link: BTreeSet::new(), bytes: 0 }
+        Self {
+            members: HashMap::new(),
+            by_link: BTreeSet::new(),
+            by_client: BTreeSet::new(),
+            bytes: 0,
+        }
     }
 }
 
@@ -80,23 +87,28 @@ impl<T> Groups<T> {
                 limit: BYTES_MAX,
             });
         }
-        self.bytes = self.bytes - freed + member.bytes;
+        let old = self.leave(link, &group).map(|(_, old)| old);
+        self.bytes += member.bytes;
         self.by_link.insert((link, group.clone()));
-        Ok(self.members.entry(group).or_default().insert(link, member))
+        self.by_client.insert((member.client.id.clone(), link, group.clone()));
+        self.members.entry(group).or_default().insert(link, member);
+        Ok(old)
     }
 
-    /// Gives the group's name if the link was a member.
-    fn leave(&mut self, link: u64, group: &str) -> Option<Name> {
-        let members = self.members.get_mut(group)?;
-        self.bytes -= members.remove(&link)?.bytes;
+    fn leave(&mut self, link: u64, group: &str) -> Option<(Name, Member<T>)> {
+        let (_, group) = self.by_link.take(&(link, group.into()))?;
+        let members = self.members.get_mut(&group)?;
+        let member = members.remove(&link)?;
         if members.is_empty() {
-            self.members.remove(group);
+            self.members.remove(&group);
         }
-        self.by_link.take(&(link, group.into())).map(|(_, group)| group)
+        self.bytes -= member.bytes;
+        self.by_client.remove(&(member.client.id.clone(), link, group.clone()));
+        Some((group, member))
     }
 
     fn leave_all(&mut self, memberships: Vec<(u64, Name)>) -> Vec<Name> {
-        memberships.iter().filter_map(|(link, group)| self.leave(*link, group)).collect()
+        memberships.iter().filter_map(|(link, group)| Some(self.leave(*link, group)?.0)).collect()
     }
 
     fn disconnect(&mut self, link: u64) -> Vec<Name> {
@@ -182,7 +194,7 @@ impl Roster {
 
     /// This and the next two give the consumer groups that lost a member.
     pub fn leave_consumers(&mut self, link: u64, group: &str) -> Option<Name> {
-        self.consumers.leave(link, group)
+        self.consumers.leave(link, group).map(|(group, _)| group)
     }
 
     pub fn disconnect(&mut self, link: u64) -> Vec<Name> {
@@ -197,6 +209,12 @@ impl Roster {
 
     pub fn producers(&self, group: &str) -> Vec<Client> {
         self.producers.of(group).map(|member| member.client.clone()).collect()
+    }
+
+    pub fn producer(&self, client_id: &str) -> Option<Client> {
+        let key = |link| (Name::from(client_id), link, Name::default());
+        let (_, link, group) = self.producers.by_client.range(key(0)..key(u64::MAX)).next_back()?;
+        Some(self.producers.members.get(group)?.get(link)?.client.clone())
     }
 
     pub fn consumers(&self, group: &str) -> Vec<(Client, Arc<Consumer>)> {

@@ -8,18 +8,18 @@ use std::time::Duration;
 use kerolox_message::batch::Entry;
 use kerolox_message::{
     BODY_BYTES_MAX, Permission, Position, Properties, QueueOffset, Record, Timestamp, body_crc,
-    name, sys_flag,
+    name, property, sys_flag,
 };
 use kerolox_store::{Commands, LogError, Pending, Priority};
 
-pub(crate) use properties::check_size as check_properties;
-use properties::{Stamp, Wishes};
+use properties::Stamp;
+pub(crate) use properties::{Wishes, push_if_room};
 
 use crate::Error;
 use crate::command::Command;
 use crate::ledger::Ledger;
-use crate::retry::{self, Retries};
-use crate::state::{Outcome, QueueId};
+use crate::retry::Retries;
+use crate::state::{Outcome, QueueId, Reason};
 use crate::topics::Topics;
 
 /// One message, or a batch that goes to consecutive offsets of one queue.
@@ -53,6 +53,7 @@ pub struct Stage {
 
 struct Staged {
     queue: u32,
+    timer: Option<(String, Timestamp)>,
     /// How far past the first record each later one starts.
     later_starts: Vec<usize>,
 }
@@ -61,9 +62,11 @@ struct Staged {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Receipt {
     pub queue: u32,
-    /// Of the first message. A delayed one has none yet, and gives 0.
+    /// Of the first message. A delayed or half message has none yet, and gives 0.
     pub offset: QueueOffset,
     pub position: Position,
+    /// The topic and due time of a message that can be recalled.
+    pub timer: Option<(String, Timestamp)>,
     later_starts: Vec<usize>,
 }
 
@@ -90,8 +93,8 @@ impl Sends {
     /// Checks a send and adds it to `stage`, whole or not at all. Waits only to make a topic.
     pub async fn stage(&self, stage: &mut Stage, send: &Send<'_>) -> Result<(), Error> {
         let now = self.ledger.now();
-        let wishes = self.prepare(stage, send)?;
-        let mut due = wishes.delay_level.map(|level| now + retry::delay(level));
+        let wishes = self.prepare(stage, send, now)?;
+        let mut hold = self.hold(send, &wishes, now)?;
 
         let mut send = *send;
         let dead_letters;
@@ -99,7 +102,7 @@ impl Sends {
             // Boxed, as are the other rare paths, to keep this future small.
             dead_letters = Box::pin(self.retries.divert(group, &send)).await?;
             if let Some(topic) = &dead_letters {
-                (send.topic, send.queue, due) = (topic, None, None);
+                (send.topic, send.queue, hold) = (topic, None, None);
             }
         }
         let queue = match self.choose_queue(&send) {
@@ -112,16 +115,59 @@ impl Sends {
             queue => queue?,
         };
 
-        let command = match due {
-            Some(due) => Command::Hold { queue, due, at: now },
-            None => Command::Append { queue },
+        send.sys_flag &= !sys_flag::TRANSACTION;
+        let (command, timer) = match hold {
+            None => (Command::Append { queue }, None),
+            Some((reason, due)) => {
+                if reason != Reason::Timed {
+                    send.sys_flag |= sys_flag::TRANSACTION_PREPARED;
+                }
+                let is_timer = reason == Reason::Timed && wishes.delay_level.is_none();
+                (
+                    Command::Hold { queue, reason, due, at: now },
+                    is_timer.then(|| (send.topic.into(), due)),
+                )
+            }
         };
-        stage.add(&command, &send, queue.number, now);
+        let later_starts = stage.add(&command, &send, queue.number, now);
+        stage.staged.push(Staged { queue: queue.number, timer, later_starts });
         Ok(())
     }
 
+    /// Why and until when a message is kept out of its queue, if it is.
+    fn hold(
+        &self,
+        send: &Send<'_>,
+        wishes: &Wishes,
+        now: Timestamp,
+    ) -> Result<Option<(Reason, Timestamp)>, Error> {
+        let (settings, due) = (&self.ledger.settings, wishes.due(now));
+        let is_timer = wishes.delay_level.is_none();
+        if let Some(due) = due.filter(|&due| is_timer && due > now + settings.timer_limit) {
+            return Err(Error::IllegalMessage(format!(
+                "the message is due in {} s; the limit is {} s",
+                due.since(now).as_secs(),
+                settings.timer_limit.as_secs()
+            )));
+        }
+        // A consumer that sends a failed message on may leave this mark from its first life.
+        let is_retry = send.reconsume_times > 0 && wishes.delay_level.is_some();
+        if !wishes.is_half || is_retry {
+            return Ok(due.map(|due| (Reason::Timed, due)));
+        }
+        let group = send.messages[0].properties.get(property::PRODUCER_GROUP);
+        if group.is_none() {
+            let key = property::PRODUCER_GROUP;
+            return Err(Error::IllegalMessage(format!(
+                "a half message needs its producer group in property {key}"
+            )));
+        }
+        let immunity = wishes.immunity.unwrap_or(settings.transaction_timeout);
+        Ok(Some((Reason::Half { checks: 0 }, now + immunity.min(settings.timer_limit))))
+    }
+
     /// Checks what can be checked of a send by itself, and works out its messages' properties.
-    fn prepare(&self, stage: &mut Stage, send: &Send<'_>) -> Result<Wishes, Error> {
+    fn prepare(&self, stage: &mut Stage, send: &Send<'_>, now: Timestamp) -> Result<Wishes, Error> {
         let illegal = |cause: String| Err(Error::IllegalMessage(cause));
         if name::is_internal_topic(send.topic) {
             let topic = send.topic;
@@ -149,7 +195,7 @@ impl Sends {
         for message in send.messages {
             wishes = self.stamp.complete(message.properties, &mut stage.properties)?;
             stage.ends.push(stage.properties.len());
-            if send.is_batch && wishes != Wishes::default() {
+            if send.is_batch && (wishes.is_half || wishes.due(now).is_some()) {
                 return illegal("a batch cannot be delayed or transactional; send singly".into());
             }
         }
@@ -184,8 +230,7 @@ impl Sends {
     pub async fn send(&self, send: &Send<'_>) -> Result<Receipt, Error> {
         let mut stage = Stage::default();
         self.stage(&mut stage, send).await?;
-        let mut receipts = self.submit(&mut stage).receipts().await;
-        receipts.next().expect("one send was staged")
+        self.submit(&mut stage).receipt().await
     }
 }
 
@@ -194,7 +239,14 @@ impl Stage {
         self.staged.is_empty()
     }
 
-    fn add(&mut self, command: &Command, send: &Send<'_>, queue: u32, now: Timestamp) {
+    /// Gives how far past the first record each later one starts.
+    fn add(
+        &mut self,
+        command: &Command,
+        send: &Send<'_>,
+        queue: u32,
+        now: Timestamp,
+    ) -> Vec<usize> {
         if self.commands.is_empty() {
             self.commands.reserve(self.next_size);
         }
@@ -211,7 +263,7 @@ impl Stage {
                     offset: QueueOffset(0),
                     position: Position(0),
                     flag: message.flag,
-                    sys_flag: send.sys_flag & !sys_flag::TRANSACTION,
+                    sys_flag: send.sys_flag,
                     born_at: send.born_at,
                     born_host: send.born_host,
                     stored_at: now,
@@ -226,7 +278,7 @@ impl Stage {
                 properties_start = end;
             }
         });
-        self.staged.push(Staged { queue, later_starts });
+        later_starts
     }
 }
 
@@ -243,16 +295,24 @@ impl Submitted {
         self.pending.is_congested()
     }
 
+    /// The verdict on the only send.
+    pub async fn receipt(self) -> Result<Receipt, Error> {
+        self.receipts().await.next().expect("one send was staged")
+    }
+
     /// One verdict for each send, in the order they were staged.
     pub async fn receipts(self) -> impl Iterator<Item = Result<Receipt, Error>> {
         let outcomes: Result<_, LogError> = self.pending.outcomes_within(self.patience).await;
-        self.staged.into_iter().enumerate().map(move |(at, Staged { queue, later_starts })| {
-            match outcomes.as_ref().map_err(LogError::clone)?[at] {
+        self.staged.into_iter().enumerate().map(
+            move |(at, Staged { queue, timer, later_starts })| match outcomes
+                .as_ref()
+                .map_err(LogError::clone)?[at]
+            {
                 Outcome::Stored { offset, position } => {
-                    Ok(Receipt { queue, offset, position, later_starts })
+                    Ok(Receipt { queue, offset, position, timer, later_starts })
                 }
                 _ => Err(Error::TopicDeleted),
-            }
-        })
+            },
+        )
     }
 }

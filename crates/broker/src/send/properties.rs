@@ -1,16 +1,60 @@
 //! What the broker reads in the properties of a new message, and what it adds to them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use kerolox_message::{PROPERTIES_BYTES_MAX, Properties, property, unique_id};
+use kerolox_message::{PROPERTIES_BYTES_MAX, Properties, Timestamp, property, unique_id};
 
-use crate::Error;
+use crate::{Error, retry};
 
 /// What a message asks for, beyond being queued.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Wishes {
-    /// From 1 on.
+pub(crate) struct Wishes {
+    /// The first of these four that is given counts. A level is 1 or more.
     pub delay_level: Option<u32>,
+    delay_seconds: Option<u64>,
+    delay_millis: Option<u64>,
+    deliver_at: Option<u64>,
+
+    pub is_half: bool,
+    /// How long a half message goes unchecked.
+    pub immunity: Option<Duration>,
+}
+
+impl Wishes {
+    pub fn read(properties: Properties<'_>) -> Result<Self, Error> {
+        let mut wishes = Self::default();
+        properties.iter().try_for_each(|(key, value)| wishes.note(key, value))?;
+        Ok(wishes)
+    }
+
+    fn note(&mut self, key: &str, value: &str) -> Result<(), Error> {
+        let time = || number(key, value).map(|number| Some(number.max(0) as u64));
+        match key {
+            property::DELAY_LEVEL => {
+                let level = number(key, value)?;
+                self.delay_level = (level > 0).then(|| level.try_into().unwrap_or(u32::MAX));
+            }
+            property::TIMER_DELAY_SECONDS => self.delay_seconds = time()?,
+            property::TIMER_DELAY_MILLIS => self.delay_millis = time()?,
+            property::TIMER_DELIVER_AT => self.deliver_at = time()?,
+            property::TRANSACTION_PREPARED => self.is_half = value.eq_ignore_ascii_case("true"),
+            // Clients write -1 for "the broker's own".
+            property::CHECK_IMMUNITY_SECONDS => {
+                self.immunity = number(key, value)?.try_into().ok().map(Duration::from_secs);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// When a message that is sent or committed now is to be delivered, unless that is at once.
+    pub fn due(&self, now: Timestamp) -> Option<Timestamp> {
+        let delay = (self.delay_level.map(retry::delay))
+            .or(self.delay_seconds.map(Duration::from_secs))
+            .or(self.delay_millis.map(Duration::from_millis));
+        delay.map(|delay| now + delay).or(self.deliver_at.map(Timestamp)).filter(|&due| due > now)
+    }
 }
 
 /// The encoded properties that the broker puts on every message. Consumers' traces need them.
@@ -38,41 +82,32 @@ impl Stamp {
         let mut has_id = false;
         for (key, value) in given.iter().filter(|(key, _)| !is_stale(key)) {
             property::push(out, key, value);
-            match key {
-                property::UNIQUE_ID => has_id = true,
-                property::DELAY_LEVEL => {
-                    let level: i32 = number(key, value)?;
-                    wishes.delay_level = (level > 0).then_some(level as u32);
-                }
-                property::TIMER_DELAY_SECONDS
-                | property::TIMER_DELAY_MILLIS
-                | property::TIMER_DELIVER_AT
-                | property::TRANSACTION_PREPARED => {
-                    return Err(Error::NotSupported(format!("property {key} is not supported")));
-                }
-                _ => {}
-            }
+            has_id |= key == property::UNIQUE_ID;
+            wishes.note(key, value)?;
         }
         if !has_id {
             property::push(out, property::UNIQUE_ID, &unique_id());
         }
         out.push_str(&self.0);
-        check_size(&out[start..])?;
+        let size = out.len() - start;
+        if size > PROPERTIES_BYTES_MAX {
+            return Err(Error::IllegalMessage(format!(
+                "the properties have {size} bytes with those that the broker adds; \
+                 the limit is {PROPERTIES_BYTES_MAX}"
+            )));
+        }
         Ok(wishes)
     }
 }
 
-fn number<T: std::str::FromStr>(key: &str, value: &str) -> Result<T, Error> {
+fn number(key: &str, value: &str) -> Result<i64, Error> {
     let refusal = || format!("property {key} cannot be {value:?}; give a whole number");
     value.trim().parse().map_err(|_| Error::IllegalMessage(refusal()))
 }
 
-pub(crate) fn check_size(properties: &str) -> Result<(), Error> {
-    if properties.len() > PROPERTIES_BYTES_MAX {
-        return Err(Error::IllegalMessage(format!(
-            "the properties have {} bytes with those that the broker adds; the limit is {PROPERTIES_BYTES_MAX}",
-            properties.len()
-        )));
+/// Appends a property to a copy of a stored message, unless it has no room for it.
+pub(crate) fn push_if_room(encoded: &mut String, key: &str, value: &str) {
+    if encoded.len() + key.len() + value.len() + 2 <= PROPERTIES_BYTES_MAX {
+        property::push(encoded, key, value);
     }
-    Ok(())
 }

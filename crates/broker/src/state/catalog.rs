@@ -30,6 +30,11 @@ impl TopicId {
         QueueId { topic: self, number }
     }
 
+    /// Stands for all of its queues, where one is waited on.
+    pub fn any_queue(self) -> QueueId {
+        self.queue(u32::MAX)
+    }
+
     pub fn all_queues(self) -> RangeInclusive<QueueId> {
         self.queue(0)..=self.queue(u32::MAX)
     }
@@ -134,8 +139,8 @@ impl Catalog {
         self.topic_names.contains_key(&id)
     }
 
-    pub fn has_both(&self, group: GroupId, queue: QueueId) -> bool {
-        self.group_ids.contains(&group) && self.has_topic(queue.topic)
+    pub fn has_both(&self, group: GroupId, topic: TopicId) -> bool {
+        self.group_ids.contains(&group) && self.has_topic(topic)
     }
 
     pub(super) fn put_topic(&mut self, name: &Name, config: TopicConfig, replaces: bool) {

@@ -1,17 +1,17 @@
-//! Messages that are in the log but not yet in a queue: delays and retries.
+//! Messages that are in the log but not yet in a queue: timers, retries and half messages.
 //!
 //! There may be millions, so they live on disk. A held message's id is the position at which it
 //! was first written. Retention may move its record forward, and the id stays.
 
 use std::sync::Arc;
 
-use kerolox_message::{Position, Timestamp};
+use kerolox_message::{Position, QueueOffset, Timestamp};
 use kerolox_store::{Changes, Checkpoint, Resident, Span, StoreError, Table};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
-use super::QueueId;
+use super::{GroupId, QueueId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Held {
@@ -19,10 +19,24 @@ pub(crate) struct Held {
     /// Where its record lies now.
     pub span: Span,
     pub queue: QueueId,
+    pub reason: Reason,
     /// When the scheduler next looks at it.
     pub due: Timestamp,
     /// When its record was written, or last moved.
     pub written_at: Timestamp,
+}
+
+/// Why a message is held, which says what happens when it falls due.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Reason {
+    /// It enters its queue.
+    Timed,
+    /// Its producer is asked for a decision.
+    Half { checks: u32 },
+    /// A half message whose checks ran out. It is discarded.
+    Undecided,
+    /// A copy of a leased message that its queue has dropped. It is discarded if the lease is over.
+    Leased { group: GroupId, offset: QueueOffset },
 }
 
 /// A place in the schedule: a due time, then an id. Equal times keep the order of sending.
@@ -50,8 +64,12 @@ struct Alarm {
 
 impl HeldIndex {
     pub fn get(&self, id: Position) -> Result<Option<Held>, StoreError> {
-        let position = self.moved.get([id.0])?.unwrap_or(id);
-        Ok(self.by_position.get([position.0])?.filter(|held| held.id == id))
+        let at = |position: Position| self.by_position.get([position.0]);
+        let found = match at(id)? {
+            None => self.moved.get([id.0])?.map_or(Ok(None), at)?,
+            found => found,
+        };
+        Ok(found.filter(|held| held.id == id))
     }
 
     /// The first `limit` whose records lie before `position`.
@@ -145,13 +163,12 @@ impl Holds {
         Ok(Some(held))
     }
 
-    pub(super) fn relocate(
+    pub(super) fn change(
         &mut self,
         id: Position,
-        span: Span,
-        at: Timestamp,
+        change: impl FnOnce(Held) -> Held,
     ) -> Result<bool, StoreError> {
         let held = self.remove(id)?;
-        Ok(held.map(|held| self.insert(Held { span, written_at: at, ..held })).is_some())
+        Ok(held.map(|held| self.insert(change(held))).is_some())
     }
 }

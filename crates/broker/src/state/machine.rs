@@ -6,7 +6,7 @@ use kerolox_message::Position;
 use kerolox_store::{Changes, Checkpoint, Entry, StateMachine, StoreError};
 use parking_lot::{RwLock, RwLockWriteGuard};
 
-use super::{Effects, HeldIndex, Outcome, Runs, State};
+use super::{Chunks, Effects, HeldIndex, Outcome, Runs, State};
 use crate::arrivals::Arrivals;
 use crate::topics::Announcer;
 
@@ -15,6 +15,7 @@ pub(crate) struct Shared {
     pub state: RwLock<State>,
     /// The tables that live on disk, which are read without that lock.
     pub runs: Runs,
+    pub keys: Chunks,
     pub held: HeldIndex,
     pub arrivals: Arrivals,
 }
@@ -33,6 +34,7 @@ impl Machine {
         }
         let shared = Shared {
             runs: state.queues.runs().clone(),
+            keys: state.keys.chunks().clone(),
             held: state.holds.index().clone(),
             arrivals: Arrivals::default(),
             state: RwLock::new(state),
@@ -61,7 +63,7 @@ impl StateMachine for Machine {
             self.announcer.announce(&state.catalog, &name);
         }
         drop(state);
-        self.shared.arrivals.wake(effects.grown_queues.drain(..));
+        self.shared.arrivals.wake(effects.stirred_queues.drain(..));
         Ok(outcomes)
     }
 

@@ -1,16 +1,24 @@
-//! Where each group stands in each queue: its committed offset, and who holds its lock.
+//! Where each group stands in each queue: its committed offset, its leases, and who holds its lock.
 
 use std::collections::BTreeSet;
 
-use kerolox_message::{Position, QueueOffset};
+use kerolox_message::{Position, QueueOffset, Timestamp};
 use kerolox_store::{Changes, Checkpoint, Resident, StoreError};
 
-use super::{GroupId, QueueId, TopicId};
+use super::{Grant, GroupId, Leases, QueueId, TopicId};
 use crate::Name;
 
+/// A group, in one queue.
+pub(crate) type Reader = (GroupId, QueueId);
+
 pub(crate) struct Progress {
-    offsets: Resident<(GroupId, QueueId), QueueOffset>,
-    locks: Resident<(GroupId, QueueId), Name>,
+    pub leases: Leases,
+    /// The offsets that were reset, and that no pull has followed yet.
+    resets: Resident<Reader, ()>,
+    /// The groups that are told to receive from a topic instead of pulling it.
+    receivers: Resident<(GroupId, TopicId), ()>,
+    offsets: Resident<Reader, QueueOffset>,
+    locks: Resident<Reader, Name>,
     /// Where in the log each group first committed an offset in each topic.
     joined: Resident<(GroupId, TopicId), Position>,
     /// The keys of `joined`, the other way round.
@@ -21,6 +29,9 @@ impl Progress {
     pub(super) fn restore(checkpoint: &Checkpoint) -> Result<Self, StoreError> {
         let joined: Resident<(GroupId, TopicId), _> = Resident::load(checkpoint, "joined")?;
         Ok(Self {
+            leases: Leases::restore(checkpoint)?,
+            resets: Resident::load(checkpoint, "resets")?,
+            receivers: Resident::load(checkpoint, "receivers")?,
             offsets: Resident::load(checkpoint, "offsets")?,
             locks: Resident::load(checkpoint, "locks")?,
             readers: joined.keys().map(|&(group, topic)| (topic, group)).collect(),
@@ -29,6 +40,9 @@ impl Progress {
     }
 
     pub(super) fn save(&mut self, changes: &mut Changes) {
+        self.leases.save(changes);
+        self.resets.save(changes);
+        self.receivers.save(changes);
         self.offsets.save(changes);
         self.locks.save(changes);
         self.joined.save(changes);
@@ -60,17 +74,71 @@ impl Progress {
         self.locks.iter()
     }
 
-    pub(super) fn commit(
-        &mut self,
-        group: GroupId,
-        queue: QueueId,
-        offset: QueueOffset,
-        at: Position,
-    ) {
-        self.offsets.insert((group, queue), offset);
+    /// The groups that have an offset in a topic.
+    pub fn groups_of(&self, topic: TopicId) -> impl Iterator<Item = GroupId> {
+        let keys = (topic, GroupId(0))..=(topic, GroupId(u64::MAX));
+        self.readers.range(keys).map(|&(_, group)| group)
+    }
+
+    /// The offset of a reset that no pull has followed yet.
+    pub fn pending_reset(&self, reader: Reader) -> Option<QueueOffset> {
+        self.resets.get(&reader).and_then(|()| self.offsets.get(&reader).copied())
+    }
+
+    /// The first offset that a reader has not been given on a lease.
+    pub fn next_to_receive(&self, reader: Reader) -> Option<QueueOffset> {
+        let window = self.leases.window(reader);
+        window.map(|window| window.next).or_else(|| self.offsets.get(&reader).copied())
+    }
+
+    pub fn receives(&self, group: GroupId, topic: TopicId) -> bool {
+        self.receivers.contains_key(&(group, topic))
+    }
+
+    pub fn receiver_count(&self) -> usize {
+        self.receivers.len()
+    }
+
+    /// Puts a reader at an offset. Leases from there on are delivered anew, so all of them end.
+    pub(super) fn place(&mut self, reader: Reader, offset: QueueOffset, at: Position) {
+        let (group, queue) = reader;
+        self.offsets.insert(reader, offset);
+        self.leases.clear(reader..=reader);
         if self.readers.insert((queue.topic, group)) {
             self.joined.insert((group, queue.topic), at);
         }
+    }
+
+    pub(super) fn reset(&mut self, reader: Reader, offset: QueueOffset, at: Position) {
+        self.place(reader, offset, at);
+        self.resets.insert(reader, ());
+    }
+
+    pub(super) fn settle(&mut self, reader: Reader, offset: QueueOffset) -> bool {
+        self.pending_reset(reader) == Some(offset) && self.resets.remove(&reader).is_some()
+    }
+
+    pub(super) fn lease(&mut self, reader: Reader, grant: Grant) -> bool {
+        let is_current = self.next_to_receive(reader) == Some(grant.from);
+        let done = is_current.then(|| self.leases.grant(reader, grant)).flatten();
+        done.map(|done| self.offsets.insert(reader, done)).is_some()
+    }
+
+    pub(super) fn end_lease(
+        &mut self,
+        reader: Reader,
+        offset: QueueOffset,
+        token: Timestamp,
+    ) -> bool {
+        let done = self.leases.end(reader, offset, token);
+        done.map(|done| self.offsets.insert(reader, done)).is_some()
+    }
+
+    pub(super) fn set_receiving(&mut self, group: GroupId, topic: TopicId, receives: bool) {
+        match receives {
+            true => self.receivers.insert((group, topic), ()),
+            false => self.receivers.remove(&(group, topic)),
+        };
     }
 
     pub(super) fn set_lock(&mut self, group: GroupId, queue: QueueId, owner: Option<Name>) {
@@ -82,9 +150,12 @@ impl Progress {
 
     /// Locks are left to expire.
     pub(super) fn remove_topic(&mut self, topic: TopicId) {
-        let readers = self.readers.range((topic, GroupId(0))..=(topic, GroupId(u64::MAX)));
-        for (_, group) in readers.copied().collect::<Vec<_>>() {
+        for group in self.groups_of(topic).collect::<Vec<_>>() {
             self.leave(group, topic);
+        }
+        let receivers = self.receivers.keys().filter(|key| key.1 == topic);
+        for key in receivers.copied().collect::<Vec<_>>() {
+            self.receivers.remove(&key);
         }
     }
 
@@ -92,10 +163,14 @@ impl Progress {
         for topic in self.topics_of(group).collect::<Vec<_>>() {
             self.leave(group, topic);
         }
+        self.receivers.remove_range((group, TopicId(0))..=(group, TopicId(u64::MAX)));
     }
 
     fn leave(&mut self, group: GroupId, topic: TopicId) {
-        self.offsets.remove_range((group, topic.queue(0))..=(group, topic.queue(u32::MAX)));
+        let readers = (group, topic.queue(0))..=(group, topic.queue(u32::MAX));
+        self.offsets.remove_range(readers.clone());
+        self.resets.remove_range(readers.clone());
+        self.leases.clear(readers);
         self.joined.remove(&(group, topic));
         self.readers.remove(&(topic, group));
     }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
-use kerolox_message::{Position, QueueOffset, Record, Timestamp, property};
+use kerolox_message::{Position, QueueOffset, Timestamp};
 use kerolox_store::{Changes, Checkpoint, Resident, Span, StoreError, Table};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -134,13 +134,19 @@ impl Queues {
         Some(&tail[tail.len().checked_sub(count.try_into().ok()?)?..])
     }
 
-    pub(super) fn push(&mut self, id: QueueId, span: Span, record: &Record<'_>) -> QueueOffset {
+    pub(super) fn push(
+        &mut self,
+        id: QueueId,
+        span: Span,
+        tag: u32,
+        stored_at: Timestamp,
+    ) -> QueueOffset {
         let stored = self.queues.get_or_default(id);
         let queue = &mut stored.queue;
         let slot = Slot {
             span,
-            tag: record.properties.get(property::TAGS).map_or(0, tag_hash),
-            stored_at: record.stored_at.max(queue.ceiling.stored_at),
+            tag,
+            stored_at: stored_at.max(queue.ceiling.stored_at),
             bytes_before: queue.ceiling.bytes,
         };
         let offset = queue.max;

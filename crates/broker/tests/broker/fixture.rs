@@ -181,8 +181,15 @@ impl Fixture {
         let selector = Arc::new(Selector::parse(Dialect::Tags, tags).unwrap());
         let wants = Wants { selector, messages_max: 1000, bytes_max: 1 << 20, is_ipv4_only: false };
         let offset = Some(QueueOffset(offset));
-        let request =
-            pull::Request { group: "reader", topic, queue, offset, is_broadcast: false, wants };
+        let request = pull::Request {
+            group: "reader",
+            topic,
+            queue,
+            offset,
+            commit: None,
+            is_broadcast: false,
+            wants,
+        };
         self.pulls.open(request).await.unwrap()
     }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use kerolox_broker::clients::{Client, Conflict, Consumer, Link, Subscription};
 use kerolox_broker::pull::{Request, Wants};
-use kerolox_message::QueueOffset;
+use kerolox_message::{QueueOffset, Record};
 
 use crate::fixture::*;
 
@@ -26,6 +26,10 @@ impl Link for Connection {
 
     fn members_changed(&self, _group: &str) {
         self.notices.fetch_add(1, Ordering::Relaxed);
+    }
+
+    fn check_transaction(&self, _half: &Record<'_>) -> bool {
+        false
     }
 }
 
@@ -49,7 +53,15 @@ async fn served(f: &Fixture, link: u64, topic: &str) -> Vec<String> {
     let selector = f.clients.subscribed(link, "billing", topic, 0).unwrap().selector;
     let wants = Wants { selector, messages_max: 1000, bytes_max: 1 << 20, is_ipv4_only: false };
     let offset = Some(QueueOffset(0));
-    let request = Request { group: "billing", topic, queue: 0, offset, is_broadcast: false, wants };
+    let request = Request {
+        group: "billing",
+        topic,
+        queue: 0,
+        offset,
+        commit: None,
+        is_broadcast: false,
+        wants,
+    };
     let pulled = f.pulls.open(request).await.unwrap().read().await.unwrap();
     messages(&pulled.records).into_iter().map(|message| message.body).collect()
 }

@@ -129,7 +129,7 @@ fn names(queues: &[MessageQueue]) -> Vec<(&str, u32)> {
     queues.iter().map(|queue| (queue.topic.as_str(), queue.queue_id)).collect()
 }
 
-fn not_online(kind: &str, group: &str) -> String {
+pub(super) fn not_online(kind: &str, group: &str) -> String {
     format!(
         "{kind} group {group:?} is not online on this broker; start a member, or check its name"
     )

@@ -2,39 +2,47 @@
 //!
 //! A connection's requests are taken in order, each in one of three ways:
 //!
-//! - Sends are staged, and those that arrived together go to the log as one proposal.
+//! - Sends, acknowledgements and decisions that arrived together go to the log together.
 //! - Requests whose order matters, such as heartbeats, commits and locks, are decided in place.
 //! - The rest run on tasks of their own, so that none holds up the connection.
 
+mod burst;
 mod catalog;
 mod members;
 mod offsets;
+mod pop;
 mod pull;
+mod query;
 mod refusal;
+mod relay;
 mod send;
 mod stats;
+mod transaction;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use kerolox_broker::Broker;
 use kerolox_broker::clients::Link;
+use kerolox_message::Record;
 use kerolox_remoting::protocol::MessageQueue;
 use kerolox_remoting::protocol::group::AboutGroup;
 use kerolox_remoting::{Connection, Frame, Hook, Refusal, Reply, Session, request, status};
 use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::{Instant, sleep_until};
 use tracing::debug;
 
+use burst::Burst;
 pub use catalog::topic_config;
 use refusal::{Answer, Fault, answer};
-use send::Burst;
 
 /// How many answers a connection may have being built at once. Each can take megabytes.
 const TURNS: usize = 8;
 
 /// Serves one connection. Its client leaves its groups when it ends.
 pub fn session(broker: Arc<Broker>, connection: Connection) -> impl Session {
-    let peer = Peer { broker, connection, turns: Semaphore::new(TURNS) };
+    let relayed_bytes = Semaphore::new(relay::RELAYED_BYTES_MAX);
+    let peer = Peer { broker, connection, turns: Semaphore::new(TURNS), relayed_bytes };
     Door { peer: Arc::new(peer), burst: Burst::default() }
 }
 
@@ -48,11 +56,12 @@ struct Peer {
     broker: Arc<Broker>,
     connection: Connection,
     turns: Semaphore,
+    relayed_bytes: Semaphore,
 }
 
 impl Session for Door {
     async fn request(&mut self, request: Frame, reply: Reply) {
-        if matches!(request.code, request::SEND | request::SEND_SHORT | request::SEND_BATCH) {
+        if Burst::takes(request.code) {
             return self.burst.add(&self.peer, &request, reply).await;
         }
         self.end_of_burst().await;
@@ -86,11 +95,22 @@ impl Peer {
                     finish(reply, committed);
                 }
             }
+
+            // These may wait for long, so they hold no turn meanwhile.
+            request::POP => spawn(reply, self.clone().pop(request)),
+            request::CHANGE_INVISIBILITY => spawn(reply, self.clone().change_invisibility(request)),
+            request::SEND_REPLY | request::SEND_REPLY_SHORT => {
+                spawn(reply, self.clone().send_reply(request))
+            }
+            request::GROUP_STATUS => spawn(reply, self.clone().group_status(request)),
+            request::RUNNING_INFO => spawn(reply, self.clone().running_info(request)),
+            request::CONSUME_DIRECTLY => spawn(reply, self.clone().consume_directly(request)),
+
             _ => {
                 let peer = self.clone();
-                tokio::spawn(async move {
+                spawn(reply, async move {
                     let _turn = peer.turn().await;
-                    answer(reply, peer.answer(&request).await);
+                    peer.answer(&request).await
                 });
             }
         }
@@ -101,10 +121,17 @@ impl Peer {
             request::SEND_BACK => self.send_back(request).await,
             request::MEMBERS => self.members(request),
             request::CHECK_FILTER => pull::check_filter(request),
+            request::ASSIGNMENT => self.assignment(request),
+            request::SET_MODE => self.set_mode(request).await,
+            request::RECALL => self.recall(request).await,
+            request::RESUME_CHECKS => self.resume_checks(request).await,
+            request::QUERY => self.query(request).await,
+            request::VIEW => self.view(request).await,
 
             request::MIN_OFFSET | request::MAX_OFFSET => self.bound(request),
             request::OFFSET_BY_TIME => self.offset_by_time(request).await,
             request::EARLIEST_TIME => self.earliest_time(request).await,
+            request::RESET_OFFSETS => self.reset_offsets(request).await,
 
             request::PUT_TOPIC => self.put_topic(request).await,
             request::DELETE_TOPIC => self.delete_topic(request).await,
@@ -132,16 +159,33 @@ impl Peer {
         turn
     }
 
+    /// Waits for an arrival. False if the deadline came first, or the connection is closing.
+    async fn park(&self, deadline: Instant, arrival: impl Future<Output = ()>) -> bool {
+        if Instant::now() >= deadline {
+            return false;
+        }
+        tokio::select! {
+            biased;
+            () = self.connection.closing() => false,
+            () = sleep_until(deadline) => false,
+            () = arrival => true,
+        }
+    }
+
     fn queue(&self, topic: &str, queue_id: u32) -> MessageQueue {
         let broker_name = self.broker.settings.broker_name.clone();
         MessageQueue { broker_name, queue_id, topic: topic.into() }
     }
 }
 
+fn spawn(reply: Reply, work: impl Future<Output = Answer> + Send + 'static) {
+    tokio::spawn(async move { answer(reply, work.await) });
+}
+
 /// Answers a request that was begun in place, once the rest of its work is done.
 fn finish(reply: Reply, begun: Result<impl Future<Output = Answer> + Send + 'static, Fault>) {
     match begun {
-        Ok(rest) => drop(tokio::spawn(async move { answer(reply, rest.await) })),
+        Ok(rest) => spawn(reply, rest),
         Err(fault) => answer(reply, Err(fault)),
     }
 }
@@ -162,6 +206,10 @@ impl Link for Peer {
             .connection
             .try_send_one_way(Frame::new(request::MEMBERS_CHANGED).with_header(&notice));
     }
+
+    fn check_transaction(&self, half: &Record<'_>) -> bool {
+        self.connection.try_send_one_way(self.check_request(half)).is_ok()
+    }
 }
 
 /// Logs refusals at debug level. A one-way request leaves no other trace of one.
@@ -169,7 +217,10 @@ pub struct LogRefusals;
 
 impl Hook for LogRefusals {
     fn after(&self, peer: SocketAddr, request: i32, response: &Frame) {
-        if !matches!(response.code, status::SUCCESS | status::NOTHING_NEW..=status::NOT_FOUND) {
+        if !matches!(
+            response.code,
+            status::SUCCESS | status::NOTHING_NEW..=status::NOT_FOUND | status::POLLING_TIMEOUT
+        ) {
             debug!(%peer, request, code = response.code, remark = ?response.remark, "refused");
         }
     }

@@ -10,7 +10,7 @@ use kerolox_message::QueueOffset;
 use kerolox_remoting::protocol::group::CheckFilter;
 use kerolox_remoting::protocol::pull as wire;
 use kerolox_remoting::{Frame, Language, status};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 use super::refusal::refuse;
 use super::{Answer, Fault, Peer};
@@ -39,15 +39,11 @@ impl Peer {
             is_ipv4_only: request.language == Language::CPP,
         };
         let offset = to_offset(header.offset);
-        let request = Request { group, topic, queue, offset, is_broadcast, wants };
+        let commit =
+            header.commit_offset.filter(|_| flags & wire::COMMITS != 0).and_then(to_offset);
+        let request = Request { group, topic, queue, offset, commit, is_broadcast, wants };
         let pull = broker.pulls.open(request).await?;
-
-        let commit = header.commit_offset.filter(|_| flags & wire::COMMITS != 0);
-        if let Some(offset) = commit.and_then(to_offset) {
-            broker.offsets.commit(group, topic, queue, offset).await?;
-        }
-        let park = header.park_millis.filter(|_| flags & wire::MAY_PARK != 0).unwrap_or(0);
-        let park = Duration::from_millis(park.try_into().unwrap_or(0)).min(PARK_MAX);
+        let park = park_time(header.park_millis.filter(|_| flags & wire::MAY_PARK != 0));
         Ok(self.clone().poll(pull, park))
     }
 
@@ -88,12 +84,7 @@ impl Peer {
             }
             drop(turn);
             has_parked = true;
-            may_park = tokio::select! {
-                biased;
-                () = self.connection.closing() => false,
-                () = sleep_until(deadline) => false,
-                () = pull.arrival() => true,
-            };
+            may_park = self.park(deadline, pull.arrival()).await;
         }
     }
 }
@@ -112,6 +103,10 @@ fn response(Pulled { status, next, min, max, records }: Pulled) -> Frame {
         suggested_broker_id: 0,
     };
     Frame::new(code).with_header(&header).with_body(records)
+}
+
+pub(super) fn park_time(millis: Option<i64>) -> Duration {
+    Duration::from_millis(millis.unwrap_or(0).try_into().unwrap_or(0)).min(PARK_MAX)
 }
 
 /// Clients write "no offset" as a negative number.

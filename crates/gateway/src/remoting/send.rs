@@ -1,28 +1,29 @@
 //! Sends, and messages that consumers send back.
 
 use std::mem;
-use std::net::SocketAddr;
 use std::ops::Range;
 
+use kerolox_broker::Settings;
 use kerolox_broker::retry::Again;
 use kerolox_broker::send::{Receipt, Send, Stage};
 use kerolox_message::batch::{self, Entry};
 use kerolox_message::{OffsetId, property};
 use kerolox_remoting::protocol::send::{self as wire, SendBack};
+use kerolox_remoting::protocol::timer::RecallHandle;
 use kerolox_remoting::{Fields, Frame, Refusal, Reply, status};
 
 use super::{Answer, Fault, Peer, answer};
 
 /// The sends that arrived together on one connection.
 #[derive(Default)]
-pub(super) struct Burst {
+pub(super) struct Sends {
     stage: Stage,
     /// One for each staged send, with the place of its unique id in `unique_ids`.
     replies: Vec<(Reply, Range<usize>)>,
     unique_ids: String,
 }
 
-impl Burst {
+impl Sends {
     pub async fn add(&mut self, peer: &Peer, request: &Frame, reply: Reply) {
         let start = self.unique_ids.len();
         match self.stage(peer, request).await {
@@ -64,13 +65,13 @@ impl Burst {
         }
         let submitted = peer.broker.sends.submit(&mut self.stage);
         let (replies, unique_ids) = (mem::take(&mut self.replies), mem::take(&mut self.unique_ids));
-        let host = peer.broker.settings.store_host;
+        let settings = peer.broker.settings.clone();
         let is_congested = submitted.is_congested();
         let answer_all = async move {
             for (receipt, (reply, id)) in submitted.receipts().await.zip(replies) {
                 match receipt {
                     Ok(_) if !reply.is_awaited() => {}
-                    Ok(receipt) => reply.send(Ok(sent(&receipt, host, &unique_ids[id]))),
+                    Ok(receipt) => reply.send(Ok(sent(&receipt, &settings, &unique_ids[id]))),
                     Err(cause) => answer(reply, Err(cause.into())),
                 }
             }
@@ -80,7 +81,8 @@ impl Burst {
 }
 
 /// Writes the fields of [`wire::Sent`], with no string of its own for each.
-fn sent(receipt: &Receipt, host: SocketAddr, unique_id: &str) -> Frame {
+fn sent(receipt: &Receipt, settings: &Settings, unique_id: &str) -> Frame {
+    let host = settings.store_host;
     let mut fields = Fields::with_capacity(6, 192);
     fields.push_with("msgId", |text| {
         for position in receipt.positions() {
@@ -94,12 +96,31 @@ fn sent(receipt: &Receipt, host: SocketAddr, unique_id: &str) -> Frame {
     if !unique_id.is_empty() {
         fields.push("transactionId", unique_id);
     }
+    if let Some((topic, due)) = receipt.timer.clone() {
+        let (broker_name, position) = (settings.broker_name.clone(), Some(receipt.position));
+        let handle =
+            RecallHandle { topic, broker_name, due, unique_id: unique_id.into(), position };
+        fields.push("recallHandle", &handle.encode());
+    }
     fields.push(property::REGION, "DefaultRegion");
     fields.push(property::TRACE_ON, "true");
     Frame { fields, ..Frame::success() }
 }
 
 impl Peer {
+    /// Checks one send, and stores it if `first` then succeeds.
+    pub(super) async fn send_after(
+        &self,
+        request: &Frame,
+        first: impl Future<Output = Result<(), Fault>>,
+    ) -> Answer {
+        let mut sends = Sends::default();
+        sends.stage(self, request).await?;
+        first.await?;
+        let receipt = self.broker.sends.submit(&mut sends.stage).receipt().await?;
+        Ok(sent(&receipt, &self.broker.settings, &sends.unique_ids))
+    }
+
     pub(super) async fn send_back(&self, request: &Frame) -> Answer {
         let SendBack { group, position, delay_level, reconsume_times_max, .. } =
             request.header()?;

@@ -1,5 +1,5 @@
-//! What a broker asks of a running consumer, on an operator's behalf: to reset its offsets (220),
-//! to tell them (221), to describe itself (307) and to consume one message now (309).
+//! What an operator asks of a group, and a broker then of its running members: to reset offsets
+//! (222, 220), to tell them (223, 221), to describe itself (307) and to consume one message (309).
 
 use std::collections::BTreeMap;
 
@@ -12,6 +12,20 @@ use crate::fastjson::bare_keys;
 use crate::header::header;
 
 header! {
+    /// From an operator. The answer has [`Offsets`] as its body.
+    ResetOffsets {
+        group: String = "group",
+        topic: String = "topic",
+        /// All, if none or negative.
+        queue: Option<i32> = "queueId",
+        /// With a queue, and unless it is -1, this counts instead of the time.
+        offset: Option<i64> = "offset",
+        /// A negative one stands for the queues' ends.
+        timestamp: i64 = "timestamp",
+        /// False moves a whole topic's offsets only backwards.
+        is_forced: Option<bool> = "isForce",
+    }
+
     /// Comes with [`Offsets`] as its body, and gets no answer.
     ResetConsumer {
         group: String = "group",
@@ -57,6 +71,19 @@ pub struct Status {
     #[serde(rename = "messageQueueTable", with = "bare_keys")]
     pub queues: BTreeMap<MessageQueue, QueueOffset>,
 }
+
+/// The answer to 223.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GroupStatus {
+    /// By client id.
+    #[serde(rename = "consumerTable")]
+    pub members: BTreeMap<String, MemberStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct MemberStatus(#[serde(with = "bare_keys")] pub BTreeMap<MessageQueue, QueueOffset>);
 
 /// The answer to 307.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

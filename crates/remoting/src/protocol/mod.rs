@@ -5,10 +5,14 @@ pub mod consumer;
 pub mod group;
 pub mod kv;
 pub mod offset;
+pub mod pop;
 pub mod pull;
+pub mod query;
 pub mod registration;
 pub mod route;
 pub mod send;
+pub mod timer;
+pub mod transaction;
 
 use serde::{Deserialize, Serialize};
 

@@ -1,4 +1,4 @@
-//! Sending (10, 310, 320) and sending back (36).
+//! Sending (10, 310, 320), replying (324 to 326) and sending back (36).
 
 use kerolox_message::{Position, Properties, QueueOffset, Timestamp};
 
@@ -106,6 +106,26 @@ header! {
         transaction_id: Option<String> = "transactionId",
         region: Option<String> = "MSG_REGION",
         trace_on: Option<bool> = "TRACE_ON",
+        /// For a timed message that is not due yet.
+        recall_handle: Option<String> = "recallHandle",
+    }
+
+    /// Hands a reply to the client that asked. The body is the reply's.
+    DeliverReply {
+        producer_group: String = "producerGroup",
+        topic: String = "topic",
+        template: String = "defaultTopic",
+        template_queues: i32 = "defaultTopicQueueNums",
+        queue: i32 = "queueId",
+        sys_flag: i32 = "sysFlag",
+        flag: i32 = "flag",
+        properties: String = "properties",
+        reconsume_times: Option<u32> = "reconsumeTimes",
+        born_at: Timestamp = "bornTimestamp",
+        /// Both hosts are `ip:port`.
+        born_host: String = "bornHost",
+        stored_at: Timestamp = "storeTimestamp",
+        store_host: String = "storeHost",
     }
 
     /// A consumer failed a message, and wants it again later.

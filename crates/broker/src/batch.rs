@@ -1,0 +1,55 @@
+//! Requests that arrived together and take one command each, as one proposal.
+
+use kerolox_store::{Commands, Pending, Priority};
+
+use crate::Error;
+use crate::ledger::Ledger;
+use crate::state::Outcome;
+
+#[derive(Default)]
+pub(crate) struct Batch {
+    commands: Commands,
+    /// For each request, whether it became a command.
+    checked: Vec<Result<(), Error>>,
+}
+
+impl Batch {
+    /// `check` adds one command, or fails and adds none.
+    pub fn add(&mut self, check: impl FnOnce(&mut Commands) -> Result<(), Error>) {
+        self.checked.push(check(&mut self.commands));
+    }
+
+    pub fn size(&self) -> usize {
+        self.commands.size()
+    }
+
+    /// `missed` is the refusal for a command that finds nothing to act on.
+    pub fn propose(self, ledger: &Ledger, priority: Priority, missed: fn() -> Error) -> Proposed {
+        let Self { commands, checked } = self;
+        let pending = (!commands.is_empty()).then(|| ledger.propose(commands, priority));
+        Proposed { pending, checked, missed }
+    }
+}
+
+pub(crate) struct Proposed {
+    pending: Option<Pending<Outcome>>,
+    checked: Vec<Result<(), Error>>,
+    missed: fn() -> Error,
+}
+
+impl Proposed {
+    pub fn is_congested(&self) -> bool {
+        self.pending.as_ref().is_some_and(Pending::is_congested)
+    }
+
+    /// One for each request, in order.
+    pub async fn verdicts(self) -> Vec<Result<(), Error>> {
+        let Some(pending) = self.pending else { return self.checked };
+        let mut outcomes = pending.outcomes().await.map(Vec::into_iter);
+        let mut verdict = |()| match outcomes.as_mut().map_err(|cause| cause.clone())?.next() {
+            Some(Outcome::Done | Outcome::Stored { .. }) => Ok(()),
+            Some(Outcome::Missed) | None => Err((self.missed)()),
+        };
+        self.checked.into_iter().map(|checked| checked.and_then(&mut verdict)).collect()
+    }
+}

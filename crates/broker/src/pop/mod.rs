@@ -1,0 +1,178 @@
+//! POP: any member of a group receives from any queue, and has each message on a lease.
+//!
+//! A message comes again when its lease ends unacknowledged, and goes to the group's dead-letter
+//! topic when its retries have run out. Every change of a lease is in the log before it is answered.
+//! The group's committed offset is that of its first unacknowledged message, so it can switch to
+//! pulling and lose nothing.
+
+mod plan;
+mod receive;
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::Duration;
+
+use kerolox_message::{QueueOffset, Timestamp};
+use kerolox_store::Priority;
+use tokio::sync::Mutex;
+
+pub use receive::{Receive, Received};
+
+use crate::batch::Batch;
+use crate::command::Command;
+use crate::groups::Groups;
+use crate::ledger::Ledger;
+use crate::offsets::{check_room, first_offset};
+use crate::pull::{Wants, check_reader};
+use crate::retry::Retries;
+use crate::state::{Outcome, Reader, State};
+use crate::stats::Stats;
+use crate::{Error, Name};
+
+const ATTEMPT_BYTES_MAX: usize = 1024;
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub group: Name,
+    pub topic: Name,
+    /// `None` for any.
+    pub queue: Option<u32>,
+    pub invisible: Duration,
+    /// Whether a group that is new to an old queue starts at its first message, or at its end.
+    pub starts_from_min: bool,
+    /// A queue then gives nothing more while any of its messages is invisible.
+    pub is_ordered: bool,
+    /// An ordered receive that is repeated under this id gets the same messages again.
+    pub attempt: Option<Name>,
+    pub wants: Wants,
+}
+
+/// Names one delivery of one message.
+#[derive(Clone, Debug)]
+pub struct Handle {
+    pub group: Name,
+    pub topic: Name,
+    pub queue: u32,
+    pub offset: QueueOffset,
+    pub token: Timestamp,
+}
+
+#[derive(Clone)]
+pub struct Pops {
+    ledger: Ledger,
+    groups: Groups,
+    retries: Retries,
+    stats: Stats,
+    turns: Arc<Turns>,
+}
+
+/// Receivers take turns at a queue, from choosing messages until the choice is applied. Applying
+/// checks the choice again, so this only saves wasted work, and readers may share a turn.
+struct Turns(Vec<Mutex<()>>, RandomState);
+
+impl Turns {
+    fn of(&self, reader: Reader) -> &Mutex<()> {
+        &self.0[self.1.hash_one(reader) as usize % self.0.len()]
+    }
+}
+
+impl Pops {
+    pub(crate) fn new(ledger: Ledger, groups: Groups, retries: Retries, stats: Stats) -> Self {
+        let turns = Turns((0..4096).map(|_| Mutex::new(())).collect(), RandomState::new());
+        Self { ledger, groups, retries, stats, turns: Arc::new(turns) }
+    }
+
+    /// Checks a request, and fixes where the group starts in the queues that are new to it.
+    pub async fn open(&self, request: Request) -> Result<Receive, Error> {
+        self.check_invisible(request.invisible)?;
+        if request.attempt.as_ref().is_some_and(|id| id.len() > ATTEMPT_BYTES_MAX) {
+            return Err(Error::BadParameter(format!(
+                "the attempt id is too long; give one of at most {ATTEMPT_BYTES_MAX} bytes"
+            )));
+        }
+        self.groups.ensure(&request.group).await?;
+        let (receive, starts) = {
+            let state = self.ledger.state();
+            let group = check_reader(&self.ledger, &state, &request.group, &request.topic, false)?;
+            let topic = state.catalog.topic(&request.topic)?;
+            let numbers = match request.queue {
+                Some(number) => topic.queue(&request.topic, number).map(|_| number..number + 1)?,
+                None => 0..topic.config.read_queues,
+            };
+            let readers = numbers.clone().map(|number| (group, topic.id.queue(number)));
+            let starts: Vec<_> = readers
+                .filter(|&reader| !state.has_start(reader))
+                .map(|reader| self.start(&state, reader, request.starts_from_min))
+                .collect();
+            check_room(&state, starts.len())?;
+            (Receive::new(self.clone(), request, group, topic.id, numbers), starts)
+        };
+        self.ledger.commit(starts).await?;
+        Ok(receive)
+    }
+
+    fn start(&self, state: &State, (group, queue): Reader, from_min: bool) -> Command {
+        let bounds = state.queues.get(queue);
+        let young = first_offset(state, Some(group), queue, self.ledger.settings.young_queue_bytes);
+        let offset = match state.progress.offset(group, queue) {
+            Some(_past_the_end) => bounds.max,
+            None => young.unwrap_or(if from_min { bounds.min } else { bounds.max }),
+        };
+        Command::Start { group, queue, offset }
+    }
+
+    /// Proposes the end of these leases at once. The future gives a verdict on each.
+    ///
+    /// A handle is good past its deadline, until the message is delivered again.
+    pub fn acknowledge(
+        &self,
+        handles: &[Handle],
+    ) -> impl Future<Output = Vec<Result<(), Error>>> + use<> {
+        let mut batch = Batch::default();
+        for handle @ &Handle { offset, token, .. } in handles {
+            batch.add(|commands| {
+                let (group, queue) = self.reader(handle)?;
+                Command::Acknowledge { group, queue, offset, token }.add_to(commands);
+                Ok(())
+            });
+        }
+        batch.propose(&self.ledger, Priority::Upkeep, || Error::NoLease).verdicts()
+    }
+
+    /// Keeps a message invisible for this long from now, and gives the token of its new handle.
+    pub async fn extend(&self, handle: &Handle, invisible: Duration) -> Result<Timestamp, Error> {
+        self.check_invisible(invisible)?;
+        let ((group, queue), now) = (self.reader(handle)?, self.ledger.now());
+        let (&Handle { offset, token, .. }, deadline) = (handle, now + invisible);
+        let new_token = token_after(token, now);
+        let command = Command::Extend { group, queue, offset, token, new_token, deadline };
+        match self.ledger.commit([command]).await?[..] {
+            [Outcome::Done] => Ok(new_token),
+            _ => Err(Error::NoLease),
+        }
+    }
+
+    fn reader(&self, handle: &Handle) -> Result<Reader, Error> {
+        let state = self.ledger.state();
+        let queue = state.catalog.topic(&handle.topic)?.id.queue(handle.queue);
+        let reader = (state.catalog.group(&handle.group)?.id, queue);
+        let lease = state.progress.leases.current(reader, handle.offset, handle.token);
+        lease.map(|_| reader).ok_or(Error::NoLease)
+    }
+
+    fn check_invisible(&self, invisible: Duration) -> Result<(), Error> {
+        let limit = self.ledger.settings.timer_limit;
+        if invisible > limit {
+            return Err(Error::BadParameter(format!(
+                "a message cannot be invisible for {} s; the limit is {} s",
+                invisible.as_secs(),
+                limit.as_secs()
+            )));
+        }
+        Ok(())
+    }
+}
+
+fn token_after(last: Timestamp, now: Timestamp) -> Timestamp {
+    now.max(last + Duration::from_millis(1))
+}

@@ -1,0 +1,73 @@
+//! What a receive may take from a queue now. No I/O, no clock.
+
+use std::ops::Range;
+
+use kerolox_message::{QueueOffset, Timestamp};
+
+use super::Request;
+use crate::state::{Lease, Reader, State};
+
+/// At either limit only messages that come again are delivered, until some are acknowledged.
+const QUEUE_LEASES_MAX: usize = 100_000;
+const LEASES_MAX: usize = 1_000_000;
+
+pub(super) struct Work {
+    /// Where the reader is.
+    pub from: QueueOffset,
+    /// By offset.
+    pub again: Vec<(QueueOffset, Lease)>,
+    pub fresh: Range<QueueOffset>,
+    pub is_repeat: bool,
+}
+
+/// There is nothing to take until the queue changes, or until this time.
+pub(super) struct Idle(pub Option<Timestamp>);
+
+/// `count` bounds the messages that come again.
+pub(super) fn plan(
+    state: &State,
+    reader: Reader,
+    request: &Request,
+    count: usize,
+    now: Timestamp,
+) -> Result<Work, Idle> {
+    let (leases, bounds) = (&state.progress.leases, state.queues.get(reader.1));
+    let from = state.progress.next_to_receive(reader).ok_or(Idle(None))?;
+    let mut work =
+        Work { from, again: Vec::new(), fresh: from.max(bounds.min)..bounds.max, is_repeat: false };
+    let window = leases.window(reader);
+    let is_full = leases.count() >= LEASES_MAX
+        || window.is_some_and(|window| window.leases.len() >= QUEUE_LEASES_MAX);
+    if is_full || request.is_ordered && window.is_some() {
+        work.fresh = from..from;
+    }
+
+    let mut deadlines = leases.deadlines(reader).map(|(deadline, _)| deadline);
+    let wakes_at = if request.is_ordered { deadlines.next_back() } else { deadlines.next() };
+    match window {
+        Some(window) if request.is_ordered => {
+            let is_blocked = wakes_at > Some(now);
+            work.is_repeat =
+                is_blocked && request.attempt.is_some() && window.attempt == request.attempt;
+            if is_blocked && !work.is_repeat {
+                return Err(Idle(wakes_at));
+            }
+            // A repeat takes those that are invisible: the others were not part of its attempt.
+            let all = window.leases.iter().map(|(&offset, &lease)| (offset, lease));
+            work.again
+                .extend(all.filter(|(_, lease)| !is_blocked || lease.deadline > now).take(count));
+        }
+        Some(window) => {
+            let ended = leases.deadlines(reader).take_while(|&(deadline, _)| deadline <= now);
+            work.again
+                .extend(ended.take(count).map(|(_, offset)| (offset, window.leases[&offset])));
+            work.again.sort_unstable_by_key(|&(offset, _)| offset);
+        }
+        None => {}
+    }
+    if work.again.is_empty() && work.fresh.is_empty() {
+        // Nothing announces that a limit is no longer reached, so that is looked at again soon.
+        return Err(Idle(if is_full { Some(Timestamp(u64::MAX)) } else { wakes_at }));
+    }
+    Ok(work)
+}

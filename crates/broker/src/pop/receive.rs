@@ -1,0 +1,303 @@
+//! One receive: it chooses messages, reads them, and logs their leases.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use kerolox_message::{QueueOffset, Record, Timestamp};
+use kerolox_store::Priority;
+
+use super::plan::{Idle, Work, plan};
+use super::{Pops, Request, token_after};
+use crate::Error;
+use crate::batch::Batch;
+use crate::command::Command;
+use crate::index::Found;
+use crate::ledger::Ledger;
+use crate::pull::{Scan, Wants};
+use crate::state::{Grant, GroupId, Lease, Outcome, Reader, TopicId};
+
+/// One try looks into at most this many of the queues that have something.
+const QUEUES_MAX: usize = 64;
+
+/// Sleep runs by another clock than deadlines do. This bounds the error when that one is set.
+const SLEEP_MAX: Duration = Duration::from_millis(500);
+
+#[derive(Debug, Default)]
+pub struct Received {
+    /// With a queue and an offset, this makes each message's handle.
+    pub token: Timestamp,
+    /// The offsets taken from each queue, ascending.
+    pub queues: Vec<(u32, Vec<QueueOffset>)>,
+    /// In that order, as a pull gives them. Their reconsume times count the earlier deliveries.
+    pub records: Vec<u8>,
+    /// The messages that have never been delivered, in all the queues that were asked for.
+    pub backlog: u64,
+}
+
+/// To poll for long, alternate [`Receive::take`] and [`Receive::arrival`].
+pub struct Receive {
+    pops: Pops,
+    request: Request,
+    group: GroupId,
+    topic: TopicId,
+    numbers: Range<u32>,
+}
+
+/// What was read from one queue.
+struct Part {
+    reader: Reader,
+    grant: Grant,
+    records: Vec<u8>,
+}
+
+impl Part {
+    fn offsets(&self) -> impl Iterator<Item = QueueOffset> {
+        self.grant.again.iter().map(|&(offset, _)| offset).chain(self.grant.fresh.iter().copied())
+    }
+}
+
+/// What one try has so far.
+struct Haul {
+    parts: Vec<Part>,
+    /// What is still wanted.
+    wants: Wants,
+    /// It is told only if nothing could be delivered.
+    failure: Option<Error>,
+}
+
+impl Haul {
+    fn has_room(&self) -> bool {
+        self.wants.messages_max > 0 && self.wants.bytes_max > 0
+    }
+
+    fn count(&mut self, messages: usize, bytes: usize) {
+        self.wants.messages_max -= messages;
+        self.wants.bytes_max = self.wants.bytes_max.saturating_sub(bytes);
+    }
+}
+
+impl Receive {
+    pub(super) fn new(
+        pops: Pops,
+        request: Request,
+        group: GroupId,
+        topic: TopicId,
+        numbers: Range<u32>,
+    ) -> Self {
+        Self { pops, request, group, topic, numbers }
+    }
+
+    /// Takes what there is now, which may be nothing.
+    pub async fn take(&self) -> Result<Received, Error> {
+        let wants = self.request.wants.clone().within_limits();
+        let mut haul = Haul { parts: Vec::new(), wants, failure: None };
+        let (mut turns, mut busy) = (Vec::new(), None);
+        for reader in self.candidates() {
+            match self.pops.turns.of(reader).try_lock() {
+                _ if !haul.has_room() => break,
+                Ok(turn) => {
+                    turns.push(turn);
+                    self.gather(reader, &mut haul).await;
+                }
+                Err(_) => busy = busy.or(Some(reader)),
+            }
+        }
+        if let Some(reader) = busy.filter(|_| haul.parts.is_empty()) {
+            // Nobody waits for a turn while holding one.
+            turns.clear();
+            turns.push(self.pops.turns.of(reader).lock().await);
+            self.gather(reader, &mut haul).await;
+        }
+        let received = self.lease(haul.parts).await?;
+        haul.failure.filter(|_| received.queues.is_empty()).map_or(Ok(received), Err)
+    }
+
+    /// Waits until there may be more to take.
+    pub async fn arrival(&self) {
+        let ledger = &self.pops.ledger;
+        let patience = || {
+            let (now, state) = (ledger.now(), ledger.state());
+            let times = self.readers().filter_map(|reader| {
+                plan(&state, reader, &self.request, 1, now)
+                    .map_or_else(|Idle(at)| at, |_| Some(now))
+            });
+            times.min().map(|time| time.since(now).min(SLEEP_MAX))
+        };
+        let awaited =
+            self.request.queue.map_or(self.topic.any_queue(), |one| self.topic.queue(one));
+        ledger.shared.arrivals.wait(awaited, patience).await;
+    }
+
+    /// From a random queue on, so that none is starved.
+    fn readers(&self) -> impl Iterator<Item = Reader> {
+        let Range { start, end } = self.numbers;
+        let first = fastrand::u32(start..=end);
+        (first..end).chain(start..first).map(|number| (self.group, self.topic.queue(number)))
+    }
+
+    /// A repeated attempt gets its own messages and no others.
+    fn candidates(&self) -> Vec<Reader> {
+        let (now, state) = (self.pops.ledger.now(), self.pops.ledger.state());
+        let work = |reader| Some((reader, plan(&state, reader, &self.request, 1, now).ok()?));
+        let mut found: Vec<_> = self.readers().filter_map(work).collect();
+        let has_repeats = found.iter().any(|(_, work)| work.is_repeat);
+        found.retain(|(_, work)| work.is_repeat == has_repeats);
+        found.into_iter().take(QUEUES_MAX).map(|(reader, _)| reader).collect()
+    }
+
+    async fn gather(&self, reader: Reader, haul: &mut Haul) {
+        let ledger = &self.pops.ledger;
+        let (count, now) = (haul.wants.messages_max, ledger.now());
+        let planned = plan(&ledger.state(), reader, &self.request, count, now);
+        let Ok(Work { from, again, fresh, is_repeat }) = planned else { return };
+        let grant = Grant {
+            from,
+            next: from,
+            token: now,
+            deadline: now,
+            fresh: Vec::new(),
+            again: Vec::new(),
+            is_repeat,
+            attempt: self.request.attempt.clone().filter(|_| self.request.is_ordered),
+        };
+        let mut part = Part { reader, grant, records: Vec::new() };
+
+        if !again.is_empty() {
+            haul.failure =
+                self.redeliver(again, &mut part, haul).await.err().or(haul.failure.take());
+        }
+        if !fresh.is_empty() && haul.has_room() {
+            match Scan::new(reader.1, fresh, haul.wants.clone()).run(ledger).await {
+                Ok(scan) => {
+                    haul.count(scan.offsets.len(), scan.records.len());
+                    (part.grant.next, part.grant.fresh) = (scan.next, scan.offsets);
+                    join(&mut part.records, scan.records);
+                }
+                Err(cause) => haul.failure = Some(cause),
+            }
+        }
+        if part.grant.next != from || !part.records.is_empty() {
+            haul.parts.push(part);
+        }
+    }
+
+    /// Adds the messages that come again to `part`, but for those that have run out of retries.
+    async fn redeliver(
+        &self,
+        again: Vec<(QueueOffset, Lease)>,
+        part: &mut Part,
+        haul: &mut Haul,
+    ) -> Result<(), Error> {
+        let Pops { ledger, groups, retries, .. } = &self.pops;
+        let (reader @ (group, queue), bytes_max) = (part.reader, haul.wants.bytes_max);
+        let read =
+            ledger.blocking(move |ledger| read_leased(ledger, reader, again, bytes_max)).await?;
+        let config = groups.get(&self.request.group).await?;
+
+        let (mut spent, mut gone) = (Vec::new(), Vec::new());
+        for (offset, Lease { token, deliveries, .. }, found) in read {
+            let failures = deliveries - u32::from(part.grant.is_repeat);
+            match found {
+                None => gone.push(Command::Acknowledge { group, queue, offset, token }),
+                Some(found) if i64::from(failures) > config.retries_max.max(0).into() => {
+                    spent.push((offset, token, failures, found));
+                }
+                Some(found) => {
+                    let (start, record) = (part.records.len(), found.record());
+                    let record = Record { offset, reconsume_times: failures, ..record };
+                    haul.wants.write(ledger, record, &mut part.records);
+                    haul.count(1, part.records.len() - start);
+                    part.grant.again.push((offset, token));
+                }
+            }
+        }
+        ledger.commit(gone).await?;
+        if spent.is_empty() {
+            return Ok(());
+        }
+
+        let (topic, to) = retries.destination(&self.request.group, &config, false).await?;
+        let mut batch = Batch::default();
+        for (offset, token, failures, found) in spent {
+            let command = Command::Bury { group, queue, offset, token, to };
+            let failed = Record { reconsume_times: failures - 1, ..found.record() };
+            batch.add(|commands| {
+                retries.add_copy(&failed, (&topic, to), None, &command, commands);
+                Ok(())
+            });
+        }
+        let verdicts = batch.propose(ledger, Priority::Message, || Error::NoLease).verdicts().await;
+        verdicts.into_iter().find(|verdict| matches!(verdict, Err(Error::Log(_)))).unwrap_or(Ok(()))
+    }
+
+    /// Logs the leases. A part that an acknowledgement or a reset has overtaken is left out.
+    async fn lease(&self, parts: Vec<Part>) -> Result<Received, Error> {
+        let Pops { ledger, stats, .. } = &self.pops;
+        let now = ledger.now();
+        let last_tokens = parts.iter().flat_map(|part| &part.grant.again).map(|&(_, token)| token);
+        let token = last_tokens.max().map_or(now, |last| token_after(last, now));
+        let deadline = now + self.request.invisible;
+
+        let (mut commands, mut taken) = (Vec::new(), Vec::new());
+        for part in parts {
+            let offsets: Vec<_> = part.offsets().collect();
+            let Part { reader: (group, queue), grant, records } = part;
+            taken.push((queue, grant.next, offsets, records));
+            commands.push(Command::Lease {
+                group,
+                queue,
+                grant: Grant { token, deadline, ..grant },
+            });
+        }
+        let mut received = Received { token, ..Received::default() };
+        for (outcome, part) in ledger.commit(commands).await?.into_iter().zip(taken) {
+            let (queue, next, offsets, records) = part;
+            if outcome == Outcome::Done && !offsets.is_empty() {
+                stats.note_pull(self.group, queue, next, offsets.len());
+                received.queues.push((queue.number, offsets));
+                join(&mut received.records, records);
+            }
+        }
+
+        let state = ledger.state();
+        for reader in self.readers() {
+            let (bounds, next) =
+                (state.queues.get(reader.1), state.progress.next_to_receive(reader));
+            received.backlog +=
+                bounds.max.0.saturating_sub(next.unwrap_or(bounds.max).max(bounds.min).0);
+        }
+        Ok(received)
+    }
+}
+
+fn join(records: &mut Vec<u8>, more: Vec<u8>) {
+    if records.is_empty() { *records = more } else { records.extend(more) }
+}
+
+/// Reads the first of the messages, up to about `bytes_max`. One that has expired is `None`.
+fn read_leased(
+    ledger: &Ledger,
+    (_, queue): Reader,
+    leases: Vec<(QueueOffset, Lease)>,
+    bytes_max: usize,
+) -> Result<Vec<(QueueOffset, Lease, Option<Found>)>, Error> {
+    let (mut read, mut bytes) = (Vec::new(), 0);
+    for (offset, lease) in leases {
+        let found = match lease.copy {
+            Some(id) => {
+                let held = || ledger.shared.held.get(id)?.ok_or(Error::NoLease);
+                match ledger.read_held(held) {
+                    Err(Error::NoLease) => None,
+                    found => Some(found?.1),
+                }
+            }
+            None => ledger.read_queued(queue, offset)?,
+        };
+        bytes += found.as_ref().map_or(0, Found::size);
+        read.push((offset, lease, found));
+        if bytes >= bytes_max {
+            break;
+        }
+    }
+    Ok(read)
+}

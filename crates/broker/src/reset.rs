@@ -1,0 +1,84 @@
+//! An operator moves a group's offsets, whether or not its members are running.
+//!
+//! A reset ends the queue's leases, and is *pending* until a pull shows that its consumer has
+//! followed. Until then pulls are sent to the new offset and commits do not count, so that a
+//! consumer's late commit cannot undo it.
+
+use kerolox_message::{QueueOffset, Timestamp};
+
+use crate::Error;
+use crate::command::Command;
+use crate::ledger::Ledger;
+use crate::offsets::Offsets;
+use crate::stats::{Boundary, Stats};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// The first message stored at or after this time.
+    Time(Timestamp),
+    End,
+    Offset(QueueOffset),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Reset<'a> {
+    pub group: &'a str,
+    pub topic: &'a str,
+    /// `None` for all that can be read.
+    pub queue: Option<u32>,
+    pub target: Target,
+    /// If not, a queue whose offset would move forward stays as it is.
+    pub may_skip: bool,
+}
+
+#[derive(Clone)]
+pub struct Resets {
+    ledger: Ledger,
+    offsets: Offsets,
+    stats: Stats,
+}
+
+impl Resets {
+    pub(crate) fn new(ledger: Ledger, offsets: Offsets, stats: Stats) -> Self {
+        Self { ledger, offsets, stats }
+    }
+
+    /// Moves all of the queues or none, and gives the offset that each is now at.
+    pub async fn reset(&self, reset: Reset<'_>) -> Result<Vec<(u32, QueueOffset)>, Error> {
+        let Reset { group: group_name, topic, queue, target, may_skip } = reset;
+        let (group, queues) = {
+            let state = self.ledger.state();
+            let found = state.catalog.topic(topic)?;
+            let numbers =
+                queue.map_or_else(|| (0..found.config.read_queues).collect(), |one| vec![one]);
+            let queues = numbers.into_iter().map(|number| found.queue(topic, number));
+            (state.catalog.group(group_name)?.id, queues.collect::<Result<Vec<_>, _>>()?)
+        };
+
+        let (mut commands, mut offsets) = (Vec::new(), Vec::new());
+        for queue in queues {
+            let offset = self.locate(topic, queue.number, target).await?;
+            let committed = self.offsets.committed(group_name, topic, queue.number);
+            let kept = committed.filter(|&committed| !may_skip && committed < offset);
+            if kept.is_none() {
+                commands.push(Command::Reset { group, queue, offset });
+            }
+            offsets.push((queue.number, kept.unwrap_or(offset)));
+        }
+        self.ledger.commit(commands).await?;
+        Ok(offsets)
+    }
+
+    async fn locate(&self, topic: &str, queue: u32, target: Target) -> Result<QueueOffset, Error> {
+        let bounds = self.stats.bounds(topic, queue);
+        match target {
+            Target::Time(time) => self.stats.offset_at(topic, queue, time, Boundary::Lower).await,
+            Target::End => Ok(bounds.max),
+            Target::Offset(offset) if (bounds.min..=bounds.max).contains(&offset) => Ok(offset),
+            Target::Offset(offset) => Err(Error::BadParameter(format!(
+                "offset {offset} is outside queue {queue} of {topic:?}; give one from {} to {}",
+                bounds.min, bounds.max
+            ))),
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! The one function that turns commands into state.
+//!
+//! It reads no clock, randomness, setting, hash order or old segment. What a command names may have
+//! gone since it was proposed: it then changes nothing, and says so.
+
+use kerolox_message::{Position, QueueOffset, Record, RecordError, Records, property};
+use kerolox_store::{Span, StoreError};
+
+use super::{Effects, Held, KeyHash, Lease, Outcome, QueueId, Reader, Reason, State, tag_hash};
+use crate::command::Command;
+
+impl State {
+    pub(super) fn apply(
+        &mut self,
+        position: Position,
+        bytes: &[u8],
+        effects: &mut Effects,
+    ) -> Result<Outcome, StoreError> {
+        let unknown = |cause: &dyn ToString| StoreError::UnknownCommand {
+            position,
+            cause: cause.to_string(),
+        };
+        let (command, records) = Command::decode(bytes).map_err(|cause| unknown(&cause))?;
+        let span =
+            Span { position: position + (bytes.len() - records.len()), size: records.len() as u32 };
+        let append = |state: &mut Self, queue, effects: &mut Effects| {
+            effects.stirred_queues.push(queue);
+            state.append(queue, span.position, records).map_err(|cause| unknown(&cause))
+        };
+        let held = |queue, reason, due, written_at| Held {
+            id: span.position,
+            span,
+            queue,
+            reason,
+            due,
+            written_at,
+        };
+
+        let found = match command {
+            Command::Append { queue } => return append(self, queue, effects),
+            Command::Hold { queue, reason, due, at } => {
+                return Ok(self.hold(held(queue, reason, due, at)));
+            }
+            Command::Release { id, queue } => match self.holds.remove(id)? {
+                Some(_) => return append(self, queue, effects),
+                None => false,
+            },
+            Command::Defer { id, due, at } => match self.holds.remove(id)? {
+                Some(old) => return Ok(self.hold(held(old.queue, Reason::Timed, due, at))),
+                None => false,
+            },
+            Command::Discard { id } => self.holds.remove(id)?.is_some(),
+            Command::Move { id, at } => {
+                self.holds.change(id, |held| Held { span, written_at: at, ..held })?
+            }
+            Command::Postpone { id, reason, due } => {
+                self.holds.change(id, |held| Held { reason, due, ..held })?
+            }
+            Command::GiveUp { id, due, queue } => {
+                match self.holds.change(id, |held| Held {
+                    reason: Reason::Undecided,
+                    due,
+                    ..held
+                })? {
+                    true => return append(self, queue, effects),
+                    false => false,
+                }
+            }
+
+            Command::PutTopic { name, config, replaces } => {
+                self.catalog.put_topic(&name, config, replaces);
+                effects.changed_topics.push(name);
+                true
+            }
+            Command::DeleteTopic { name } => {
+                let deleted = self.catalog.delete_topic(&name);
+                if let Some(topic) = deleted {
+                    self.queues.remove_topic(topic);
+                    self.progress.remove_topic(topic);
+                }
+                effects.changed_topics.push(name);
+                deleted.is_some()
+            }
+            Command::PutGroup { name, config, replaces } => {
+                self.catalog.put_group(name, config, replaces);
+                true
+            }
+            Command::DeleteGroup { name, keeps_offsets } => {
+                let deleted = self.catalog.delete_group(&name, keeps_offsets);
+                if let Some(group) = deleted.filter(|_| !keeps_offsets) {
+                    self.progress.remove_group(group);
+                }
+                deleted.is_some()
+            }
+            Command::SetPermission(permission) => {
+                self.catalog.set_permission(permission);
+                effects.changed_topics.extend(self.catalog.topics().map(|(name, _)| name.clone()));
+                true
+            }
+
+            Command::CommitOffset { group, queue, .. }
+            | Command::Start { group, queue, .. }
+            | Command::Reset { group, queue, .. }
+            | Command::SetLock { group, queue, owner: Some(_) }
+                if !self.catalog.has_both(group, queue.topic) =>
+            {
+                false
+            }
+            Command::CommitOffset { group, queue, offset } => {
+                let counts = self.progress.pending_reset((group, queue)).is_none();
+                counts.then(|| self.progress.place((group, queue), offset, position)).is_some()
+            }
+            Command::Start { group, queue, offset } => {
+                let counts = !self.has_start((group, queue));
+                counts.then(|| self.progress.place((group, queue), offset, position)).is_some()
+            }
+            Command::Reset { group, queue, offset } => {
+                self.progress.reset((group, queue), offset, position);
+                effects.stirred_queues.push(queue);
+                true
+            }
+            Command::Settle { group, queue, offset } => {
+                self.progress.settle((group, queue), offset)
+            }
+            Command::SetLock { group, queue, owner } => {
+                self.progress.set_lock(group, queue, owner);
+                true
+            }
+
+            Command::Lease { group, queue, grant } => self.progress.lease((group, queue), grant),
+            Command::Acknowledge { group, queue, offset, token } => {
+                let found = self.progress.end_lease((group, queue), offset, token);
+                effects.stirred_queues.extend(self.is_unblocked((group, queue)).then_some(queue));
+                found
+            }
+            Command::Extend { group, queue, offset, token, new_token, deadline } => {
+                let leases = &mut self.progress.leases;
+                let lease = leases.current((group, queue), offset, token);
+                let lease = lease.map(|lease| Lease { token: new_token, deadline, ..lease });
+                effects.stirred_queues.push(queue);
+                lease.map(|lease| leases.put((group, queue), offset, lease)).is_some()
+            }
+            Command::Bury { group, queue, offset, token, to } => {
+                if self.catalog.has_topic(to.topic)
+                    && self.progress.end_lease((group, queue), offset, token)
+                {
+                    return append(self, to, effects);
+                }
+                false
+            }
+            Command::SetReceiving { group, topic, receives } => {
+                let found = self.catalog.has_both(group, topic);
+                self.progress.set_receiving(group, topic, receives && found);
+                found
+            }
+
+            Command::Expire { queue, min, floor } => self.queues.expire(queue, min, floor),
+            Command::Trim(start) => {
+                let extent = self.extent.get_or_default(());
+                extent.start = extent.start.max(start);
+                self.keys.trim(start);
+                true
+            }
+        };
+        Ok(if found { Outcome::Done } else { Outcome::Missed })
+    }
+
+    /// Whether an ordered receiver that waited for acknowledgements has new messages to go on to.
+    fn is_unblocked(&self, reader: Reader) -> bool {
+        self.progress.leases.window(reader).is_none()
+            && self.progress.next_to_receive(reader) < Some(self.queues.get(reader.1).max)
+    }
+
+    fn hold(&mut self, held: Held) -> Outcome {
+        if !self.catalog.has_topic(held.queue.topic) {
+            return Outcome::Missed;
+        }
+        if let Reason::Leased { group, offset } = held.reason {
+            let (leases, reader) = (&mut self.progress.leases, (group, held.queue));
+            let Some(lease) = leases.get(reader, offset) else { return Outcome::Missed };
+            leases.put(reader, offset, Lease { copy: Some(held.id), ..lease });
+        }
+        self.holds.insert(held);
+        Outcome::Stored { offset: QueueOffset(0), position: held.id }
+    }
+
+    fn append(
+        &mut self,
+        queue: QueueId,
+        first: Position,
+        records: &[u8],
+    ) -> Result<Outcome, RecordError> {
+        if !self.catalog.has_topic(queue.topic) {
+            return Ok(Outcome::Missed);
+        }
+        let mut first_offset = None;
+        let mut position = first;
+        for bytes in Records(records) {
+            let bytes = bytes?;
+            let Record { properties, stored_at, prepared_position, .. } = Record::parse(bytes)?;
+            let mut index = |hash| self.keys.add(hash, position, stored_at);
+            let mut tag = 0;
+            for (key, value) in properties.iter() {
+                match key {
+                    property::TAGS => tag = tag_hash(value),
+                    property::UNIQUE_ID => index(KeyHash::of(queue.topic, value)),
+                    property::KEYS => {
+                        let keys = value.split(' ').filter(|key| !key.is_empty());
+                        keys.for_each(|key| index(KeyHash::of(queue.topic, key)));
+                    }
+                    _ => {}
+                }
+            }
+            if prepared_position != Position(0) {
+                index(KeyHash::of_origin(prepared_position));
+            }
+            let span = Span { position, size: bytes.len() as u32 };
+            first_offset.get_or_insert(self.queues.push(queue, span, tag, stored_at));
+            position = span.end();
+        }
+        let offset = first_offset.ok_or(RecordError::Truncated)?;
+        Ok(Outcome::Stored { offset, position: first })
+    }
+}

@@ -1,0 +1,150 @@
+//! The key index: from a hash of a message's key or unique id to its position.
+//!
+//! Every send pays for it and few ever ask, so adding is an append to one of 256 buckets. A full
+//! bucket becomes a chunk in a table, keyed by the bucket and its last position. A look-up reads one
+//! bucket's chunks, newest first.
+
+use bytes::Bytes;
+use kerolox_message::{Position, Timestamp};
+use kerolox_store::{Changes, Checkpoint, Resident, StoreError, Table};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::TopicId;
+
+const BUCKETS: usize = 256;
+
+/// A chunk then fills one page of the checkpoint.
+const CHUNK_BYTES: usize = 3968;
+
+pub(crate) type Chunks = Table<2, Chunk<Bytes>>;
+
+/// Part of the storage format. The top byte is the bucket, and the low four are stored.
+#[derive(Clone, Copy)]
+pub(crate) struct KeyHash(u64);
+
+impl KeyHash {
+    pub fn of(topic: TopicId, key: &str) -> Self {
+        Self(xxh3_64_with_seed(key.as_bytes(), topic.0))
+    }
+
+    /// Finds a message by the position at which it was held. No topic has the id 0.
+    pub fn of_origin(id: Position) -> Self {
+        Self(xxh3_64_with_seed(&id.0.to_be_bytes(), 0))
+    }
+
+    pub fn bucket(self) -> u64 {
+        self.0 >> 56
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Chunk<E> {
+    pub first: Position,
+    /// No message of this chunk was stored earlier.
+    pub earliest: Timestamp,
+    /// No message of this chunk, or of an earlier one, was stored later.
+    pub latest: Timestamp,
+    /// For each key, four bytes of its hash and four of its message's distance from `first`.
+    entries: E,
+}
+
+impl Chunk<Bytes> {
+    /// The positions that may have the key, last first.
+    pub fn candidates(&self, hash: KeyHash) -> impl Iterator<Item = Position> {
+        let entries =
+            self.entries.as_chunks().0.iter().rev().map(|&entry| u64::from_be_bytes(entry));
+        let matches = entries.filter(move |entry| (entry >> 32) as u32 == hash.0 as u32);
+        matches.map(|entry| self.first + entry as u32 as usize)
+    }
+}
+
+#[derive(Clone, Default)]
+struct Bucket {
+    open: Chunk<Vec<u8>>,
+    last: Position,
+}
+
+pub(crate) struct Keys {
+    buckets: Vec<Bucket>,
+    chunks: Chunks,
+    /// The latest store time so far, whatever the clock did, and its copy in the checkpoint.
+    latest: Timestamp,
+    saved_latest: Resident<(), Timestamp>,
+    unsaved_bytes: usize,
+}
+
+impl Keys {
+    pub(super) fn restore(checkpoint: &Checkpoint) -> Result<Self, StoreError> {
+        let saved_latest = Resident::load(checkpoint, "keys latest")?;
+        Ok(Self {
+            buckets: vec![Bucket::default(); BUCKETS],
+            chunks: Table::open(checkpoint, "keys")?,
+            latest: saved_latest.get(&()).copied().unwrap_or_default(),
+            saved_latest,
+            unsaved_bytes: 0,
+        })
+    }
+
+    pub(super) fn save(&mut self, changes: &mut Changes) {
+        (0..BUCKETS).for_each(|bucket| self.seal(bucket));
+        self.chunks.save(changes);
+        self.saved_latest.insert((), self.latest);
+        self.saved_latest.save(changes);
+        self.unsaved_bytes = 0;
+    }
+
+    pub(super) fn unsaved_bytes(&self) -> usize {
+        self.unsaved_bytes
+    }
+
+    pub(super) fn chunks(&self) -> &Chunks {
+        &self.chunks
+    }
+
+    pub fn latest(&self) -> Timestamp {
+        self.latest
+    }
+
+    /// The bucket's newest chunk, if that is not in the table yet.
+    pub fn open_chunk(&self, hash: KeyHash) -> Option<Chunk<Bytes>> {
+        let open = &self.buckets[hash.bucket() as usize].open;
+        (!open.entries.is_empty()).then(|| self.sealed(open.clone()))
+    }
+
+    pub(super) fn add(&mut self, hash: KeyHash, position: Position, stored_at: Timestamp) {
+        let number = hash.bucket() as usize;
+        let Bucket { open, last } = &self.buckets[number];
+        let is_full =
+            open.entries.len() >= CHUNK_BYTES || position.0 - open.first.0 > u32::MAX.into();
+        // One message's keys stay together, or two chunks would have one last position.
+        if is_full && position != *last {
+            self.seal(number);
+        }
+
+        let Bucket { open, last } = &mut self.buckets[number];
+        if open.entries.is_empty() {
+            (open.first, open.earliest) = (position, stored_at);
+        }
+        open.entries.extend_from_slice(&(hash.0 << 32 | (position.0 - open.first.0)).to_be_bytes());
+        (open.earliest, *last) = (open.earliest.min(stored_at), position);
+        self.latest = self.latest.max(stored_at);
+        self.unsaved_bytes += 8;
+    }
+
+    /// Frees the chunks that lie wholly before `start`.
+    pub(super) fn trim(&self, start: Position) {
+        (0..BUCKETS as u64).for_each(|bucket| self.chunks.discard([bucket, 0]..[bucket, start.0]));
+    }
+
+    fn seal(&mut self, number: usize) {
+        let Bucket { open, last } = std::mem::take(&mut self.buckets[number]);
+        if !open.entries.is_empty() {
+            self.chunks.insert([number as u64, last.0], self.sealed(open));
+        }
+    }
+
+    fn sealed(&self, Chunk { first, earliest, entries, .. }: Chunk<Vec<u8>>) -> Chunk<Bytes> {
+        Chunk { first, earliest, latest: self.latest, entries: entries.into() }
+    }
+}

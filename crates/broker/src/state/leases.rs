@@ -1,0 +1,144 @@
+//! Messages that a group has received and not yet acknowledged.
+//!
+//! A leased message stays where it is in its queue, and is delivered again from there.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+use kerolox_message::{Position, QueueOffset, Timestamp};
+use kerolox_store::{Changes, Checkpoint, Resident, StoreError};
+use serde::{Deserialize, Serialize};
+
+use super::Reader;
+use crate::Name;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Lease {
+    /// Names this delivery. It is the time of it, but always more than the message's last token.
+    pub token: Timestamp,
+    pub deadline: Timestamp,
+    pub deliveries: u32,
+    /// The id of a held copy, once the message itself is about to expire.
+    pub copy: Option<Position>,
+}
+
+/// A reader has one while it has a lease.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Window {
+    /// The first offset that has never been delivered.
+    pub next: QueueOffset,
+    pub leases: BTreeMap<QueueOffset, Lease>,
+    /// The id of the last ordered receive.
+    pub attempt: Option<Name>,
+}
+
+/// What one receive takes from one queue.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Grant {
+    /// It counts only if the reader is still at `from`, and takes it to `next`.
+    pub from: QueueOffset,
+    pub next: QueueOffset,
+    pub token: Timestamp,
+    pub deadline: Timestamp,
+    pub fresh: Vec<QueueOffset>,
+    /// It also counts only if each of these is still leased under its token.
+    pub again: Vec<(QueueOffset, Timestamp)>,
+    /// The same attempt once more, which is not another delivery.
+    pub is_repeat: bool,
+    pub attempt: Option<Name>,
+}
+
+pub(crate) struct Leases {
+    windows: Resident<Reader, Window>,
+    deadlines: BTreeSet<(Reader, Timestamp, QueueOffset)>,
+}
+
+impl Leases {
+    pub(super) fn restore(checkpoint: &Checkpoint) -> Result<Self, StoreError> {
+        let windows: Resident<Reader, Window> = Resident::load(checkpoint, "leases")?;
+        let deadlines = windows.iter().flat_map(|(&reader, window)| {
+            window.leases.iter().map(move |(&offset, lease)| (reader, lease.deadline, offset))
+        });
+        Ok(Self { deadlines: deadlines.collect(), windows })
+    }
+
+    pub(super) fn save(&mut self, changes: &mut Changes) {
+        self.windows.save(changes);
+    }
+
+    pub fn count(&self) -> usize {
+        self.deadlines.len()
+    }
+
+    pub fn window(&self, reader: Reader) -> Option<&Window> {
+        self.windows.get(&reader)
+    }
+
+    pub fn get(&self, reader: Reader, offset: QueueOffset) -> Option<Lease> {
+        self.window(reader)?.leases.get(&offset).copied()
+    }
+
+    /// A reader's leases, by deadline.
+    pub fn deadlines(
+        &self,
+        reader: Reader,
+    ) -> impl DoubleEndedIterator<Item = (Timestamp, QueueOffset)> {
+        let last = (reader, Timestamp(u64::MAX), QueueOffset(u64::MAX));
+        let all = self.deadlines.range((reader, Timestamp(0), QueueOffset(0))..=last);
+        all.map(|&(_, deadline, offset)| (deadline, offset))
+    }
+
+    /// Gives the offset that the reader is done with everything before, unless a token is stale.
+    pub(super) fn grant(&mut self, reader: Reader, grant: Grant) -> Option<QueueOffset> {
+        let Grant { next, token, deadline, fresh, again, is_repeat, attempt, .. } = grant;
+        let renewed = again.into_iter().map(|(offset, old_token)| {
+            let old = self.current(reader, offset, old_token)?;
+            let deliveries = old.deliveries.saturating_add((!is_repeat).into());
+            Some((offset, Lease { token, deadline, deliveries, ..old }))
+        });
+        let renewed: Vec<_> = renewed.collect::<Option<_>>()?;
+        let first = Lease { token, deadline, deliveries: 1, copy: None };
+        for (offset, lease) in fresh.into_iter().map(|offset| (offset, first)).chain(renewed) {
+            self.put(reader, offset, lease);
+        }
+        let Some(window) = self.windows.get_mut(&reader) else { return Some(next) };
+        (window.next, window.attempt) = (next, attempt);
+        window.leases.keys().next().copied()
+    }
+
+    /// A message's lease, unless it has ended or another has taken its place.
+    pub fn current(&self, reader: Reader, offset: QueueOffset, token: Timestamp) -> Option<Lease> {
+        self.get(reader, offset).filter(|lease| lease.token == token)
+    }
+
+    pub(super) fn put(&mut self, reader: Reader, offset: QueueOffset, lease: Lease) {
+        if let Some(old) = self.windows.get_or_default(reader).leases.insert(offset, lease) {
+            self.deadlines.remove(&(reader, old.deadline, offset));
+        }
+        self.deadlines.insert((reader, lease.deadline, offset));
+    }
+
+    /// Gives the offset that the reader is now done with everything before, unless `token` is stale.
+    pub(super) fn end(
+        &mut self,
+        reader: Reader,
+        offset: QueueOffset,
+        token: Timestamp,
+    ) -> Option<QueueOffset> {
+        let lease = self.current(reader, offset, token)?;
+        self.deadlines.remove(&(reader, lease.deadline, offset));
+        let window = self.windows.get_mut(&reader)?;
+        window.leases.remove(&offset);
+        let first = window.leases.keys().next().copied();
+        first.or_else(|| self.windows.remove(&reader).map(|window| window.next))
+    }
+
+    pub(super) fn clear(&mut self, readers: RangeInclusive<Reader>) {
+        for (&reader, window) in self.windows.range(readers.clone()) {
+            for (&offset, lease) in &window.leases {
+                self.deadlines.remove(&(reader, lease.deadline, offset));
+            }
+        }
+        self.windows.remove_range(readers);
+    }
+}

@@ -1,0 +1,175 @@
+//! POP: assignment, receiving with long polling, and leases.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kerolox_broker::Selector;
+use kerolox_broker::assignment::{Share, Strategy};
+use kerolox_broker::pop::{Handle, Receive, Received, Request};
+use kerolox_broker::pull::Wants;
+use kerolox_message::name;
+use kerolox_remoting::protocol::group::MessageModel;
+use kerolox_remoting::protocol::pop::{
+    AboutLease, Assigned, AssignedQueue, Assignment, BatchAck, Extended, GetAssignment, Mode,
+    ORDERED, Pop, Popped, SetMode,
+};
+use kerolox_remoting::{Frame, Language, request, status};
+use tokio::time::Instant;
+
+use super::pull::{dialect, park_time};
+use super::refusal::refuse;
+use super::{Answer, Fault, Peer};
+
+/// In one batch acknowledgement.
+pub(super) const HANDLES_MAX: usize = 16_384;
+
+impl Peer {
+    pub(super) async fn pop(self: Arc<Self>, request: Frame) -> Answer {
+        let header: Pop = request.header()?;
+        let is_ipv4_only = request.language == Language::CPP;
+        // It shares the connection's buffer, which must not be kept through a long poll.
+        drop(request);
+        if header.topic.starts_with(name::RETRY_PREFIX) {
+            return refuse(status::BAD_PARAMETER, "a retry topic cannot be received from; pull it");
+        }
+        let dialect = dialect(header.expression_type.as_deref().unwrap_or_default())?;
+        let selector = Selector::parse(dialect, header.expression.as_deref().unwrap_or_default())?;
+        let is_ordered = header.is_ordered == Some(true);
+        let request = Request {
+            group: header.group.into(),
+            topic: header.topic.into(),
+            queue: header.queue.try_into().ok(),
+            invisible: invisible(Some(header.invisible_millis))?,
+            starts_from_min: header.start == Some(0),
+            is_ordered,
+            attempt: header.attempt.map(Into::into),
+            wants: Wants {
+                selector: Arc::new(selector),
+                messages_max: header.messages_max.try_into().unwrap_or(1),
+                bytes_max: usize::MAX,
+                is_ipv4_only,
+            },
+        };
+        let receive = self.broker.pops.open(request).await?;
+        let received = self.poll_receive(&receive, park_time(header.park_millis)).await?;
+        Ok(response(received, header.invisible_millis, is_ordered))
+    }
+
+    async fn poll_receive(&self, receive: &Receive, park: Duration) -> Result<Received, Fault> {
+        let deadline = Instant::now() + park;
+        loop {
+            let turn = self.turn().await;
+            let received = receive.take().await?;
+            drop(turn);
+            if !received.queues.is_empty() || !self.park(deadline, receive.arrival()).await {
+                return Ok(received);
+            }
+        }
+    }
+
+    pub(super) async fn change_invisibility(self: Arc<Self>, request: Frame) -> Answer {
+        let header: AboutLease = request.header()?;
+        let (given, revive_queue) = (header.invisible_millis, header.handle.revive_queue);
+        let popped_at = self.broker.pops.extend(&handle(header), invisible(given)?).await?;
+        let invisible_millis = given.unwrap_or_default();
+        Ok(Frame::success().with_header(&Extended { popped_at, invisible_millis, revive_queue }))
+    }
+
+    pub(super) async fn set_mode(&self, request: &Frame) -> Answer {
+        let SetMode { group, topic, mode } = request.json()?;
+        self.broker.assignments.set_receiving(&group, &topic, mode == Mode::Pop).await?;
+        Ok(Frame::success())
+    }
+
+    pub(super) fn assignment(&self, request: &Frame) -> Answer {
+        let GetAssignment { group, topic, client_id, message_model, strategy_name } =
+            request.json()?;
+        let strategy = match &*strategy_name {
+            _ if message_model == MessageModel::Broadcast => Strategy::Everything,
+            "AVG" => Strategy::Average,
+            "AVG_BY_CIRCLE" => Strategy::Circle,
+            // The Java client then shares the queues out by itself.
+            other => {
+                let remark =
+                    format_args!("strategy {other:?} is not supported; use AVG or AVG_BY_CIRCLE");
+                return refuse(status::NOT_SUPPORTED, remark);
+            }
+        };
+        let assigned = |queue_id, mode| {
+            let broker_name = self.broker.settings.broker_name.clone();
+            Assigned { queue: AssignedQueue { broker_name, queue_id, topic: topic.clone() }, mode }
+        };
+        let share = self.broker.assignments.share(&group, &topic, &client_id, strategy);
+        let queues = share.map(|share| match share {
+            Share::Receive => vec![assigned(-1, Mode::Pop)],
+            Share::Pull(queues) => {
+                queues.into_iter().map(|queue| assigned(queue as i32, Mode::Pull)).collect()
+            }
+        });
+        Ok(Frame::success().with_json(&Assignment { queues }))
+    }
+}
+
+/// A lease's token travels as the time of the receive. Clients put it in each message's handle.
+fn response(received: Received, invisible_millis: i64, is_ordered: bool) -> Frame {
+    let Received { token, queues, records, backlog } = received;
+    let list = |offsets_max: usize| {
+        let entries = queues.iter().map(|(queue, offsets)| {
+            let offsets: Vec<_> =
+                offsets.iter().take(offsets_max).map(ToString::to_string).collect();
+            format!("0 {queue} {}", offsets.join(","))
+        });
+        Some(entries.collect::<Vec<_>>().join(";")).filter(|list| !list.is_empty())
+    };
+    let header = Popped {
+        popped_at: token,
+        invisible_millis,
+        revive_queue: if is_ordered { ORDERED } else { 0 },
+        backlog: backlog as i64,
+        start_offsets: list(1),
+        offsets: list(usize::MAX),
+        // The records say this themselves.
+        failures: None,
+    };
+    let code = if queues.is_empty() { status::POLLING_TIMEOUT } else { status::SUCCESS };
+    Frame::new(code).with_header(&header).with_body(records)
+}
+
+/// The messages that an acknowledgement, or a batch of them, names.
+pub(super) fn handles(request: &Frame) -> Result<Vec<Handle>, Fault> {
+    if request.code == request::ACK {
+        return Ok(vec![handle(request.header()?)]);
+    }
+    let mut handles = Vec::new();
+    for ack in request.json::<BatchAck>()?.acks {
+        let Some(offsets) = ack.offsets() else {
+            return refuse(status::BAD_PARAMETER, "a set of offsets in the batch is not base64");
+        };
+        let (group, topic) = (ack.group.into(), ack.topic.into());
+        let first = Handle {
+            group,
+            topic,
+            queue: ack.queue,
+            offset: ack.start_offset,
+            token: ack.popped_at,
+        };
+        let room = HANDLES_MAX + 1 - handles.len();
+        handles.extend(offsets.take(room).map(|offset| Handle { offset, ..first.clone() }));
+    }
+    if !(1..=HANDLES_MAX).contains(&handles.len()) {
+        let remark = format_args!("a batch acknowledges from 1 to {HANDLES_MAX} messages");
+        return refuse(status::BAD_PARAMETER, remark);
+    }
+    Ok(handles)
+}
+
+fn handle(AboutLease { group, topic, queue, offset, handle, .. }: AboutLease) -> Handle {
+    Handle { group: group.into(), topic: topic.into(), queue, offset, token: handle.popped_at }
+}
+
+fn invisible(millis: Option<i64>) -> Result<Duration, Fault> {
+    match millis.map(u64::try_from) {
+        Some(Ok(millis)) => Ok(Duration::from_millis(millis)),
+        _ => refuse(status::BAD_PARAMETER, "invisibleTime must be 0 or more milliseconds"),
+    }
+}

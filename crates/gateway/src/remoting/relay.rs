@@ -1,0 +1,182 @@
+//! Requests that are passed on to another client: an operator's to a consumer, and replies.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kerolox_broker::clients::Client;
+use kerolox_broker::reset::{Reset, Target};
+use kerolox_message::{Timestamp, property};
+use kerolox_remoting::protocol::consumer::{
+    ConsumeDirectly, GetRunningInfo, GetStatus, GroupStatus, MemberStatus, Offsets, ResetConsumer,
+    ResetOffsets, Status,
+};
+use kerolox_remoting::protocol::send::{DeliverReply, Send};
+use kerolox_remoting::{CallError, Frame, Language, Refusal, request, status};
+use tokio::sync::SemaphorePermit;
+use tokio::task::JoinSet;
+
+use super::members::not_online;
+use super::pull::to_offset;
+use super::query::position_of;
+use super::refusal::refuse;
+use super::{Answer, Fault, Peer};
+
+/// How long the other client gets.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// What one connection's requests may hold while they wait for other clients, and what each counts
+/// for beside its body.
+pub(super) const RELAYED_BYTES_MAX: usize = 64 << 20;
+const OVERHEAD_BYTES: usize = 16 << 10;
+
+impl Peer {
+    pub(super) async fn reset_offsets(&self, request: &Frame) -> Answer {
+        let ResetOffsets { group, topic, queue, offset, timestamp, is_forced } =
+            request.header()?;
+        let queue = queue.and_then(|queue| queue.try_into().ok());
+        let target = match offset.and_then(to_offset).filter(|_| queue.is_some()) {
+            Some(offset) => Target::Offset(offset),
+            None => timestamp.try_into().map_or(Target::End, |time| Target::Time(Timestamp(time))),
+        };
+        // The Java client never forces the reset of a single queue.
+        let may_skip = is_forced != Some(false) || queue.is_some();
+        let reset = Reset { group: &group, topic: &topic, queue, target, may_skip };
+        let offsets = self.broker.resets.reset(reset).await?.into_iter();
+        let body = Offsets {
+            queues: offsets.map(|(queue, at)| (self.queue(&topic, queue), at)).collect(),
+        };
+
+        // Members that broadcast keep their own offsets, so each must be told. The C++ client
+        // cannot read this body.
+        let members = self.broker.clients.consumers(&group).into_iter();
+        let mut told = members.filter(|(client, consumer)| {
+            consumer.is_broadcast && client.language != Language::CPP.name()
+        });
+        let header =
+            ResetConsumer { group, topic, timestamp: Some(timestamp), is_forced: Some(true) };
+        let notice = Frame::new(request::RESET_CONSUMER).with_header(&header).with_json(&body);
+        told.try_for_each(|(client, _)| {
+            let sent = peer_of(&client)?.connection.try_send_one_way(notice.clone());
+            sent.map_err(|cause| unreachable(&client, &cause))
+        })?;
+        Ok(Frame::success().with_body(notice.body))
+    }
+
+    /// A member that does not answer is left out.
+    pub(super) async fn group_status(self: Arc<Self>, request: Frame) -> Answer {
+        let _room = self.room_for(&request)?;
+        let GetStatus { group, topic, client_id } = request.header()?;
+        let mut members = self.broker.clients.consumers(&group);
+        members.retain(|(client, _)| client_id.as_ref().is_none_or(|id| **id == *client.id));
+        if members.is_empty() {
+            return refuse(status::SYSTEM_ERROR, not_online("consumer", &group));
+        }
+        let header = GetStatus { group, topic, client_id: None };
+        let question = Frame::new(request::CONSUMER_STATUS).with_header(&header);
+        let ask = |client: Client, question: Frame| async move {
+            let answer = call(&client, question).await.ok()?.into_result().ok()?;
+            Some((client.id.to_string(), MemberStatus(answer.json::<Status>().ok()?.queues)))
+        };
+        let calls: JoinSet<_> =
+            members.into_iter().map(|(client, _)| ask(client, question.clone())).collect();
+        let members = calls.join_all().await.into_iter().flatten().collect();
+        Ok(Frame::success().with_json(&GroupStatus { members }))
+    }
+
+    pub(super) async fn running_info(self: Arc<Self>, request: Frame) -> Answer {
+        let _room = self.room_for(&request)?;
+        let header: GetRunningInfo = request.header()?;
+        let member = self.member(&header.group, &header.client_id)?;
+        call(&member, Frame::new(request::RUNNING_INFO).with_header(&header)).await
+    }
+
+    pub(super) async fn consume_directly(self: Arc<Self>, request: Frame) -> Answer {
+        let header: ConsumeDirectly = request.header()?;
+        let member = self.member(&header.group, header.client_id.as_deref().unwrap_or_default())?;
+        let position = position_of(header.offset_id.as_deref().unwrap_or_default())?;
+        let turn = self.turn().await;
+        let record = self.broker.queries.view(position, header.topic.as_deref()).await?;
+        let broker_name = Some(self.broker.settings.broker_name.clone());
+        let header = ConsumeDirectly { broker_name, ..header };
+        let order = Frame::new(request::CONSUME_DIRECTLY).with_header(&header).with_body(record);
+        let _room = self.room_for(&order)?;
+        drop(turn);
+        call(&member, order).await
+    }
+
+    /// Hands a reply to the client that asked, and then stores it like any message.
+    pub(super) async fn send_reply(self: Arc<Self>, request: Frame) -> Answer {
+        let _room = self.room_for(&request)?;
+        let send = Send::read(&request)?;
+        let asker = send.properties.get(property::REPLY_TO_CLIENT).unwrap_or_default();
+        let Some(asker) = self.broker.clients.producer(asker) else {
+            let remark = format_args!("the client {asker:?} that this replies to is not connected");
+            return refuse(status::SYSTEM_ERROR, remark);
+        };
+        let header = DeliverReply {
+            producer_group: send.producer_group.into(),
+            topic: send.topic.into(),
+            template: send.template.into(),
+            template_queues: send.template_queues,
+            queue: send.queue,
+            sys_flag: send.sys_flag,
+            flag: send.flag,
+            properties: send.properties.0.into(),
+            reconsume_times: Some(send.reconsume_times),
+            born_at: send.born_at,
+            born_host: self.connection.peer().to_string(),
+            stored_at: Timestamp::now(),
+            store_host: self.broker.settings.store_host.to_string(),
+        };
+        let delivery = Frame::new(request::DELIVER_REPLY).with_header(&header);
+        let deliver = async {
+            call(&asker, delivery.with_body(request.body.clone())).await?.into_result()?;
+            Ok(())
+        };
+        self.send_after(&request, deliver).await
+    }
+
+    fn member(&self, group: &str, client_id: &str) -> Result<Client, Fault> {
+        let mut members = self.broker.clients.consumers(group).into_iter();
+        match members.find(|(client, _)| *client.id == *client_id) {
+            Some((client, _)) => Ok(client),
+            None => refuse(
+                status::SYSTEM_ERROR,
+                format_args!(
+                    "consumer {client_id:?} of group {group:?} is not online; check its id"
+                ),
+            ),
+        }
+    }
+
+    fn room_for(&self, request: &Frame) -> Result<SemaphorePermit<'_>, Fault> {
+        let room =
+            self.relayed_bytes.try_acquire_many((OVERHEAD_BYTES + request.body.len()) as u32);
+        room.or_else(|_| {
+            let remark =
+                "too many of this connection's requests wait for other clients; send fewer";
+            refuse(status::UNAVAILABLE, remark)
+        })
+    }
+}
+
+fn peer_of(client: &Client) -> Result<&Peer, Fault> {
+    let link: &dyn Any = &*client.link;
+    let remark = || format!("client {:?} is not connected over remoting", client.id);
+    link.downcast_ref().map_or_else(|| refuse(status::NOT_SUPPORTED, remark()), Ok)
+}
+
+/// Gives the client's answer, whatever its code.
+async fn call(client: &Client, request: Frame) -> Answer {
+    let answer = peer_of(client)?.connection.call(request, PATIENCE).await;
+    let Frame { code, remark, fields, body, .. } =
+        answer.map_err(|cause| unreachable(client, &cause))?;
+    Ok(Frame { remark, fields, body, ..Frame::new(code) })
+}
+
+fn unreachable(client: &Client, cause: &CallError) -> Fault {
+    let is_silent = matches!(cause, CallError::TimedOut(_));
+    let code = if is_silent { status::CONSUMER_TIMEOUT } else { status::SYSTEM_ERROR };
+    Refusal::new(code, format_args!("client {:?} cannot be asked: {cause}", client.id)).into()
+}
