@@ -32,7 +32,7 @@ async fn main() -> Result<(), BoxError> {
         .subscribe(TOPIC, "*")
         .start_from(StartFrom::First)
         .before_consume(|batch| println!("trace {:?}", batch[0].property("trace")))
-        .after_consume(move |_, outcome| drop(handled.send(outcome.is_ok())))
+        .after_consume(move |_, outcome| _ = handled.send(outcome.is_ok()))
         .on_error(|error| eprintln!("in the background: {error}"))
         .start(|_| async { Ok(()) })
         .await?;

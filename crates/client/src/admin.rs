@@ -149,7 +149,10 @@ impl Admin {
     pub async fn delete_group(&self, group: impl AsRef<str>) -> Result<()> {
         let group = self.client.cluster.namespace().group(group.as_ref())?;
         let header = DeleteGroup { group, clean_offsets: Some(true) };
-        self.ask_brokers(Frame::new(request::DELETE_GROUP).with_header(&header)).await.map(drop)
+        let mut request = Frame::new(request::DELETE_GROUP).with_header(&header);
+        // RocketMQ 4's name for the same.
+        request.fields.put("removeOffset", &true);
+        self.ask_brokers(request).await.map(drop)
     }
 
     /// A topic's queues that can be read or written, in order, as a name server has them now.

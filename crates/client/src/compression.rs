@@ -100,11 +100,14 @@ mod tests {
 
     #[test]
     fn noise_is_left_as_it_is() {
-        let noise: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..)).take(8192).collect();
+        let mut noise = vec![0; 8192];
+        fastrand::Rng::with_seed(1).fill(&mut noise);
         assert!(CODECS.iter().all(|codec| codec.compress(&noise).is_none()));
     }
 
     proptest! {
+        #![proptest_config(crate::seeded())]
+
         #[test]
         fn a_mangled_body_stays_within_the_limit(codec in 0..3usize, at: usize, byte: u8) {
             let (mut compressed, flags) = CODECS[codec].compress(&[7; 5000]).unwrap();

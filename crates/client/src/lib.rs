@@ -61,3 +61,10 @@ pub use message::Message;
 pub use producer::{Producer, Receipt};
 pub use queue::Queue;
 pub use stats::{Meter, Stats};
+
+/// Makes a property test try the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -196,6 +196,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::seeded())]
+
         #[test]
         fn a_latency_reads_at_most_seven_percent_too_high(bits: u32, shift in 0..32) {
             let micros = bits >> shift;

@@ -160,6 +160,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::seeded())]
+
         #[test]
         fn every_queue_has_one_owner(
             members in prop::collection::hash_set("[a-z0-9@]{1,6}", 1..9),

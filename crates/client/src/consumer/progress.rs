@@ -115,6 +115,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::seeded())]
+
         #[test]
         fn progress_is_always_the_oldest_unfinished_offset(
             order in Just((0..40).map(|n| 3 * n).collect::<Vec<u64>>()).prop_shuffle(),

@@ -227,6 +227,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::seeded())]
+
         #[test]
         fn a_mangled_answer_is_an_error_or_wholly_readable(at: usize, byte: u8) {
             let mut body = encoded([5, 6].map(record)).to_vec();

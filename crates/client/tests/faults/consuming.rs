@@ -12,7 +12,7 @@ use kerolox_remoting::{Frame, status};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use crate::fake::{Answer, Fake, TOPIC, pulled, record, settle, until};
+use crate::fake::{Answer, Fake, TOPIC, pulled, record, settle, skip, until};
 
 async fn consumer(stored: u64) -> (Fake, Client, ConsumerBuilder) {
     let fake = Fake::start().await;
@@ -115,6 +115,25 @@ async fn a_failure_that_the_broker_does_not_take_back_stays_unfinished() {
 }
 
 #[tokio::test]
+async fn hooks_surround_each_handler_and_see_its_panic() {
+    let (fake, _client, consumer) = consumer(2).await;
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let (before, after) = (seen.clone(), seen.clone());
+    let consumer = (consumer.concurrency(1))
+        .before_consume(move |batch| before.lock().push(batch[0].offset().to_string()))
+        .after_consume(move |_, outcome| {
+            after.lock().push(outcome.map_or_else(ToString::to_string, |()| "ok".into()));
+        });
+    let handler = |delivery: Delivery| async move {
+        if delivery.offset() == 0 { panic!("as planned") } else { Ok(()) }
+    };
+    let _consumer = consumer.start(handler).await.unwrap();
+    until("both are finished", || fake.committed() == Some(2)).await;
+    assert_eq!(*seen.lock(), ["0", "the handler or a hook panicked: as planned", "1", "ok"]);
+    assert_eq!(fake.count(SEND_BACK), 1);
+}
+
+#[tokio::test]
 async fn a_close_that_cannot_save_says_so() {
     let (fake, _client, consumer) = consumer(1).await;
     fake.on(COMMIT_OFFSET, |_| Answer::With(Frame::new(status::UNAVAILABLE)));
@@ -136,9 +155,7 @@ async fn an_ordered_queue_is_read_only_under_its_lock_which_is_renewed() {
     until("it is committed", || fake.committed() == Some(1)).await;
     let skip_to_renewal = async || {
         let asked = fake.count(LOCK_QUEUES);
-        tokio::time::pause();
-        tokio::time::advance(Duration::from_secs(20)).await;
-        tokio::time::resume();
+        skip(20).await;
         until("it asks to renew", || fake.count(LOCK_QUEUES) > asked).await;
         sleep(Duration::from_millis(50)).await;
     };

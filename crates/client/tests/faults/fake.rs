@@ -221,3 +221,10 @@ pub async fn until(what: &str, holds: impl Fn() -> bool) {
 pub async fn settle() {
     sleep(Duration::from_millis(150)).await;
 }
+
+/// Moves the clock of a single-threaded runtime forward.
+pub async fn skip(seconds: u64) {
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(seconds)).await;
+    tokio::time::resume();
+}

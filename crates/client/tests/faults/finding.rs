@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use kerolox_client::{Client, Error};
-use kerolox_remoting::request::{ROUTE, SEND_SHORT as SEND};
+use kerolox_remoting::request::{HEARTBEAT, ROUTE, SEND_SHORT as SEND};
 use kerolox_remoting::{Frame, status};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::watch;
 
-use crate::fake::{Answer, Fake, TOPIC, message, settle};
+use crate::fake::{Answer, Fake, TOPIC, message, settle, skip, until};
 
 /// Serves whatever `page` holds over HTTP, and returns the URL.
 async fn web_server(page: watch::Receiver<String>) -> String {
@@ -86,6 +86,26 @@ async fn a_known_route_outlasts_its_name_server() {
     broker.next(SEND, [Answer::With(Frame::new(status::UNAVAILABLE))]);
     producer.send(message()).await.unwrap();
     assert!(name_server.count(ROUTE) > asked);
+}
+
+#[tokio::test]
+async fn routes_and_heartbeats_are_renewed_every_thirty_seconds() {
+    let (old, added) = (Fake::start().await, Fake::start().await);
+    let client = old.client().await;
+    let stream = client.consumer("g").subscribe(TOPIC, "*").stream().await.unwrap();
+    settle().await;
+    let heartbeats = old.count(HEARTBEAT);
+    old.state.lock().brokers.push(added.address);
+    skip(20).await;
+    settle().await;
+    assert_eq!((stream.queues().len(), old.count(HEARTBEAT)), (1, heartbeats));
+
+    skip(10).await;
+    until("it reads the added broker", || stream.queues().len() == 2).await;
+    until("both have a heartbeat", || {
+        old.count(HEARTBEAT) > heartbeats && added.count(HEARTBEAT) > 0
+    })
+    .await;
 }
 
 #[tokio::test]
