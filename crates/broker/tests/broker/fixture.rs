@@ -139,6 +139,27 @@ impl Fixture {
         }
     }
 
+    /// Moves the clock, and waits until the scheduler has dealt with all that is then due.
+    pub async fn pass(&self, time: Duration) {
+        // Equal times keep the order of sending, so this one goes last.
+        let due = property("TIMER_DELIVER_MS", self.now() + time);
+        let end = self.offsets_in("clock", 0).end;
+        self.try_send("clock", 0, "tick", &due).await.unwrap();
+        self.advance(time);
+        self.until("the scheduler catches up", async || self.offsets_in("clock", 0).end > end)
+            .await;
+    }
+
+    /// Has two hours pass, which with less retention removes the segment that is first now.
+    pub async fn outlive_first_segment(&self) {
+        let first = self.segments().into_iter().min().unwrap();
+        for _ in 0..3 {
+            self.send("filler", vec![0; self.settings.store.segment_bytes as usize]).await;
+        }
+        self.advance(2 * HOUR);
+        self.until("the segment is removed", async || !self.segments().contains(&first)).await;
+    }
+
     /// Waits until queue 0 of a topic holds exactly these offsets.
     pub async fn until_offsets(&self, topic: &str, offsets: Range<u64>) {
         let what = format!("{topic} holds {offsets:?}");
