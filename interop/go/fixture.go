@@ -119,12 +119,16 @@ func (f *fixture) awaitWritableQueues(topic string, count int) {
 		"the writable queues of "+topic)
 }
 
-func (f *fixture) newProducer(options ...producer.Option) rocketmq.Producer {
-	client := must(rocketmq.NewProducer(append([]producer.Option{
+func (f *fixture) producerOptions(more ...producer.Option) []producer.Option {
+	return append([]producer.Option{
 		producer.WithNsResolver(resolver()),
 		producer.WithInstanceName(f.instance()),
 		producer.WithGroupName(f.topic + "_producers"),
-	}, options...)...))
+	}, more...)
+}
+
+func (f *fixture) newProducer(options ...producer.Option) rocketmq.Producer {
+	client := must(rocketmq.NewProducer(f.producerOptions(options...)...))
 	check(client.Start())
 	f.shutdowns = append(f.shutdowns, client.Shutdown)
 	return client

@@ -11,6 +11,8 @@ import java.util.concurrent.Callable;
 import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.impl.MQClientManager;
+import org.apache.rocketmq.client.impl.factory.MQClientInstance;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.client.producer.SendStatus;
@@ -40,6 +42,7 @@ final class Fixture implements AutoCloseable {
 
     final String topic;
     final String group;
+    final String producerGroup;
 
     private final Deque<Runnable> shutdowns = new ArrayDeque<>();
     private int clientCount;
@@ -55,6 +58,7 @@ final class Fixture implements AutoCloseable {
     Fixture(String scenario) {
         topic = scenario.replace('.', '_');
         group = topic + "_group";
+        producerGroup = topic + "_producers";
     }
 
     MessageQueue queue(int id) {
@@ -100,6 +104,17 @@ final class Fixture implements AutoCloseable {
         }
     }
 
+    /** Waits until the producer is among those that the broker knows, and so can be called. */
+    void introduce(DefaultMQProducer client) throws Exception {
+        Check.await("the broker knows the producer", () -> {
+            instanceOf(client).updateTopicRouteInfoFromNameServer(topic);
+            instanceOf(client).sendHeartbeatToAllBrokerWithLock();
+            return admin().examineProducerConnectionInfo(client.getProducerGroup(), topic)
+                    .getConnectionSet().stream()
+                    .anyMatch(known -> known.getClientId().equals(client.buildMQClientId()));
+        });
+    }
+
     /** Waits until a queue holds {@code count} messages, and returns them. */
     List<MessageExt> read(int queueId, int count) throws Exception {
         return reader().readAll(queue(queueId), count);
@@ -130,8 +145,11 @@ final class Fixture implements AutoCloseable {
     }
 
     DefaultMQProducer newProducer(RPCHook hook, Setup<DefaultMQProducer> setup) throws Exception {
-        var client = own(new DefaultMQProducer(topic + "_producers", hook));
-        client.setSendMsgTimeout(CALL_TIMEOUT_MS);
+        return startProducer(new DefaultMQProducer(producerGroup, hook), setup);
+    }
+
+    <T extends DefaultMQProducer> T startProducer(T client, Setup<T> setup) throws Exception {
+        own(client).setSendMsgTimeout(CALL_TIMEOUT_MS);
         setup.apply(client);
         client.start();
         shutdowns.push(client::shutdown);
@@ -155,8 +173,12 @@ final class Fixture implements AutoCloseable {
 
     /** Starts a push consumer in the group, subscribed to the topic. The setup adds a listener. */
     DefaultMQPushConsumer newPushConsumer(Setup<DefaultMQPushConsumer> setup) throws Exception {
-        var client = own(new DefaultMQPushConsumer(group));
-        client.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
+        return startPushConsumer(new DefaultMQPushConsumer(group), setup);
+    }
+
+    DefaultMQPushConsumer startPushConsumer(
+            DefaultMQPushConsumer client, Setup<DefaultMQPushConsumer> setup) throws Exception {
+        own(client).setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
         client.setAwaitTerminationMillisWhenShutdown(CALL_TIMEOUT_MS);
         client.subscribe(topic, "*");
         setup.apply(client);
@@ -188,6 +210,11 @@ final class Fixture implements AutoCloseable {
         client.start();
         shutdowns.push(client::shutdown);
         return client;
+    }
+
+    /** The connections, routes and timers behind a client that has started. */
+    static MQClientInstance instanceOf(ClientConfig client) {
+        return MQClientManager.getInstance().getOrCreateMQClientInstance(client);
     }
 
     private <T extends ClientConfig> T own(T client) {

@@ -23,8 +23,16 @@ import java.util.stream.Stream;
 public final class Main {
     private static final List<Class<?>> FAMILIES = List.of(
             RetryScenarios.class, // The families that wait longest start first.
+            ResetScenarios.class,
+            TransactionScenarios.class,
             OffsetScenarios.class,
             RebalanceScenarios.class,
+            TimerScenarios.class,
+            TraceScenarios.class,
+            QueryScenarios.class,
+            SqlScenarios.class,
+            RelayScenarios.class,
+            ReplyScenarios.class,
             SendScenarios.class,
             PushScenarios.class,
             PullScenarios.class,
@@ -43,7 +51,7 @@ public final class Main {
 
     public static void main(String[] filters) throws InterruptedException {
         System.setOut(System.err); // Some of the client's libraries log to stdout.
-        List<Method> chosen = FAMILIES.stream()
+        List<Method> chosen = Stream.concat(Compat.FAMILIES.stream(), FAMILIES.stream())
                 .flatMap(family -> Stream.of(family.getDeclaredMethods())
                         .filter(method -> method.isAnnotationPresent(Scenario.class))
                         .sorted(Comparator.comparing(Method::getName)))

@@ -1,5 +1,6 @@
 package interop;
 
+import java.util.List;
 import java.util.Set;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.remoting.protocol.heartbeat.MessageModel;
@@ -8,6 +9,10 @@ import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
 
 /** The calls whose types or argument order differ between client versions, for version 5. */
 final class Compat {
+    /** The families that only this version can run. */
+    static final List<Class<?>> FAMILIES =
+            List.of(SeekScenarios.class, PopScenarios.class, RecallScenarios.class);
+
     static void broadcast(DefaultMQPushConsumer consumer) {
         consumer.setMessageModel(MessageModel.BROADCASTING);
     }

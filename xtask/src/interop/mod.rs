@@ -17,6 +17,23 @@ use crate::server::{Java, Kerolox, Server, Spec};
 
 const JAVA_4_SERVER_VERSION: &str = "4.9.7";
 
+/// Transaction checks within seconds. The scenarios know these numbers.
+const KEROLOX_ARGUMENTS: &[&str] =
+    &["--transaction-timeout=3s", "--transaction-check-interval=1s", "--transaction-checks=10"];
+
+/// The same for Apache RocketMQ, and what Kerolox has on by default.
+const JAVA_BROKER_CONF: &[&str] = &[
+    "transactionTimeOut=3000",
+    "transactionCheckInterval=1000",
+    "transactionCheckMax=10",
+    // It checks a decided transaction again until it has written the decision down.
+    "transactionOpBatchInterval=100",
+    "timerMaxDelaySec=3456000", // 40 days
+    "enablePropertyFilter=true",
+    "recallMessageEnable=true",
+    "traceTopicEnable=true",
+];
+
 #[derive(clap::Args)]
 pub struct Options {
     /// The server under test.
@@ -40,7 +57,7 @@ enum Against {
 
 pub fn run(options: &Options) -> Result<()> {
     let spec = match options.against {
-        Against::Kerolox => Spec::Kerolox(Kerolox::build()?),
+        Against::Kerolox => Spec::Kerolox(kerolox_server()?),
         Against::Java => Spec::Java(small_java_server(Java::REFERENCE)),
         Against::Java4 => Spec::Java(small_java_server(JAVA_4_SERVER_VERSION)),
     };
@@ -86,6 +103,12 @@ fn run_client(program: &client::Program, spec: &Spec, filters: &[String]) -> Tal
     tally
 }
 
+fn kerolox_server() -> Result<Kerolox> {
+    let mut kerolox = Kerolox::build()?;
+    kerolox.arguments.extend(KEROLOX_ARGUMENTS.iter().map(ToString::to_string));
+    Ok(kerolox)
+}
+
 /// Several of these share a small machine with their clients.
 fn small_java_server(version: &str) -> Java {
     let mut java = Java::new(version);
@@ -94,5 +117,6 @@ fn small_java_server(version: &str) -> Java {
     // By default it sheds a send that has queued for 200 ms, which a starved machine provokes.
     java.broker_conf.push("brokerFastFailureEnable=false".to_owned());
     java.broker_conf.push("osPageCacheBusyTimeOutMills=10000".to_owned());
+    java.broker_conf.extend(JAVA_BROKER_CONF.iter().map(ToString::to_string));
     java
 }
