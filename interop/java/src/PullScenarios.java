@@ -45,6 +45,14 @@ final class PullScenarios {
     }
 
     @Scenario
+    static void atMostThirtyTwo(Fixture f) throws Exception {
+        f.createTopic(1);
+        f.send(numbered("m", 40));
+        f.reader().awaitLength(f.queue(0), 40);
+        expect(PullStatus.FOUND, 32, 40, f.reader().pull(f.queue(0), "*", 0, 50));
+    }
+
+    @Scenario
     static void tagFilter(Fixture f) throws Exception {
         f.createTopic(1);
         for (String tag : List.of("a", "b", "b", "c", "a")) {

@@ -18,6 +18,9 @@ use super::{Answer, Fault, Peer};
 /// Less than the time after which a silent connection is closed. Stock clients ask for 20 s at most.
 const PARK_MAX: Duration = Duration::from_secs(100);
 
+/// Apache RocketMQ answers with no more, whatever a pull asks for, and callers rely on that.
+const MESSAGES_MAX: usize = 32;
+
 impl Peer {
     /// Checks a pull and takes the commit that it carries. The future reads.
     pub(super) async fn pull(
@@ -31,7 +34,7 @@ impl Peer {
         let Subscribed { selector, is_broadcast } = self.subscription(&header)?;
         let wants = Wants {
             selector,
-            messages_max: header.messages_max.try_into().unwrap_or(1),
+            messages_max: usize::try_from(header.messages_max).unwrap_or(1).min(MESSAGES_MAX),
             bytes_max: header
                 .bytes_max
                 .filter(|&max| max > 0)
