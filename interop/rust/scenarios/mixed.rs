@@ -1,6 +1,6 @@
 //! Rust and Java clients on one topic, and in one group.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
@@ -78,12 +78,21 @@ async fn rust_reads_java(f: Fixture) -> Result<()> {
     Ok(())
 }
 
+/// A queue's id, and an offset in it.
+type Place = (u32, u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum By {
+    Java,
+    Rust,
+}
+
 /// A Java member, and the Rust members that come and go beside it.
 struct Group {
     f: Fixture,
     java: JavaMember,
     inbox: Inbox,
-    sent: BTreeSet<(u32, u64)>,
+    sent: BTreeSet<Place>,
 }
 
 impl Group {
@@ -93,19 +102,19 @@ impl Group {
         Ok(Self { f: f.clone(), java, inbox: Inbox::default(), sent: BTreeSet::new() })
     }
 
-    /// Queue and offset of all that the members have handled, in the order of time.
-    async fn handled(&self) -> Result<Vec<(u32, u64)>> {
+    /// All that the members have handled, in the order of time.
+    async fn handled(&self) -> Result<Vec<(Place, By)>> {
         let java = self.java.received().await?.into_iter();
-        let mut all = Vec::from_iter(java.map(|seen| (seen.micros, seen.queue, seen.offset)));
+        let mut all = Vec::from_iter(java.map(|m| (m.micros, (m.queue, m.offset), By::Java)));
         for (at, delivery) in self.inbox.arrivals() {
             let micros = at.duration_since(SystemTime::UNIX_EPOCH)?.as_micros();
-            all.push((micros, delivery.queue().id(), delivery.offset()));
+            all.push((micros, (delivery.queue().id(), delivery.offset()), By::Rust));
         }
-        Ok(sorted(all).into_iter().map(|(_, queue, offset)| (queue, offset)).collect())
+        Ok(sorted(all).into_iter().map(|(_, place, by)| (place, by)).collect())
     }
 
     /// Sends a message to each queue.
-    async fn send(&self) -> Result<Vec<(u32, u64)>> {
+    async fn send(&self) -> Result<Vec<Place>> {
         let place = |receipt: &Receipt| (receipt.queue().id(), receipt.offset());
         Ok(self.f.send(0..QUEUES.into()).await?.iter().map(place).collect())
     }
@@ -128,7 +137,8 @@ impl Group {
 
     async fn await_no_gap(&self) -> Result<()> {
         await_equal("what is missing", Vec::new(), || async {
-            let handled = BTreeSet::from_iter(self.handled().await?);
+            let handled =
+                BTreeSet::from_iter(self.handled().await?.iter().map(|(place, _)| *place));
             Ok(Vec::from_iter(self.sent.difference(&handled).copied()))
         })
         .await
@@ -180,11 +190,9 @@ impl Group {
         }
         self.sent.extend(&fresh);
         self.await_no_gap().await?;
-        let by_all = self.handled().await?.into_iter().filter(|place| fresh.contains(place));
-        assert_eq!(sorted(by_all), sorted(fresh.clone()));
-        let by_rust = self.inbox.deliveries().into_iter().map(|d| (d.queue().id(), d.offset()));
-        let by_rust = sorted(by_rust.filter(|place| fresh.contains(place)));
-        assert_eq!(by_rust, sorted(fresh.into_iter().filter(|(id, _)| rust_queues.contains(id))));
+        let handled = self.handled().await?.into_iter().filter(|(place, _)| fresh.contains(place));
+        let holder = |queue| if rust_queues.contains(&queue) { By::Rust } else { By::Java };
+        assert_eq!(sorted(handled), sorted(fresh.iter().map(|&place| (place, holder(place.0)))));
         Ok(())
     }
 }
@@ -193,13 +201,22 @@ async fn one_group(f: Fixture) -> Result<()> {
     Group::start(&f, "concurrent").await?.change_members(false).await
 }
 
-/// Under locks, not even a queue that changes hands repeats or reorders a message.
+/// Under locks, order holds while a queue changes hands, and Rust hands one over without a repeat.
+/// Java does not wait for its last commit before it unlocks, so Rust may repeat what Java handled.
 async fn one_ordered_group(f: Fixture) -> Result<()> {
     let mut group = Group::start(&f, "ordered").await?;
     group.change_members(true).await?;
-    let mut handled = group.handled().await?;
-    handled.sort_by_key(|&(queue, _)| queue);
-    assert_eq!(handled, Vec::from_iter(group.sent));
+    let (mut last_by, mut first_times) = (BTreeMap::new(), Vec::new());
+    for (place, by) in group.handled().await? {
+        match last_by.insert(place, by) {
+            None => first_times.push(place),
+            Some(earlier) => {
+                assert_eq!((earlier, by), (By::Java, By::Rust), "{place:?} came twice")
+            }
+        }
+    }
+    first_times.sort_by_key(|&(queue, _)| queue);
+    assert_eq!(first_times, Vec::from_iter(group.sent));
     Ok(())
 }
 
