@@ -26,7 +26,11 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Run a name server and a broker
-    Serve(commands::serve::Flags),
+    Serve(commands::serve::Both),
+    /// Run a name server alone
+    Nameserver(commands::serve::NameServerAlone),
+    /// Run a broker alone, which registers with name servers
+    Broker(commands::serve::BrokerAlone),
     /// Send messages, from arguments or from the lines of standard input
     Send(commands::send::Flags),
     /// Print a topic's messages
@@ -53,7 +57,9 @@ fn run(command: Command) -> Result<()> {
         .build()
         .context("cannot start threads")?;
     match command {
-        Command::Serve(flags) => runtime.block_on(commands::serve::run(flags)),
+        Command::Serve(flags) => runtime.block_on(commands::serve::both(flags)),
+        Command::Nameserver(flags) => runtime.block_on(commands::serve::nameserver(flags)),
+        Command::Broker(flags) => runtime.block_on(commands::serve::broker(flags)),
         Command::Send(flags) => runtime.block_on(commands::send::run(flags)),
         Command::Consume(flags) => runtime.block_on(commands::consume::run(flags)),
         Command::Bench(flags) => runtime.block_on(commands::bench::run(flags)),

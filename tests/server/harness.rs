@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kerolox_message::{Record, Records};
 use kerolox_remoting::{CallError, Connection, Format, Frame, Options};
@@ -25,10 +25,20 @@ pub struct Server {
 
 /// The command, with free ports unless `flags` names others.
 pub fn serve(data: &Path, flags: &[&str]) -> Command {
+    command("serve", data, flags)
+}
+
+pub fn command(role: &str, data: &Path, flags: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_kerolox"));
-    command.arg("serve").arg("--data-dir").arg(data).args(flags).env("RUST_LOG", "error");
-    for port in ["--nameserver-port", "--broker-port", "--vip-port"] {
-        if !flags.contains(&port) {
+    command.arg(role).arg("--data-dir").arg(data).args(flags);
+    command.env("RUST_LOG", "error").env_remove("NAMESRV_ADDR");
+    let ports = [
+        ("--nameserver-port", "broker"),
+        ("--broker-port", "nameserver"),
+        ("--vip-port", "nameserver"),
+    ];
+    for (port, role_without) in ports {
+        if role != role_without && !flags.contains(&port) {
             command.args([port, "0"]);
         }
     }
@@ -37,16 +47,26 @@ pub fn serve(data: &Path, flags: &[&str]) -> Command {
 
 impl Server {
     pub fn start(flags: &[&str]) -> Self {
-        Self::start_in(Arc::new(TempDir::new().unwrap()), flags)
+        Self::start_as("serve", flags)
+    }
+
+    pub fn start_as(role: &str, flags: &[&str]) -> Self {
+        Self::launch(role, Arc::new(TempDir::new().unwrap()), flags)
     }
 
     pub fn start_in(data: Arc<TempDir>, flags: &[&str]) -> Self {
-        let mut process = serve(data.path(), flags).stdout(Stdio::piped()).spawn().unwrap();
+        Self::launch("serve", data, flags)
+    }
+
+    /// A port that the role does not have is 0.
+    fn launch(role: &str, data: Arc<TempDir>, flags: &[&str]) -> Self {
+        let mut process = command(role, data.path(), flags).stdout(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(process.stdout.take().unwrap()).lines().map(Result::unwrap);
         let printed: Vec<_> = lines.take_while(|line| line != "ready").collect();
+        assert!(!printed.is_empty(), "the server did not start");
         let address = |label: &str| {
             let line = printed.iter().find_map(|line| line.strip_prefix(label));
-            line.expect("the server started").split_whitespace().next().unwrap().parse().unwrap()
+            line.unwrap_or("127.0.0.1:0").split_whitespace().next().unwrap().parse().unwrap()
         };
         let [nameserver, broker, vip] = ["name server", "broker", "VIP port"].map(address);
         Self { process, data, nameserver, broker, vip }
@@ -159,4 +179,12 @@ pub fn bodies(answer: &Frame) -> Vec<String> {
 
 pub fn text(answer: &Frame) -> &str {
     str::from_utf8(&answer.body).unwrap()
+}
+
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds().await {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
 }

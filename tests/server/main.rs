@@ -10,3 +10,4 @@ mod codes;
 mod frames;
 mod lifecycle;
 mod requests;
+mod roles;

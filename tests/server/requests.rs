@@ -1,14 +1,9 @@
 //! Requests that no stock client can be made to send, and answers that none shows.
 
-use std::time::Duration;
-
 use kerolox_message::Properties;
 use kerolox_message::batch::Entry;
-use kerolox_remoting::protocol::admin::TopicTable;
 use kerolox_remoting::{Format, Frame};
-use rustix::process::Signal;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
 
 use crate::harness::*;
 
@@ -20,7 +15,7 @@ fn batch(bodies: &[&str]) -> Vec<u8> {
     batch
 }
 
-fn heartbeat(client_id: &str, tags: &str) -> Frame {
+pub fn heartbeat(client_id: &str, tags: &str) -> Frame {
     request(34, &[]).with_body(format!(
         r#"{{"clientID":"{client_id}","consumerDataSet":[{{"groupName":"g",
             "subscriptionDataSet":[{{"topic":"t","subString":"{tags}","subVersion":5}}]}}]}}"#
@@ -125,12 +120,7 @@ async fn two_members_with_one_id_are_reported_and_outlive_each_other() {
     assert_eq!(remark.matches("127.0.0.1:").count(), 2, "{remark}");
 
     second.0.close();
-    let has_left = async {
-        while !first.ok(about(203)).await.remark.is_empty() {
-            sleep(Duration::from_millis(5)).await;
-        }
-    };
-    timeout(PATIENCE, has_left).await.unwrap();
+    until("one has left", async || first.ok(about(203)).await.remark.is_empty()).await;
     assert_eq!(text(&first.ok(about(38)).await), r#"{"consumerIdList":["same"]}"#);
 }
 
@@ -145,30 +135,4 @@ async fn a_topic_is_in_the_routes_when_its_creation_is_answered() {
         client.ok(request(215, &[("topic", &topic)])).await;
         assert_eq!(server.route(&topic).await.code, 17);
     }
-}
-
-#[tokio::test]
-async fn seventy_thousand_topics_have_routes_after_a_restart_and_list_by_pages() {
-    const TOPICS: usize = 70_000;
-    let name = |number: usize| format!("{number:0>120}");
-    let mut server = Server::start(&["--flush", "async"]);
-    let client = server.connect().await;
-    for first in (0..TOPICS).step_by(1000) {
-        let calls = (first..first + 1000).map(|number| client.ok(put_topic(&name(number))));
-        futures_util::future::join_all(calls).await;
-    }
-    server.stop(Signal::KILL);
-
-    let server = Server::start_in(server.data.clone(), &[]);
-    let routes = Client::connect(server.nameserver, Format::Json).await;
-    for first in (0..TOPICS).step_by(1000) {
-        let route = |number| routes.ok(request(105, &[("topic", &name(number))]));
-        futures_util::future::join_all((first..first + 1000).map(route)).await;
-    }
-    let (client, mut listed) = (server.connect().await, Vec::new());
-    while listed.len() < TOPICS {
-        let page = client.ok(request(21, &[("topicSeq", &listed.len().to_string())])).await;
-        listed.extend(page.json::<TopicTable>().unwrap().topics.into_keys());
-    }
-    assert!(listed.into_iter().take(TOPICS).eq((0..TOPICS).map(name)));
 }

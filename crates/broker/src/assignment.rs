@@ -2,14 +2,16 @@
 //! has them pull or receive.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use kerolox_message::name;
 
-use crate::Error;
 use crate::clients::Clients;
 use crate::command::Command;
 use crate::groups::Groups;
 use crate::ledger::Ledger;
+use crate::topics::{QUEUES_MAX, Routes};
+use crate::{Error, Name};
 
 const RECEIVERS_MAX: usize = 1_000_000;
 
@@ -25,9 +27,10 @@ pub enum Strategy {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Share {
-    Pull(Vec<u32>),
-    /// From any queue: leases keep members apart.
-    Receive,
+    /// Broker names and queue numbers.
+    Pull(Vec<(Name, u32)>),
+    /// From any queue of these brokers: leases keep members apart.
+    Receive(Vec<Name>),
 }
 
 #[derive(Clone)]
@@ -35,11 +38,17 @@ pub struct Assignments {
     ledger: Ledger,
     groups: Groups,
     clients: Clients,
+    routes: Arc<dyn Routes>,
 }
 
 impl Assignments {
-    pub(crate) fn new(ledger: Ledger, groups: Groups, clients: Clients) -> Self {
-        Self { ledger, groups, clients }
+    pub(crate) fn new(
+        ledger: Ledger,
+        groups: Groups,
+        clients: Clients,
+        routes: Arc<dyn Routes>,
+    ) -> Self {
+        Self { ledger, groups, clients, routes }
     }
 
     /// Has a group's members receive from a topic, or pull it. Both go on from the same offsets.
@@ -62,38 +71,45 @@ impl Assignments {
         Ok(())
     }
 
-    /// Gives `None` while the topic does not exist, or a client that is to pull is not a member.
-    pub fn share(
+    /// A member's share of the topic's queues on all brokers. Gives `None` while the topic has no
+    /// route, or a client that is to pull is not a member.
+    pub async fn share(
         &self,
         group: &str,
         topic: &str,
         client: &str,
         strategy: Strategy,
     ) -> Option<Share> {
-        let queues = {
-            let state = self.ledger.state();
-            let topic = state.catalog.find_topic(topic)?;
-            let group = state.catalog.find_group(group);
-            if strategy == Strategy::Everything {
-                return Some(Share::Pull((0..topic.config.read_queues).collect()));
-            }
-            if group.is_some_and(|group| state.progress.receives(group.id, topic.id)) {
-                return Some(Share::Receive);
-            }
-            topic.config.read_queues
-        };
+        let mut brokers = self.routes.readable_queues(topic).await?;
+        brokers.sort_unstable();
+        let brokers =
+            brokers.into_iter().map(|(name, count)| (Name::from(name), count.min(QUEUES_MAX)));
+        if strategy != Strategy::Everything && self.is_receiving(group, topic) {
+            return Some(Share::Receive(brokers.map(|(name, _)| name).collect()));
+        }
+        let queues = brokers.flat_map(|(name, count)| (0..count).map(move |at| (name.clone(), at)));
+        let queues: Vec<_> = queues.collect();
+        if strategy == Strategy::Everything {
+            return Some(Share::Pull(queues));
+        }
         let members = self.clients.member_ids(group);
-        let place = members.iter().position(|id| **id == *client)? as u32;
+        let place = members.iter().position(|id| **id == *client)?;
         Some(Share::Pull(match strategy {
-            Strategy::Circle => (place..queues).step_by(members.len()).collect(),
-            _ => run_of(place, members.len() as u32, queues).collect(),
+            Strategy::Circle => queues.into_iter().skip(place).step_by(members.len()).collect(),
+            _ => queues[run_of(place, members.len(), queues.len())].to_vec(),
         }))
+    }
+
+    fn is_receiving(&self, group: &str, topic: &str) -> bool {
+        let state = self.ledger.state();
+        let found = state.catalog.find_group(group).zip(state.catalog.find_topic(topic));
+        found.is_some_and(|(group, topic)| state.progress.receives(group.id, topic.id))
     }
 }
 
 /// The first members get one more, if the queues do not divide evenly.
-fn run_of(place: u32, members: u32, queues: u32) -> Range<u32> {
-    let start = |place: u32| place * (queues / members) + place.min(queues % members);
+fn run_of(place: usize, members: usize, queues: usize) -> Range<usize> {
+    let start = |place: usize| place * (queues / members) + place.min(queues % members);
     start(place)..start(place + 1)
 }
 

@@ -85,7 +85,8 @@ impl Broker {
         routes: Arc<dyn topics::Routes>,
     ) -> Result<Self, Error> {
         let settings = Arc::new(settings);
-        let announcer = topics::Announcer { routes, permission: settings.permission };
+        let announcer =
+            topics::Announcer { routes: routes.clone(), permission: settings.permission };
         let options = settings.store;
         let (shared, reader, log) = ledger::blocking(move || {
             let store = Store::open(disk)?;
@@ -96,7 +97,7 @@ impl Broker {
         .await?;
         let ledger = Ledger::new(settings.clone(), clock, log.clone(), reader, shared);
 
-        let topics = topics::Topics::start(ledger.clone()).await?;
+        let topics = topics::Topics::start(ledger.clone(), routes.clone()).await?;
         let groups = groups::Groups::new(ledger.clone());
         let clients = clients::Clients::new(ledger.clone(), groups.clone(), topics.clone());
         let offsets = offsets::Offsets::new(ledger.clone(), groups.clone());
@@ -114,6 +115,7 @@ impl Broker {
                 ledger.clone(),
                 groups.clone(),
                 clients.clone(),
+                routes,
             ),
             resets: reset::Resets::new(ledger.clone(), offsets.clone(), stats.clone()),
             queries: query::Queries::new(ledger.clone()),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -113,10 +114,18 @@ pub(crate) fn change_attributes(attributes: &mut Attributes, changes: AttributeC
     }
 }
 
+pub type Later<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+
 /// Where clients look topics up.
 pub trait Routes: Send + Sync + 'static {
     /// Called in the order of the log, on its thread. `None` means that the topic is gone.
     fn update(&self, topic: &str, config: Option<&TopicConfig>);
+
+    /// Waits, though not for long, until clients can see the updates so far.
+    fn published(&self) -> Later<'_, ()>;
+
+    /// Each broker that a topic can be read from, with its number of queues.
+    fn readable_queues<'a>(&'a self, topic: &'a str) -> Later<'a, Option<Vec<(String, u32)>>>;
 }
 
 pub(crate) struct Announcer {
@@ -139,12 +148,13 @@ impl Announcer {
 #[derive(Clone)]
 pub struct Topics {
     ledger: Ledger,
+    routes: Arc<dyn Routes>,
 }
 
 impl Topics {
     /// Makes the topics that clients expect of every broker.
-    pub(crate) async fn start(ledger: Ledger) -> Result<Self, Error> {
-        let topics = Self { ledger };
+    pub(crate) async fn start(ledger: Ledger, routes: Arc<dyn Routes>) -> Result<Self, Error> {
+        let topics = Self { ledger, routes };
         let mut commands = topics.missing(topics.built_in())?;
         let has_template = topics.ledger.state().catalog.find_topic(name::TEMPLATE_TOPIC).is_some();
         if has_template && !topics.ledger.settings.creates_topics {
@@ -208,10 +218,7 @@ impl Topics {
         }
         change_attributes(&mut config.attributes, changes);
         config.check()?;
-        self.ledger
-            .commit([Command::PutTopic { name: name.into(), config, replaces: true }])
-            .await?;
-        Ok(())
+        self.publish(vec![Command::PutTopic { name: name.into(), config, replaces: true }]).await
     }
 
     /// Deletes a topic, with its messages and the offsets committed in it.
@@ -230,8 +237,7 @@ impl Topics {
                 permission.0, most.0
             )));
         }
-        self.ledger.commit([Command::SetPermission(permission)]).await?;
-        Ok(())
+        self.publish(vec![Command::SetPermission(permission)]).await
     }
 
     /// Makes a topic for its first send, if `template` and the broker's settings allow that.
@@ -262,7 +268,15 @@ impl Topics {
         &self,
         topics: impl IntoIterator<Item = (String, TopicConfig)>,
     ) -> Result<(), Error> {
-        self.ledger.commit(self.missing(topics)?).await?;
+        self.publish(self.missing(topics)?).await
+    }
+
+    /// Commits changes, and waits for the routes to show them.
+    async fn publish(&self, commands: Vec<Command>) -> Result<(), Error> {
+        if !commands.is_empty() {
+            self.ledger.commit(commands).await?;
+            self.routes.published().await;
+        }
         Ok(())
     }
 

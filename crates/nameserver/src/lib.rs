@@ -3,10 +3,12 @@
 //! - `routes` is what brokers have registered. It lives in memory, as brokers say it all again.
 //! - `kv` is the operator's key-value configuration, the only state on disk.
 //! - `session` serves both over remoting.
+//! - `registrar` is the other end: how a broker gets into the routes of another process.
 //!
 //! Internal to Kerolox: only `kerolox-client` is a public API.
 
 mod kv;
+mod registrar;
 mod routes;
 mod session;
 
@@ -15,6 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kerolox_remoting::protocol::admin::TopicConfig;
+use kerolox_remoting::protocol::route::Route;
 use kerolox_remoting::{Connection, Session};
 use parking_lot::RwLock;
 use tokio::sync::Semaphore;
@@ -22,6 +25,7 @@ use tokio::time::{Instant, sleep};
 
 use kv::Kv;
 pub use kv::OpenError;
+pub use registrar::Registrar;
 use routes::Routes;
 
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -81,6 +85,11 @@ impl LocalBroker {
     /// Adds or replaces one topic's route, which undoes a wipe of that topic's write permission.
     pub fn put_topic(&self, config: &TopicConfig) {
         self.shared.routes.write().put_local_topic(&self.broker_name, config);
+    }
+
+    /// A topic's route over all brokers.
+    pub fn route(&self, topic: &str) -> Option<Route> {
+        self.shared.routes.read().route(topic)
     }
 
     pub fn remove_topic(&self, topic: &str) {

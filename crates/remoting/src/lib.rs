@@ -7,6 +7,7 @@
 //!
 //! Internal to Kerolox: only `kerolox-client` is a public API.
 
+pub mod address;
 mod connection;
 pub mod fastjson;
 mod frame;

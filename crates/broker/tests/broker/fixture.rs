@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use kerolox_broker::pull::{self, Pull, Status, Wants};
 use kerolox_broker::send::{Receipt, Send};
-use kerolox_broker::topics::{Routes, TopicConfig};
+use kerolox_broker::topics::{Later, Routes, TopicConfig};
 use kerolox_broker::{Broker, Clock, Dialect, Error, Selector, Settings};
 use kerolox_message::batch::Entry;
 use kerolox_message::{Position, Properties, QueueOffset, Record, Records, Timestamp, name};
@@ -49,6 +49,15 @@ impl Routes for Surroundings {
             Some(config) => self.routes.lock().insert(topic.into(), config.clone()),
             None => self.routes.lock().remove(topic),
         };
+    }
+
+    fn published(&self) -> Later<'_, ()> {
+        Box::pin(async {})
+    }
+
+    fn readable_queues<'a>(&'a self, topic: &'a str) -> Later<'a, Option<Vec<(String, u32)>>> {
+        let queues = self.routes.lock().get(topic).map(|config| config.read_queues);
+        Box::pin(async move { Some(vec![("broker-a".into(), queues?)]) })
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use kerolox_broker::assignment::{Share, Strategy};
 use kerolox_broker::groups::GroupConfig;
@@ -114,7 +115,7 @@ async fn a_message_comes_again_at_its_deadline_until_it_is_dead() {
     f.advance(SECOND / 1000);
     let (found, second) = receive(&f, wish(9)).await;
     assert_eq!((&*found, acknowledge(&f, &first).await), ("a:1", vec![false]));
-    f.pops.extend(&second[0], 0 * SECOND).await.unwrap();
+    f.pops.extend(&second[0], Duration::ZERO).await.unwrap();
     assert_eq!(receive(&f, wish(9)).await.0, "a:2");
 
     f.advance(MINUTE);
@@ -229,8 +230,8 @@ async fn switching_between_pull_and_pop_skips_nothing() {
     f.assignments.set_receiving("billing", "orders", true).await.unwrap();
     f.restart(Stop::Kill).await;
     assert_eq!(
-        f.assignments.share("billing", "orders", "c", Strategy::Average),
-        Some(Share::Receive)
+        f.assignments.share("billing", "orders", "c", Strategy::Average).await,
+        Some(Share::Receive(vec!["broker-a".into()]))
     );
     let (found, handles) = receive(&f, wish(9)).await;
     assert_eq!(found, "b:0 c:0 d:0");

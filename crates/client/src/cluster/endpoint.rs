@@ -4,15 +4,15 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kerolox_remoting::{Connection, Frame, Refusal, status};
+use kerolox_remoting::{Connection, Frame, Refusal, address, status};
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
 use tracing::debug;
 
+use super::Cluster;
 use super::heartbeat::Announced;
 use super::session::BrokerRequests;
-use super::{Cluster, addresses};
 use crate::error::{Error, Result, printable};
 use crate::producer::Health;
 
@@ -87,7 +87,7 @@ impl Cluster {
         let mut brokers = self.brokers.lock();
         let endpoint = brokers.entry(advertised.into()).or_insert_with(|| {
             let address = printable(advertised);
-            let vip = addresses::vip(&address).filter(|_| self.settings.uses_vip_port);
+            let vip = address::vip(&address).filter(|_| self.settings.uses_vip_port);
             let vip = vip.map(|vip| Arc::new(Endpoint::new(vip, true)));
             Arc::new(Endpoint { vip, ..Endpoint::new(address, true) })
         });
@@ -151,7 +151,7 @@ impl Cluster {
     }
 
     async fn dial(self: &Arc<Self>, endpoint: &Endpoint) -> io::Result<Connection> {
-        let target = addresses::host_and_port(&endpoint.address);
+        let target = address::host_and_port(&endpoint.address);
         let target = target.ok_or_else(|| io::Error::other("that is not `host:port`"))?;
         let mut socket = TcpStream::connect(target).await?;
         socket.set_nodelay(true)?;

@@ -7,7 +7,6 @@
 //!
 //! Every task is tracked here, and ends when `stopping` is cancelled.
 
-mod addresses;
 mod endpoint;
 mod heartbeat;
 mod name_servers;

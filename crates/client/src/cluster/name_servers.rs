@@ -7,13 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use kerolox_message::name::TEMPLATE_TOPIC;
+use kerolox_remoting::address::{ListError, parse_list};
 use kerolox_remoting::protocol::route::GetRoute;
 use kerolox_remoting::{Frame, request, status};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::warn;
 
-use super::{Cluster, Endpoint, addresses};
+use super::{Cluster, Endpoint};
 use crate::error::{Error, Result, printable};
 
 const PAGE_BYTES_MAX: u64 = 16 << 10;
@@ -54,7 +55,10 @@ impl Cluster {
     /// Reads the list, and checks that some server on it speaks the protocol.
     pub(super) async fn find_name_server(self: &Arc<Self>) -> Result<()> {
         self.name_servers.replace(match &self.settings.source {
-            Source::List(list) => addresses::parse_list(list)?,
+            Source::List(list) => parse_list(list).map_err(|cause| match cause {
+                ListError::Empty => Error::NoNameServer { cause: cause.to_string() },
+                _ => Error::invalid(cause),
+            })?,
             Source::Url(url) => self.fetch_list(url).await?,
         });
         // Clients start at different places, to share the load.
@@ -125,10 +129,7 @@ impl Cluster {
         let get = minreq::get(url).with_timeout(seconds).with_max_headers_size(16 << 10);
         let page = self.tasks.spawn_blocking(|| read_page(get.with_max_status_line_length(1024)));
         let list = match page.await.unwrap_or_else(|panic| Err(panic.into())) {
-            Ok(page) => addresses::parse_list(&page).map_err(|error| match error {
-                Error::NoNameServer { cause } => cause,
-                other => other.to_string(),
-            }),
+            Ok(page) => parse_list(&page).map_err(|cause| cause.to_string()),
             Err(cause) => Err(printable(cause)),
         };
         list.map_err(|cause| Error::NoNameServer { cause: format!("reading {url}: {cause}") })

@@ -121,7 +121,7 @@ impl Peer {
             request::SEND_BACK => self.send_back(request).await,
             request::MEMBERS => self.members(request),
             request::CHECK_FILTER => pull::check_filter(request),
-            request::ASSIGNMENT => self.assignment(request),
+            request::ASSIGNMENT => self.assignment(request).await,
             request::SET_MODE => self.set_mode(request).await,
             request::RECALL => self.recall(request).await,
             request::RESUME_CHECKS => self.resume_checks(request).await,

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kerolox_broker::Selector;
 use kerolox_broker::assignment::{Share, Strategy};
 use kerolox_broker::pop::{Handle, Receive, Received, Request};
 use kerolox_broker::pull::Wants;
+use kerolox_broker::{Name, Selector};
 use kerolox_message::name;
 use kerolox_remoting::protocol::group::MessageModel;
 use kerolox_remoting::protocol::pop::{
@@ -81,7 +81,7 @@ impl Peer {
         Ok(Frame::success())
     }
 
-    pub(super) fn assignment(&self, request: &Frame) -> Answer {
+    pub(super) async fn assignment(&self, request: &Frame) -> Answer {
         let GetAssignment { group, topic, client_id, message_model, strategy_name } =
             request.json()?;
         let strategy = match &*strategy_name {
@@ -95,16 +95,19 @@ impl Peer {
                 return refuse(status::NOT_SUPPORTED, remark);
             }
         };
-        let assigned = |queue_id, mode| {
-            let broker_name = self.broker.settings.broker_name.clone();
-            Assigned { queue: AssignedQueue { broker_name, queue_id, topic: topic.clone() }, mode }
+        let assigned = |broker: Name, queue_id, mode| {
+            let (broker_name, topic) = (broker.to_string(), topic.clone());
+            Assigned { queue: AssignedQueue { broker_name, queue_id, topic }, mode }
         };
-        let share = self.broker.assignments.share(&group, &topic, &client_id, strategy);
+        let share = self.broker.assignments.share(&group, &topic, &client_id, strategy).await;
         let queues = share.map(|share| match share {
-            Share::Receive => vec![assigned(-1, Mode::Pop)],
-            Share::Pull(queues) => {
-                queues.into_iter().map(|queue| assigned(queue as i32, Mode::Pull)).collect()
+            Share::Receive(brokers) => {
+                brokers.into_iter().map(|on| assigned(on, -1, Mode::Pop)).collect()
             }
+            Share::Pull(queues) => queues
+                .into_iter()
+                .map(|(on, queue)| assigned(on, queue as i32, Mode::Pull))
+                .collect(),
         });
         Ok(Frame::success().with_json(&Assignment { queues }))
     }

@@ -29,8 +29,8 @@ const NAME_BYTES_MAX: usize = 512;
 /// How long a broker may stay silent. It may ask for less.
 const SILENCE_MAX: Duration = Duration::from_secs(120);
 
-/// How often a Java broker registers again.
-const REGISTRATION_INTERVAL: Duration = Duration::from_secs(30);
+/// How often a broker registers again.
+pub const REGISTRATION_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Routes {

@@ -1,7 +1,6 @@
-//! The flags of `kerolox serve`, and the broker's settings that follow from them.
+//! The broker's flags, and the settings that follow from them.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -16,26 +15,14 @@ use super::address::Advertise;
 const RETENTION_SIZE_MIN: ByteSize = ByteSize::mib(16);
 
 #[derive(Args)]
-pub struct Flags {
-    /// Where messages and all other state are kept
-    #[arg(long, value_name = "DIR", default_value = "kerolox-data")]
-    pub data_dir: PathBuf,
-
+pub struct BrokerFlags {
     /// What an acknowledged message survives
     #[arg(long, value_enum, ignore_case = true, default_value_t = Flush::Sync)]
     flush: Flush,
 
-    /// The address that every port listens on
-    #[arg(long, value_name = "IP", default_value_t = Ipv4Addr::LOCALHOST.into(), help_heading = "Network")]
-    pub bind: IpAddr,
-
     /// The broker's address as clients reach it [default: the bind address and the broker port]
     #[arg(long, value_name = "HOST[:PORT]", help_heading = "Network")]
     pub advertise: Option<Advertise>,
-
-    /// The port that clients are pointed at. Any port given as 0 is a free one
-    #[arg(long, value_name = "PORT", default_value_t = 9876, help_heading = "Network")]
-    pub nameserver_port: u16,
 
     /// The port that messages pass through
     #[arg(long, value_name = "PORT", default_value_t = 10911, help_heading = "Network")]
@@ -115,7 +102,7 @@ enum Flush {
     Async,
 }
 
-impl Flags {
+impl BrokerFlags {
     /// Clients work this port out for themselves.
     pub fn vip_port(&self) -> u16 {
         self.vip_port.unwrap_or(self.broker_port.saturating_sub(2))

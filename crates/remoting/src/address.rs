@@ -2,31 +2,35 @@
 
 use std::net::Ipv6Addr;
 
-use crate::error::{Error, Result};
-
 const DEFAULT_PORT: u16 = 9876;
 const NAME_SERVERS_MAX: usize = 64;
 
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ListError {
+    #[error("{0:?} is no name server address; write `host:port`, such as 127.0.0.1:9876")]
+    Malformed(String),
+    #[error("over {NAME_SERVERS_MAX} name servers are listed; list fewer")]
+    TooLong,
+    #[error("the list of addresses is empty")]
+    Empty,
+}
+
 /// Reads a list, and returns each address once, as `host:port`.
-pub fn parse_list(list: &str) -> Result<Vec<String>> {
+pub fn parse_list(list: &str) -> Result<Vec<String>, ListError> {
     // Quotes come along from `.env` files and `set` on Windows; the wide marks from Chinese input.
     let is_separator = |c: char| c.is_whitespace() || ";,；，\"'\u{FEFF}".contains(c);
     let mut addresses = Vec::new();
     for text in list.split(is_separator).filter(|text| !text.is_empty()) {
-        let address = parse(text).ok_or_else(|| {
-            Error::invalid(format_args!(
-                "{text:?} is no name server address; write `host:port`, such as 127.0.0.1:9876"
-            ))
-        })?;
+        let address = parse(text).ok_or_else(|| ListError::Malformed(text.into()))?;
         if !addresses.contains(&address) {
             addresses.push(address);
         }
         if addresses.len() > NAME_SERVERS_MAX {
-            return Err(Error::invalid("over 64 name servers are listed; list fewer"));
+            return Err(ListError::TooLong);
         }
     }
     if addresses.is_empty() {
-        return Err(Error::NoNameServer { cause: "the list of addresses is empty".into() });
+        return Err(ListError::Empty);
     }
     Ok(addresses)
 }
@@ -82,7 +86,7 @@ mod tests {
             let refusal = parse_list(&format!("ok:1;{text}")).unwrap_err().to_string();
             assert!(refusal.starts_with(&format!("{text:?} is no name server")), "{refusal}");
         }
-        assert!(matches!(parse_list(" ; "), Err(Error::NoNameServer { .. })));
+        assert_eq!(parse_list(" ; "), Err(ListError::Empty));
     }
 
     #[test]

@@ -1,0 +1,51 @@
+//! Starts and stops a name server.
+
+use anyhow::Result;
+use clap::Args;
+use kerolox_nameserver::NameServer;
+use kerolox_store::Directory;
+
+use super::Common;
+use super::ports::{self, Port};
+
+#[derive(Args)]
+pub struct NameServerFlags {
+    /// The port that clients are pointed at. Any port given as 0 is a free one
+    #[arg(long, value_name = "PORT", default_value_t = 9876, help_heading = "Network")]
+    nameserver_port: u16,
+}
+
+/// It listens, and connections wait until it serves.
+pub struct ReadyNameServer {
+    nameserver: NameServer,
+    port: Port,
+    _lock: Directory,
+}
+
+impl ReadyNameServer {
+    pub fn open(common: &Common, flags: &NameServerFlags) -> Result<Self> {
+        let path = common.data_dir.join("nameserver");
+        let _lock = Directory::lock(&path)?;
+        let port = Port::listen(common.bind, flags.nameserver_port, "--nameserver-port")?;
+        Ok(Self { nameserver: NameServer::open(&path)?, port, _lock })
+    }
+
+    pub fn handle(&self) -> NameServer {
+        self.nameserver.clone()
+    }
+
+    pub fn summary(&self) -> String {
+        format!("name server  {}\n", self.port.address)
+    }
+
+    pub async fn serve_until<T>(self, stop: impl Future<Output = T>) -> T {
+        let (door, sessions) = (ports::door(), self.handle());
+        door.listen(self.port.listener, move |connection| sessions.session(connection));
+        let nameserver = self.nameserver;
+        let expiry = tokio::spawn(async move { nameserver.expire_silent_brokers().await });
+        let outcome = stop.await;
+        expiry.abort();
+        door.stop().await;
+        outcome
+    }
+}

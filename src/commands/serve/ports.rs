@@ -1,0 +1,50 @@
+//! Listening sockets, and the limit on their connections.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use kerolox_gateway::remoting::LogRefusals;
+use kerolox_remoting::{Options, Server};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpSocket};
+
+/// For the name server and for the broker, each.
+const CONNECTIONS_MAX: u64 = 100_000;
+
+/// Connections that wait to be accepted, as when all clients come back after a restart.
+const ACCEPT_BACKLOG: u32 = 4096;
+
+pub struct Port {
+    pub listener: TcpListener,
+    pub address: SocketAddr,
+}
+
+impl Port {
+    pub fn listen(ip: IpAddr, port: u16, flag: &str) -> Result<Self> {
+        let address = SocketAddr::new(ip, port);
+        let bind = || {
+            let socket = if ip.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            let listener = socket.listen(ACCEPT_BACKLOG)?;
+            listener.local_addr().map(|address| Self { listener, address })
+        };
+        bind().with_context(|| format!("cannot listen on {address}; check --bind and {flag}"))
+    }
+}
+
+/// A remoting server for one role's ports.
+pub fn door() -> Server {
+    let options = Options { request_hooks: vec![Arc::new(LogRefusals)], ..Options::default() };
+    Server::new(options, connections_max())
+}
+
+/// Takes all the file descriptors that the system allows, and keeps a third for the store.
+fn connections_max() -> usize {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    // If this is refused, the present limit stands.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    (descriptors / 3).min(CONNECTIONS_MAX) as usize
+}

@@ -1,0 +1,81 @@
+//! Joins the broker's topics to name servers: the one in this process, or others.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use kerolox_broker::topics::{Later, Routes, TopicConfig};
+use kerolox_gateway::remoting::topic_config;
+use kerolox_message::Permission;
+use kerolox_nameserver::{LocalBroker, NameServer, Registrar};
+use kerolox_remoting::address;
+use tokio::task::JoinSet;
+
+/// Where clients look the broker up.
+pub enum Directory {
+    Local(NameServer),
+    Remote(Vec<String>),
+}
+
+impl Directory {
+    pub fn remote(list: &str) -> Result<Self> {
+        address::parse_list(list).map(Self::Remote).context("--name-server cannot be read")
+    }
+
+    pub fn routes(self, cluster: &str, broker_name: &str, advertised: &str) -> Entry {
+        match self {
+            Self::Local(server) => {
+                Entry::Local(server.register_local(cluster, broker_name, advertised))
+            }
+            Self::Remote(servers) => {
+                Entry::Remote(Arc::new(Registrar::new(cluster, broker_name, advertised, servers)))
+            }
+        }
+    }
+}
+
+/// The broker's place in the routes.
+pub enum Entry {
+    Local(LocalBroker),
+    Remote(Arc<Registrar>),
+}
+
+impl Entry {
+    /// Call this once the broker serves. It stays registered while the tasks run.
+    pub async fn register(&self) -> JoinSet<()> {
+        let Self::Remote(registrar) = self else { return JoinSet::new() };
+        let tasks = registrar.start();
+        registrar.told().await;
+        tasks
+    }
+}
+
+impl Routes for Entry {
+    fn update(&self, topic: &str, config: Option<&TopicConfig>) {
+        match (self, config.map(|config| topic_config(topic, config))) {
+            (Self::Local(broker), Some(config)) => broker.put_topic(&config),
+            (Self::Local(broker), None) => broker.remove_topic(topic),
+            (Self::Remote(registrar), Some(config)) => registrar.put_topic(config),
+            (Self::Remote(registrar), None) => registrar.remove_topic(topic),
+        }
+    }
+
+    fn published(&self) -> Later<'_, ()> {
+        Box::pin(async move {
+            if let Self::Remote(registrar) = self {
+                registrar.told().await;
+            }
+        })
+    }
+
+    fn readable_queues<'a>(&'a self, topic: &'a str) -> Later<'a, Option<Vec<(String, u32)>>> {
+        Box::pin(async move {
+            let route = match self {
+                Self::Local(broker) => broker.route(topic),
+                Self::Remote(registrar) => registrar.route(topic).await,
+            };
+            let readable =
+                route?.queues.into_iter().filter(|on| on.permission.allows(Permission::READ));
+            Some(readable.map(|on| (on.broker_name, on.read_queues)).collect())
+        })
+    }
+}
