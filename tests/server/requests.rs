@@ -136,3 +136,58 @@ async fn a_topic_is_in_the_routes_when_its_creation_is_answered() {
         assert_eq!(server.route(&topic).await.code, 17);
     }
 }
+
+#[tokio::test]
+async fn parked_filters_cannot_take_memory_without_bound() {
+    let server = Server::start(&[]);
+    let client = server.connect().await;
+    client.ok(put_topic("t")).await;
+    let tags = "t".repeat(60_000);
+    let mut pulls = JoinSet::new();
+    for _ in 0..300 {
+        let (client, pull) = (client.clone(), parked(pull("t", 0, &tags)));
+        pulls.spawn(async move { client.call(pull).await });
+    }
+    let first = pulls.join_next().await.unwrap().unwrap();
+    assert!(first.code == 14 && first.remark.contains("memory"), "{first:?}");
+    client.ok(heartbeat("c", "*")).await;
+}
+
+#[tokio::test]
+async fn a_handle_or_id_that_is_malformed_or_forged_is_refused_by_name() {
+    let server = Server::start(&[]);
+    let client = server.connect().await;
+    client.ok(send("t", "x")).await;
+    let about = [("consumerGroup", "g"), ("topic", "t"), ("queueId", "0"), ("offset", "0")];
+    let on = |code, more: &[(&str, &str)]| with(request(code, &about), more);
+    let popped = client.ok(on(200_050, &[("maxMsgNums", "1"), ("invisibleTime", "60000")])).await;
+    let handle = format!("0 {} 60000 0 0 broker-a 0 0", popped.fields.get("popTime").unwrap());
+    let batch = |bits: &str| {
+        let ack = format!(
+            r#"{{"c":"g","t":"t","r":"0","so":0,"q":0,"rq":0,"pt":1,"it":1,"b":"{bits}"}}"#
+        );
+        request(200_151, &[]).with_body(format!(r#"{{"acks":[{ack}]}}"#))
+    };
+    let end = |decision| {
+        [("producerGroup", "p"), ("commitLogOffset", "7"), ("commitOrRollback", decision)]
+    };
+    for (request, code, words) in [
+        (on(200_051, &[("extraInfo", "0 1")]), 29, "extraInfo"),
+        (on(200_051, &[("extraInfo", "0 1 60000 0 0 broker-a 0 0")]), 208, "not leased"),
+        (on(200_053, &[("extraInfo", &handle), ("invisibleTime", "-1")]), 29, "invisibleTime"),
+        (on(200_053, &[("extraInfo", &handle), ("invisibleTime", "9999999999999")]), 29, "limit"),
+        (batch("AQ=="), 208, "not leased"),
+        (batch("!"), 29, "base64"),
+        (batch(&"/".repeat(4000)), 29, "16384"),
+        (on(370, &[("recallHandle", "djEgdCBicm9rZXItYSAxIGlkIDc=")]), 604, "no such timer"),
+        (on(370, &[("recallHandle", "?")]), 604, "recall handle"),
+        (on(37, &end("8")), 604, "no such transaction"),
+        (on(37, &end("5")), 29, "decision 5"),
+        (on(323, &[("msgId", "xyz")]), 29, "offset id"),
+        (on(33, &[("offset", "7")]), 1, "no message lies"),
+        (on(307, &[("clientId", "nobody")]), 1, "not online"),
+    ] {
+        client.refused(request, code, words).await;
+    }
+    client.ok(on(200_051, &[("extraInfo", &handle)])).await;
+}

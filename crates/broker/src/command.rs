@@ -146,7 +146,7 @@ pub(crate) enum Command {
         queue: QueueId,
         offset: QueueOffset,
     },
-    /// Lets commits count again, if the group is still at `offset`.
+    /// Lets commits past a reset offset count, if the group is still at `offset`.
     Settle {
         group: GroupId,
         queue: QueueId,

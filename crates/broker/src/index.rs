@@ -83,20 +83,6 @@ impl Ledger {
         Ok(Found { bytes, position: span.position, offset: QueueOffset(0) })
     }
 
-    /// Reads the message at an offset, unless it has expired.
-    pub fn read_queued(
-        &self,
-        queue: QueueId,
-        offset: QueueOffset,
-    ) -> Result<Option<Found>, StoreError> {
-        let is_retained = offset >= self.state().queues.get(queue).min;
-        let Some(slot) = self.slot(queue, offset)?.filter(|_| is_retained) else { return Ok(None) };
-        match self.read(slot.span) {
-            Err(StoreError::NotRetained(_)) => Ok(None),
-            found => Ok(Some(Found { offset, ..found? })),
-        }
-    }
-
     /// Reads the held message that `find` gives. Its position is its id, wherever it lies now.
     pub fn read_held(
         &self,

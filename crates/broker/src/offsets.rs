@@ -60,7 +60,8 @@ impl Offsets {
         Self { ledger, groups, early: Arc::default() }
     }
 
-    /// An offset may move backwards, but not at all while a reset is pending. Waits only to make the group.
+    /// A commit that may be from before a reset or a switch to POP is ignored. Waits only to make
+    /// the group.
     pub async fn commit(
         &self,
         group: &str,
@@ -76,7 +77,7 @@ impl Offsets {
         if current.is_none() {
             check_room(&state, early.commits.len() + 1)?;
         }
-        if current != Some(offset) && state.progress.pending_reset(key).is_none() {
+        if current != Some(offset) && state.progress.takes_commit(key, offset) {
             early.commits.insert(key, Commit { offset, proposal: None });
         }
         Ok(Committed { offsets: self.clone(), key })

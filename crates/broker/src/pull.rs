@@ -192,8 +192,8 @@ impl Pull {
 
         let scan = Scan::new(self.queue, offset..max, self.wants.clone()).run(&self.ledger).await?;
         self.next = Some(scan.next);
-        self.stats.note_pull(self.group, self.queue, scan.next, scan.offsets.len());
-        let status = match scan.offsets.len() {
+        self.stats.note_pull(self.group, self.queue, scan.next, scan.found.len());
+        let status = match scan.found.len() {
             1.. => Status::Found,
             0 if self.first == Some(max) => Status::NothingNew,
             0 => Status::NothingMatched,
@@ -228,7 +228,7 @@ pub(crate) struct Scan {
     wants: Wants,
     scanned_bytes: usize,
     pub next: QueueOffset,
-    pub offsets: Vec<QueueOffset>,
+    pub found: Vec<(QueueOffset, Span)>,
     pub records: Vec<u8>,
 }
 
@@ -241,7 +241,7 @@ impl Scan {
             wants: wants.within_limits(),
             scanned_bytes: 0,
             next: offsets.start,
-            offsets: Vec::new(),
+            found: Vec::new(),
             records: Vec::new(),
         }
     }
@@ -260,7 +260,7 @@ impl Scan {
                 Ok(true) => {}
                 Ok(false) => return Ok(false),
                 // The good messages before it are served. The next read meets the fault again.
-                Err(_) if !self.offsets.is_empty() => break,
+                Err(_) if !self.found.is_empty() => break,
                 // It expired meanwhile, which the next read reports.
                 Err(StoreError::NotRetained(_)) if self.has_expired(ledger) => break,
                 Err(cause) => {
@@ -280,7 +280,7 @@ impl Scan {
     /// Reads the candidates among the next slots.
     fn step(&mut self, ledger: &Ledger, wait: Wait) -> Result<bool, StoreError> {
         let Wants { selector, messages_max, bytes_max, .. } = &self.wants;
-        let (first, wanted) = (self.next, messages_max - self.offsets.len());
+        let (first, wanted) = (self.next, messages_max - self.found.len());
         let left = (self.end.0 - first.0) as usize;
         let limit = if selector.takes_all() { left.min(wanted) } else { left };
         let Some(slots) = ledger.slots(self.queue, first, limit, wait)? else { return Ok(false) };
@@ -292,7 +292,7 @@ impl Scan {
         let (mut passed, mut bytes) = (first, 0);
         for slot in &slots {
             if selector.may_match(slot.tag) {
-                let is_first = self.offsets.is_empty() && spans.is_empty();
+                let is_first = self.found.is_empty() && spans.is_empty();
                 let fits = self.records.len() + bytes + slot.span.size as usize <= *bytes_max;
                 if spans.len() == wanted || !(fits || is_first) {
                     break;
@@ -311,7 +311,7 @@ impl Scan {
             let record = ledger.unseal(position, sealed)?;
             if selector.matches(record.properties) {
                 self.wants.write(ledger, Record { offset, position, ..record }, &mut self.records);
-                self.offsets.push(offset);
+                self.found.push((offset, spans[at]));
             }
             self.next = offset + 1;
             Ok(true)
@@ -320,7 +320,7 @@ impl Scan {
             self.next = passed;
             self.scanned_bytes += bytes;
             if passed == first
-                || self.offsets.len() == *messages_max
+                || self.found.len() == *messages_max
                 || self.scanned_bytes >= SCANNED_BYTES_MAX
             {
                 self.end = passed;

@@ -1,8 +1,8 @@
 //! An operator moves a group's offsets, whether or not its members are running.
 //!
 //! A reset ends the queue's leases, and is *pending* until a pull shows that its consumer has
-//! followed. Until then pulls are sent to the new offset and commits do not count, so that a
-//! consumer's late commit cannot undo it.
+//! followed. Until then pulls are sent to the new offset and commits do not count. The first that
+//! counts afterwards is one past the new offset, so that a late commit cannot undo the reset.
 
 use kerolox_message::{QueueOffset, Timestamp};
 

@@ -1,16 +1,15 @@
 //! Retention, in three steps, each a command:
 //!
-//! 1. *Expire* raises each queue's minimum offset past what is too old or too much. Leased
-//!    messages among those are first copied, as held messages.
-//! 2. *Move* copies held messages out of the segments that are due to go.
+//! 1. *Expire* raises each queue's minimum offset past what is too old or too much.
+//! 2. *Move* copies held and leased messages out of the segments that are due to go.
 //! 3. *Trim* gives up the segments that nothing refers to any more. The store removes their files.
 //!
-//! Commands only ever add references to their own bytes. So a part of the log that a scan finds
+//! Commands only ever add references to their own bytes, or to queued messages. So a part of the log that a scan finds
 //! unused stays unused, though the scan lets commits go on between its pages.
 
 use std::time::Duration;
 
-use kerolox_message::{Position, QueueOffset, Timestamp};
+use kerolox_message::{Position, Timestamp};
 use kerolox_store::{Commands, Priority, StoreError};
 use tracing::error;
 
@@ -74,18 +73,8 @@ impl Retention {
 
     async fn pass(&self, now: Timestamp, cut: Position) -> Result<(), Error> {
         let ledger = &self.ledger;
-        let mut commands = Vec::new();
-        for (queue, min, floor) in
-            ledger.blocking(move |ledger| Ok(expiries(ledger, now, cut)?)).await?
-        {
-            match self.copy_leased(queue, min, now).await {
-                Ok(()) => commands.push(Command::Expire { queue, min, floor }),
-                // On a full disk this queue waits, and the others go on.
-                Err(Error::Log(_)) => {}
-                Err(cause) => return Err(cause),
-            }
-        }
-        ledger.commit(commands).await?;
+        let expiries = ledger.blocking(move |ledger| Ok(expiries(ledger, now, cut)?)).await?;
+        ledger.commit(expiries).await?;
 
         let unqueued = ledger.blocking(|ledger| Ok(first_queued_segment(ledger))).await?;
         if unqueued <= ledger.state().extent().start {
@@ -93,58 +82,46 @@ impl Retention {
         }
         // Even if not all can be moved, say on a full disk, what lies before the rest can go.
         let horizon = Horizon { time: now - ledger.settings.retention, position: cut };
-        let moved = self.move_held(unqueued, horizon, now).await;
-        let first_held = ledger
-            .blocking(move |ledger| Ok(ledger.shared.held.lying_before(unqueued, 1)?))
-            .await?;
-        let start = first_held
-            .first()
-            .map_or(unqueued, |held| ledger.reader.segment_around(held.span.position).0);
+        let moved =
+            self.copy_leased(unqueued, now).await.and(self.move_held(unqueued, horizon, now).await);
+        let first_needed = move |ledger: &Ledger| {
+            let held = ledger.shared.held.lying_before(unqueued, 1)?.pop().map(|held| held.span);
+            let state = ledger.state();
+            let spans =
+                state.progress.leases.lying_before(unqueued).map(|(.., span)| span).chain(held);
+            Ok(spans.map(|span| span.position).min().unwrap_or(unqueued))
+        };
+        let start = ledger.reader.segment_around(ledger.blocking(first_needed).await?).0;
         if start > ledger.state().extent().start {
             ledger.commit([Command::Trim(start)]).await?;
         }
         moved
     }
 
-    /// Copies the messages before `min` that a group still has on lease.
-    async fn copy_leased(
-        &self,
-        queue: QueueId,
-        min: QueueOffset,
-        now: Timestamp,
-    ) -> Result<(), Error> {
-        let mut leased = Vec::new();
-        {
-            let progress = &self.ledger.state().progress;
-            for group in progress.groups_of(queue.topic) {
-                let window = progress.leases.window((group, queue));
-                let leases = window.into_iter().flat_map(|window| window.leases.range(..min));
-                let uncopied = leases.filter(|(_, lease)| lease.copy.is_none());
-                leased.extend(uncopied.map(|(&offset, lease)| (group, offset, lease.deadline)));
-            }
-        }
+    /// Makes held copies of the leased messages that lie before `before`.
+    async fn copy_leased(&self, before: Position, now: Timestamp) -> Result<(), Error> {
+        let mut leased: Vec<_> = self.ledger.state().progress.leases.lying_before(before).collect();
         while !leased.is_empty() {
             let plan = move |ledger: &Ledger| {
                 let mut commands = Commands::default();
                 while commands.size() < MOVE_BYTES_MAX
-                    && let Some((group, offset, due)) = leased.pop()
+                    && let Some(((group, queue), offset, span)) = leased.pop()
                 {
                     // Copied unchecked, as in a move.
-                    let Some(slot) = ledger.slot(queue, offset)? else { continue };
-                    let sealed = match ledger.reader.read_span(slot.span) {
-                        Err(StoreError::NotRetained(_)) => continue,
-                        sealed => sealed?,
-                    };
-                    Command::Hold { queue, reason: Reason::Leased { group, offset }, due, at: now }
-                        .add_with_records(&mut commands, |out| out.extend_from_slice(&sealed));
+                    let sealed = ledger.reader.read_span(span)?;
+                    Command::Hold {
+                        queue,
+                        reason: Reason::Leased { group, offset },
+                        due: now,
+                        at: now,
+                    }
+                    .add_with_records(&mut commands, |out| out.extend_from_slice(&sealed));
                 }
                 Ok((commands, leased))
             };
             let commands;
             (commands, leased) = self.ledger.blocking(plan).await?;
-            if !commands.is_empty() {
-                self.ledger.propose(commands, Priority::Move).outcomes().await?;
-            }
+            self.ledger.propose(commands, Priority::Move).outcomes().await?;
         }
         Ok(())
     }
@@ -214,12 +191,7 @@ fn first_queued_segment(ledger: &Ledger) -> Position {
     ledger.reader.segment_around(first).0
 }
 
-/// The queues that have messages to drop, each with its new minimum offset and floor.
-fn expiries(
-    ledger: &Ledger,
-    now: Timestamp,
-    cut: Position,
-) -> Result<Vec<(QueueId, QueueOffset, Floor)>, StoreError> {
+fn expiries(ledger: &Ledger, now: Timestamp, cut: Position) -> Result<Vec<Command>, StoreError> {
     /// The queues of one topic that may have something to expire.
     struct Candidates {
         topic: TopicId,
@@ -257,7 +229,7 @@ fn expiries(
         for (id, queue) in queues.iter().filter(|(_, queue)| horizon.is_past(queue.floor)) {
             let min = ledger.search(*id, |slot| horizon.is_past(slot.floor()))?.min(queue.max);
             let floor = ledger.slot(*id, min)?.map_or(queue.ceiling, |slot| slot.floor());
-            expiries.push((*id, min, floor));
+            expiries.push(Command::Expire { queue: *id, min, floor });
         }
     }
     Ok(expiries)

@@ -136,21 +136,35 @@ impl Retries {
         Ok((!is_retried).then_some(topic))
     }
 
-    /// A writable queue of the group's retry or dead-letter topic, which is made if need be.
-    pub(crate) async fn destination(
+    /// A writable queue of the group's retry or dead-letter topic.
+    async fn destination(
         &self,
         group: &str,
         config: &GroupConfig,
         is_retried: bool,
     ) -> Result<(String, QueueId), Error> {
-        let (name, new) = match is_retried {
-            true => retry_topic(group, config),
-            false => (name::dead_letter_topic(group), TopicConfig::with_queues(1)),
+        let (name, queue) = match is_retried {
+            true => self.any_queue(retry_topic(group, config)).await?,
+            false => self.dead_letter_queue(group).await?,
         };
+        let state = self.ledger.state();
+        let granted = state.catalog.topic(&name)?.config.permission;
+        self.ledger.check_permission(&state, &name, granted, Permission::WRITE)?;
+        Ok((name, queue))
+    }
+
+    pub(crate) async fn dead_letter_queue(&self, group: &str) -> Result<(String, QueueId), Error> {
+        self.any_queue((name::dead_letter_topic(group), TopicConfig::with_queues(1))).await
+    }
+
+    /// The topic is made if need be.
+    async fn any_queue(
+        &self,
+        (name, new): (String, TopicConfig),
+    ) -> Result<(String, QueueId), Error> {
         self.topics.ensure([(name.clone(), new)]).await?;
         let state = self.ledger.state();
         let topic = state.catalog.topic(&name)?;
-        self.ledger.check_permission(&state, &name, topic.config.permission, Permission::WRITE)?;
         let queue = topic.queue(&name, fastrand::u32(..topic.config.write_queues.max(1)))?;
         Ok((name, queue))
     }

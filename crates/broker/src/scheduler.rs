@@ -13,7 +13,7 @@ use tracing::error;
 use crate::Error;
 use crate::command::Command;
 use crate::ledger::Ledger;
-use crate::state::{Held, Reason, Turn};
+use crate::state::{Held, Reason, Source, Turn};
 use crate::transactions::Transactions;
 
 /// One round takes at most this much, so that sends are not kept waiting behind it.
@@ -24,6 +24,13 @@ const ROUND_BYTES_MAX: usize = 2 << 20;
 const SLEEP_MAX: Duration = Duration::from_millis(500);
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
+
+/// The commands of one round. A full disk refuses only those that carry a record.
+#[derive(Default)]
+pub(crate) struct Round {
+    pub copies: Commands,
+    pub upkeep: Commands,
+}
 
 #[derive(Clone)]
 pub(crate) struct Scheduler {
@@ -65,29 +72,31 @@ impl Scheduler {
     async fn round(&self, first: Turn) -> Result<Option<Turn>, Error> {
         let scheduler = self.clone();
         let plan = move |ledger: &Ledger| scheduler.plan(first, ledger.now());
-        let (commands, next) = self.ledger.blocking(plan).await?;
-        if !commands.is_empty() {
-            self.ledger.propose(commands, Priority::Message).outcomes().await?;
+        let (Round { copies, upkeep }, next) = self.ledger.blocking(plan).await?;
+        for (commands, priority) in [(upkeep, Priority::Upkeep), (copies, Priority::Message)] {
+            if !commands.is_empty() {
+                self.ledger.propose(commands, priority).outcomes().await?;
+            }
         }
         Ok(next)
     }
 
-    fn plan(&self, mut first: Turn, now: Timestamp) -> Result<(Commands, Option<Turn>), Error> {
-        let mut commands = Commands::default();
+    fn plan(&self, mut first: Turn, now: Timestamp) -> Result<(Round, Option<Turn>), Error> {
+        let mut round = Round::default();
         // Few at first: in a quiet broker most rounds find one message due.
         let mut page = 8;
         loop {
             let turns = self.ledger.shared.held.turns(first, page)?;
             for &turn @ [due, id] in &turns {
-                let is_full =
-                    commands.count() >= ROUND_MESSAGES_MAX || commands.size() >= ROUND_BYTES_MAX;
+                let count = round.copies.count() + round.upkeep.count();
+                let is_full = count >= ROUND_MESSAGES_MAX || round.copies.size() >= ROUND_BYTES_MAX;
                 if Timestamp(due) > now || is_full {
-                    return Ok((commands, Some(turn)));
+                    return Ok((round, Some(turn)));
                 }
                 // One that was postponed meanwhile has another turn.
                 let held =
                     self.ledger.shared.held.get(Position(id))?.filter(|held| held.due.0 == due);
-                match held.map_or(Ok(()), |held| self.take_turn(held, now, &mut commands)) {
+                match held.map_or(Ok(()), |held| self.take_turn(held, now, &mut round)) {
                     // It stays held, and is tried again after a restart. The others go on.
                     Err(cause @ StoreError::Damaged { .. }) => {
                         error!("a held message is not delivered: {cause}")
@@ -99,18 +108,13 @@ impl Scheduler {
                 first = [due, id + 1];
             }
             if turns.len() < page {
-                return Ok((commands, None));
+                return Ok((round, None));
             }
             page = (4 * page).min(ROUND_MESSAGES_MAX);
         }
     }
 
-    fn take_turn(
-        &self,
-        held: Held,
-        now: Timestamp,
-        commands: &mut Commands,
-    ) -> Result<(), StoreError> {
+    fn take_turn(&self, held: Held, now: Timestamp, round: &mut Round) -> Result<(), StoreError> {
         let Held { id, queue, reason, .. } = held;
         match reason {
             Reason::Timed => {
@@ -120,19 +124,23 @@ impl Scheduler {
                 let origin =
                     Some(record.prepared_position).filter(|origin| origin.0 > 0).unwrap_or(id);
                 let copy = Record { stored_at: now, prepared_position: origin, ..record };
-                Command::Release { id, queue }.add_with(commands, &copy);
+                Command::Release { id, queue }.add_with(&mut round.copies, &copy);
             }
-            Reason::Half { checks } => self.transactions.review(held, checks, now, commands)?,
-            Reason::Undecided => Command::Discard { id }.add_to(commands),
+            Reason::Half { checks } => self.transactions.review(held, checks, now, round)?,
+            Reason::Undecided => Command::Discard { id }.add_to(&mut round.upkeep),
             // Like any message, it expires once it has been there to take for the time of retention.
             Reason::Leased { group, offset } => {
                 let lease = self.ledger.state().progress.leases.get((group, queue), offset);
-                let lease = lease.filter(|lease| lease.copy == Some(id));
-                let due = lease.map(|lease| lease.deadline + self.ledger.settings.retention);
-                match due.filter(|&due| due > now) {
-                    Some(due) => Command::Postpone { id, reason, due }.add_to(commands),
-                    None => Command::Discard { id }.add_to(commands),
+                if let Some(lease) = lease.filter(|lease| lease.source == Source::Held(id)) {
+                    let (due, token) =
+                        (lease.deadline + self.ledger.settings.retention, lease.token);
+                    if due > now {
+                        Command::Postpone { id, reason, due }.add_to(&mut round.upkeep);
+                        return Ok(());
+                    }
+                    Command::Acknowledge { group, queue, offset, token }.add_to(&mut round.upkeep);
                 }
+                Command::Discard { id }.add_to(&mut round.upkeep);
             }
         }
         Ok(())

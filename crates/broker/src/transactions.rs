@@ -15,6 +15,7 @@ use crate::clients::Clients;
 use crate::command::Command;
 use crate::ledger::Ledger;
 use crate::query::check_topic;
+use crate::scheduler::Round;
 use crate::send::{Wishes, push_if_room};
 use crate::state::{Held, Outcome, Reason};
 
@@ -104,11 +105,11 @@ impl Transactions {
         held: Held,
         checks: u32,
         now: Timestamp,
-        commands: &mut Commands,
+        round: &mut Round,
     ) -> Result<(), StoreError> {
         let (id, settings) = (held.id, &self.ledger.settings);
         if !self.ledger.state().catalog.has_topic(held.queue.topic) {
-            Command::Discard { id }.add_to(commands);
+            Command::Discard { id }.add_to(&mut round.upkeep);
             return Ok(());
         }
         let found = self.ledger.read(held.span)?;
@@ -127,7 +128,7 @@ impl Transactions {
         if was_asked || has_checks && now.since(half.stored_at) < settings.retention {
             let reason = Reason::Half { checks: checks + u32::from(was_asked) };
             let due = now + settings.transaction_check_interval;
-            Command::Postpone { id, reason, due }.add_to(commands);
+            Command::Postpone { id, reason, due }.add_to(&mut round.upkeep);
             return Ok(());
         }
 
@@ -149,7 +150,8 @@ impl Transactions {
             properties: Properties(&properties),
             ..found.record()
         };
-        Command::GiveUp { id, due: now + settings.retention, queue }.add_with(commands, &entry);
+        Command::GiveUp { id, due: now + settings.retention, queue }
+            .add_with(&mut round.copies, &entry);
         Ok(())
     }
 }

@@ -43,8 +43,9 @@ pub struct BrokerFlags {
     broker_name: String,
 
     /// How long messages are kept, unless their topic says otherwise
-    #[arg(long, value_name = "TIME", default_value = "72h", help_heading = "Broker")]
-    retention: humantime::Duration,
+    #[arg(long, value_name = "TIME", default_value = "72h", value_parser = parse_period)]
+    #[arg(help_heading = "Broker")]
+    retention: Duration,
 
     /// Drop the oldest messages once the log is this large, as in 100GiB [default: no limit]
     #[arg(long, value_name = "SIZE", value_parser = parse_retention_size, help_heading = "Broker")]
@@ -85,7 +86,7 @@ pub struct BrokerFlags {
     transaction_timeout: humantime::Duration,
 
     /// The time between checks
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse_interval)]
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse_period)]
     #[arg(help_heading = "Timers and transactions")]
     transaction_check_interval: Duration,
 
@@ -124,7 +125,7 @@ impl BrokerFlags {
             permission: if self.read_only { Permission::READ } else { Permission::READ_WRITE },
             creates_topics: !self.no_auto_create_topics,
             creates_groups: !self.no_auto_create_groups,
-            retention: self.retention.into(),
+            retention: self.retention,
             retention_bytes,
             young_queue_bytes: self.young_queue_size.as_u64(),
             timer_limit: self.timer_limit.into(),
@@ -154,8 +155,8 @@ fn parse_retention_size(text: &str) -> Result<ByteSize, String> {
     Ok(size)
 }
 
-/// A transaction whose producers are away is looked at this often, without end.
-fn parse_interval(text: &str) -> Result<Duration, String> {
+/// Elsewhere 0 often means "for ever". Here it would mean "at once".
+fn parse_period(text: &str) -> Result<Duration, String> {
     let interval = humantime::parse_duration(text).map_err(|cause| cause.to_string())?;
     if interval < Duration::from_millis(100) {
         return Err("give at least 100ms".into());

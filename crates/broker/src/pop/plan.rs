@@ -7,9 +7,13 @@ use kerolox_message::{QueueOffset, Timestamp};
 use super::Request;
 use crate::state::{Lease, Reader, State};
 
-/// At either limit only messages that come again are delivered, until some are acknowledged.
+/// At its limit, a reader gets only messages that come again, until it acknowledges some.
 const QUEUE_LEASES_MAX: usize = 100_000;
-const LEASES_MAX: usize = 1_000_000;
+
+/// With this many leases in all, the limit falls. It stays above 0, so that the leases of groups that
+/// have gone away stop nobody.
+const LEASES_PLENTY: usize = 1_000_000;
+const QUEUE_LEASES_SCARCE_MAX: usize = 256;
 
 pub(super) struct Work {
     /// Where the reader is.
@@ -36,8 +40,9 @@ pub(super) fn plan(
     let mut work =
         Work { from, again: Vec::new(), fresh: from.max(bounds.min)..bounds.max, is_repeat: false };
     let window = leases.window(reader);
-    let is_full = leases.count() >= LEASES_MAX
-        || window.is_some_and(|window| window.leases.len() >= QUEUE_LEASES_MAX);
+    let limit =
+        if leases.count() < LEASES_PLENTY { QUEUE_LEASES_MAX } else { QUEUE_LEASES_SCARCE_MAX };
+    let is_full = window.is_some_and(|window| window.leases.len() >= limit);
     if is_full || request.is_ordered && window.is_some() {
         work.fresh = from..from;
     }
@@ -66,8 +71,7 @@ pub(super) fn plan(
         None => {}
     }
     if work.again.is_empty() && work.fresh.is_empty() {
-        // Nothing announces that a limit is no longer reached, so that is looked at again soon.
-        return Err(Idle(if is_full { Some(Timestamp(u64::MAX)) } else { wakes_at }));
+        return Err(Idle(wakes_at));
     }
     Ok(work)
 }

@@ -4,23 +4,28 @@ use std::ops::Range;
 use std::time::Duration;
 
 use kerolox_message::{QueueOffset, Record, Timestamp};
-use kerolox_store::Priority;
+use kerolox_store::{Commands, Priority, StoreError};
 
 use super::plan::{Idle, Work, plan};
 use super::{Pops, Request, token_after};
 use crate::Error;
-use crate::batch::Batch;
 use crate::command::Command;
 use crate::index::Found;
 use crate::ledger::Ledger;
 use crate::pull::{Scan, Wants};
-use crate::state::{Grant, GroupId, Lease, Outcome, Reader, TopicId};
+use crate::state::{Grant, GroupId, Lease, Outcome, Reader, Source, TopicId};
 
 /// One try looks into at most this many of the queues that have something.
 const QUEUES_MAX: usize = 64;
 
 /// Sleep runs by another clock than deadlines do. This bounds the error when that one is set.
+/// It is also how soon a reader at its limit of leases looks again.
 const SLEEP_MAX: Duration = Duration::from_millis(500);
+
+const PAUSE_AFTER_FAILED_BURIAL: Duration = Duration::from_secs(60);
+
+/// A message whose retries have run out, with its offset, token and failures.
+type Spent = (QueueOffset, Timestamp, u32, Found);
 
 #[derive(Debug, Default)]
 pub struct Received {
@@ -52,7 +57,8 @@ struct Part {
 
 impl Part {
     fn offsets(&self) -> impl Iterator<Item = QueueOffset> {
-        self.grant.again.iter().map(|&(offset, _)| offset).chain(self.grant.fresh.iter().copied())
+        let again = self.grant.again.iter().map(|&(offset, _)| offset);
+        again.chain(self.grant.fresh.iter().map(|&(offset, _)| offset))
     }
 }
 
@@ -169,8 +175,8 @@ impl Receive {
         if !fresh.is_empty() && haul.has_room() {
             match Scan::new(reader.1, fresh, haul.wants.clone()).run(ledger).await {
                 Ok(scan) => {
-                    haul.count(scan.offsets.len(), scan.records.len());
-                    (part.grant.next, part.grant.fresh) = (scan.next, scan.offsets);
+                    haul.count(scan.found.len(), scan.records.len());
+                    (part.grant.next, part.grant.fresh) = (scan.next, scan.found);
                     join(&mut part.records, scan.records);
                 }
                 Err(cause) => haul.failure = Some(cause),
@@ -188,10 +194,9 @@ impl Receive {
         part: &mut Part,
         haul: &mut Haul,
     ) -> Result<(), Error> {
-        let Pops { ledger, groups, retries, .. } = &self.pops;
-        let (reader @ (group, queue), bytes_max) = (part.reader, haul.wants.bytes_max);
-        let read =
-            ledger.blocking(move |ledger| read_leased(ledger, reader, again, bytes_max)).await?;
+        let Pops { ledger, groups, .. } = &self.pops;
+        let ((group, queue), bytes_max) = (part.reader, haul.wants.bytes_max);
+        let read = ledger.blocking(move |ledger| read_leased(ledger, again, bytes_max)).await?;
         let config = groups.get(&self.request.group).await?;
 
         let (mut spent, mut gone) = (Vec::new(), Vec::new());
@@ -212,22 +217,33 @@ impl Receive {
             }
         }
         ledger.commit(gone).await?;
-        if spent.is_empty() {
-            return Ok(());
+        if !spent.is_empty() && self.bury(part.reader, &spent).await.is_err() {
+            // Say on a full disk. Left due, they would keep every other message from coming again.
+            let deadline = ledger.now() + PAUSE_AFTER_FAILED_BURIAL;
+            let postpone = |&(offset, token, ..): &Spent| Command::Extend {
+                group,
+                queue,
+                offset,
+                token,
+                new_token: token,
+                deadline,
+            };
+            ledger.commit(spent.iter().map(postpone).collect::<Vec<_>>()).await?;
         }
+        Ok(())
+    }
 
-        let (topic, to) = retries.destination(&self.request.group, &config, false).await?;
-        let mut batch = Batch::default();
-        for (offset, token, failures, found) in spent {
+    /// Moves messages to the group's dead-letter topic, even on a broker that drains.
+    async fn bury(&self, (group, queue): Reader, spent: &[Spent]) -> Result<(), Error> {
+        let Pops { ledger, retries, .. } = &self.pops;
+        let (topic, to) = retries.dead_letter_queue(&self.request.group).await?;
+        let mut commands = Commands::default();
+        for &(offset, token, failures, ref found) in spent {
             let command = Command::Bury { group, queue, offset, token, to };
             let failed = Record { reconsume_times: failures - 1, ..found.record() };
-            batch.add(|commands| {
-                retries.add_copy(&failed, (&topic, to), None, &command, commands);
-                Ok(())
-            });
+            retries.add_copy(&failed, (&topic, to), None, &command, &mut commands);
         }
-        let verdicts = batch.propose(ledger, Priority::Message, || Error::NoLease).verdicts().await;
-        verdicts.into_iter().find(|verdict| matches!(verdict, Err(Error::Log(_)))).unwrap_or(Ok(()))
+        Ok(ledger.propose(commands, Priority::Message).outcomes().await.map(drop)?)
     }
 
     /// Logs the leases. A part that an acknowledgement or a reset has overtaken is left out.
@@ -277,21 +293,23 @@ fn join(records: &mut Vec<u8>, more: Vec<u8>) {
 /// Reads the first of the messages, up to about `bytes_max`. One that has expired is `None`.
 fn read_leased(
     ledger: &Ledger,
-    (_, queue): Reader,
     leases: Vec<(QueueOffset, Lease)>,
     bytes_max: usize,
 ) -> Result<Vec<(QueueOffset, Lease, Option<Found>)>, Error> {
     let (mut read, mut bytes) = (Vec::new(), 0);
     for (offset, lease) in leases {
-        let found = match lease.copy {
-            Some(id) => {
+        let found = match lease.source {
+            Source::Log(span) => ledger.read(span).map_err(Error::from),
+            Source::Held(id) => {
                 let held = || ledger.shared.held.get(id)?.ok_or(Error::NoLease);
-                match ledger.read_held(held) {
-                    Err(Error::NoLease) => None,
-                    found => Some(found?.1),
-                }
+                ledger.read_held(held).map(|(_, found)| found)
             }
-            None => ledger.read_queued(queue, offset)?,
+        };
+        let found = match found {
+            // Retention has just copied it, and the next try reads the copy.
+            Err(Error::Store(StoreError::NotRetained(_))) => break,
+            Err(Error::NoLease) => None,
+            found => Some(found?),
         };
         bytes += found.as_ref().map_or(0, Found::size);
         read.push((offset, lease, found));

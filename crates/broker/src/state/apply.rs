@@ -6,7 +6,9 @@
 use kerolox_message::{Position, QueueOffset, Record, RecordError, Records, property};
 use kerolox_store::{Span, StoreError};
 
-use super::{Effects, Held, KeyHash, Lease, Outcome, QueueId, Reader, Reason, State, tag_hash};
+use super::{
+    Effects, Held, KeyHash, Lease, Outcome, QueueId, Reader, Reason, Source, State, tag_hash,
+};
 use crate::command::Command;
 
 impl State {
@@ -107,8 +109,7 @@ impl State {
                 false
             }
             Command::CommitOffset { group, queue, offset } => {
-                let counts = self.progress.pending_reset((group, queue)).is_none();
-                counts.then(|| self.progress.place((group, queue), offset, position)).is_some()
+                self.progress.commit((group, queue), offset, position)
             }
             Command::Start { group, queue, offset } => {
                 let counts = !self.has_start((group, queue));
@@ -127,7 +128,11 @@ impl State {
                 true
             }
 
-            Command::Lease { group, queue, grant } => self.progress.lease((group, queue), grant),
+            Command::Lease { group, queue, grant } => {
+                let min = self.queues.get(queue).min;
+                grant.fresh.first().is_none_or(|&(offset, _)| offset >= min)
+                    && self.progress.lease((group, queue), grant)
+            }
             Command::Acknowledge { group, queue, offset, token } => {
                 let found = self.progress.end_lease((group, queue), offset, token);
                 effects.stirred_queues.extend(self.is_unblocked((group, queue)).then_some(queue));
@@ -178,7 +183,7 @@ impl State {
         if let Reason::Leased { group, offset } = held.reason {
             let (leases, reader) = (&mut self.progress.leases, (group, held.queue));
             let Some(lease) = leases.get(reader, offset) else { return Outcome::Missed };
-            leases.put(reader, offset, Lease { copy: Some(held.id), ..lease });
+            leases.put(reader, offset, Lease { source: Source::Held(held.id), ..lease });
         }
         self.holds.insert(held);
         Outcome::Stored { offset: QueueOffset(0), position: held.id }

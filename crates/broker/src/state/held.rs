@@ -35,7 +35,7 @@ pub(crate) enum Reason {
     Half { checks: u32 },
     /// A half message whose checks ran out. It is discarded.
     Undecided,
-    /// A copy of a leased message that its queue has dropped. It is discarded if the lease is over.
+    /// A copy of a leased message whose segment was due to go. It is discarded if the lease is over.
     Leased { group: GroupId, offset: QueueOffset },
 }
 
@@ -64,12 +64,17 @@ struct Alarm {
 
 impl HeldIndex {
     pub fn get(&self, id: Position) -> Result<Option<Held>, StoreError> {
-        let at = |position: Position| self.by_position.get([position.0]);
-        let found = match at(id)? {
-            None => self.moved.get([id.0])?.map_or(Ok(None), at)?,
-            found => found,
-        };
-        Ok(found.filter(|held| held.id == id))
+        let mut position = id;
+        loop {
+            if let Some(held) = self.by_position.get([position.0])? {
+                return Ok((held.id == id).then_some(held));
+            }
+            // It may move again while this looks.
+            match self.moved.get([id.0])? {
+                Some(moved_to) if moved_to != position => position = moved_to,
+                _ => return Ok(None),
+            }
+        }
     }
 
     /// The first `limit` whose records lie before `position`.
@@ -163,12 +168,22 @@ impl Holds {
         Ok(Some(held))
     }
 
+    /// Readers take no lock, so the new entries go in before the old ones go out.
     pub(super) fn change(
         &mut self,
         id: Position,
         change: impl FnOnce(Held) -> Held,
     ) -> Result<bool, StoreError> {
-        let held = self.remove(id)?;
-        Ok(held.map(|held| self.insert(change(held))).is_some())
+        let Some(old) = self.index.get(id)? else { return Ok(false) };
+        let new = change(old);
+        self.insert(new);
+        if new.span.position != old.span.position {
+            self.index.by_position.remove([old.span.position.0]);
+        }
+        if new.due != old.due {
+            self.index.schedule.remove([old.due.0, id.0]);
+        }
+        *self.bytes.get_or_default(()) -= u64::from(old.span.size);
+        Ok(true)
     }
 }

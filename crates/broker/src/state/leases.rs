@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use kerolox_message::{Position, QueueOffset, Timestamp};
-use kerolox_store::{Changes, Checkpoint, Resident, StoreError};
+use kerolox_store::{Changes, Checkpoint, Resident, Span, StoreError};
 use serde::{Deserialize, Serialize};
 
 use super::Reader;
@@ -18,8 +18,15 @@ pub(crate) struct Lease {
     pub token: Timestamp,
     pub deadline: Timestamp,
     pub deliveries: u32,
-    /// The id of a held copy, once the message itself is about to expire.
-    pub copy: Option<Position>,
+    pub source: Source,
+}
+
+/// Where a leased message is read from. Its queue may have dropped it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Source {
+    Log(Span),
+    /// The id of a held copy, made because its segment was due to go.
+    Held(Position),
 }
 
 /// A reader has one while it has a lease.
@@ -40,8 +47,9 @@ pub(crate) struct Grant {
     pub next: QueueOffset,
     pub token: Timestamp,
     pub deadline: Timestamp,
-    pub fresh: Vec<QueueOffset>,
-    /// It also counts only if each of these is still leased under its token.
+    /// It also counts only if the queue still has these.
+    pub fresh: Vec<(QueueOffset, Span)>,
+    /// And only if each of these is still leased under its token.
     pub again: Vec<(QueueOffset, Timestamp)>,
     /// The same attempt once more, which is not another delivery.
     pub is_repeat: bool,
@@ -78,6 +86,21 @@ impl Leases {
         self.window(reader)?.leases.get(&offset).copied()
     }
 
+    /// The leases that are read from the log before `position`.
+    pub fn lying_before(
+        &self,
+        position: Position,
+    ) -> impl Iterator<Item = (Reader, QueueOffset, Span)> {
+        self.windows.iter().flat_map(move |(&reader, window)| {
+            let spans =
+                window.leases.iter().filter_map(move |(&offset, lease)| match lease.source {
+                    Source::Log(span) => Some((reader, offset, span)),
+                    Source::Held(_) => None,
+                });
+            spans.take_while(move |(_, _, span)| span.position < position)
+        })
+    }
+
     /// A reader's leases, by deadline.
     pub fn deadlines(
         &self,
@@ -97,8 +120,10 @@ impl Leases {
             Some((offset, Lease { token, deadline, deliveries, ..old }))
         });
         let renewed: Vec<_> = renewed.collect::<Option<_>>()?;
-        let first = Lease { token, deadline, deliveries: 1, copy: None };
-        for (offset, lease) in fresh.into_iter().map(|offset| (offset, first)).chain(renewed) {
+        let first = |span| Lease { token, deadline, deliveries: 1, source: Source::Log(span) };
+        for (offset, lease) in
+            fresh.into_iter().map(|(offset, span)| (offset, first(span))).chain(renewed)
+        {
             self.put(reader, offset, lease);
         }
         let Some(window) = self.windows.get_mut(&reader) else { return Some(next) };

@@ -15,7 +15,7 @@ use kerolox_store::{Changes, Checkpoint, Resident, StoreError};
 pub(crate) use catalog::{Catalog, GroupId, QueueId, TopicId};
 pub(crate) use held::{Held, HeldIndex, Holds, Reason, Turn};
 pub(crate) use keys::{Chunks, KeyHash, Keys};
-pub(crate) use leases::{Grant, Lease, Leases};
+pub(crate) use leases::{Grant, Lease, Leases, Source};
 pub(crate) use machine::{Machine, Shared};
 use progress::Progress;
 pub(crate) use progress::Reader;

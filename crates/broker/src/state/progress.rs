@@ -11,10 +11,16 @@ use crate::Name;
 /// A group, in one queue.
 pub(crate) type Reader = (GroupId, QueueId);
 
+/// How far a reader has come since its offset was reset. It is forgotten once a commit goes past it.
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+enum Reset {
+    Pending,
+    Followed,
+}
+
 pub(crate) struct Progress {
     pub leases: Leases,
-    /// The offsets that were reset, and that no pull has followed yet.
-    resets: Resident<Reader, ()>,
+    resets: Resident<Reader, Reset>,
     /// The groups that are told to receive from a topic instead of pulling it.
     receivers: Resident<(GroupId, TopicId), ()>,
     offsets: Resident<Reader, QueueOffset>,
@@ -82,7 +88,10 @@ impl Progress {
 
     /// The offset of a reset that no pull has followed yet.
     pub fn pending_reset(&self, reader: Reader) -> Option<QueueOffset> {
-        self.resets.get(&reader).and_then(|()| self.offsets.get(&reader).copied())
+        self.offsets
+            .get(&reader)
+            .copied()
+            .filter(|_| self.resets.get(&reader) == Some(&Reset::Pending))
     }
 
     /// The first offset that a reader has not been given on a lease.
@@ -99,6 +108,26 @@ impl Progress {
         self.receivers.len()
     }
 
+    /// A commit may move an offset back, unless it may be a late one: from before a reset, or from a
+    /// member that still pulls while the others receive.
+    pub fn takes_commit(&self, reader @ (group, queue): Reader, offset: QueueOffset) -> bool {
+        let is_ahead = || Some(offset) > self.next_to_receive(reader);
+        match self.resets.get(&reader) {
+            Some(Reset::Pending) => false,
+            Some(Reset::Followed) => is_ahead(),
+            None => !self.receives(group, queue.topic) || is_ahead(),
+        }
+    }
+
+    pub(super) fn commit(&mut self, reader: Reader, offset: QueueOffset, at: Position) -> bool {
+        let counts = self.takes_commit(reader, offset);
+        if counts {
+            self.resets.remove(&reader);
+            self.place(reader, offset, at);
+        }
+        counts
+    }
+
     /// Puts a reader at an offset. Leases from there on are delivered anew, so all of them end.
     pub(super) fn place(&mut self, reader: Reader, offset: QueueOffset, at: Position) {
         let (group, queue) = reader;
@@ -111,11 +140,12 @@ impl Progress {
 
     pub(super) fn reset(&mut self, reader: Reader, offset: QueueOffset, at: Position) {
         self.place(reader, offset, at);
-        self.resets.insert(reader, ());
+        self.resets.insert(reader, Reset::Pending);
     }
 
     pub(super) fn settle(&mut self, reader: Reader, offset: QueueOffset) -> bool {
-        self.pending_reset(reader) == Some(offset) && self.resets.remove(&reader).is_some()
+        self.pending_reset(reader) == Some(offset)
+            && self.resets.insert(reader, Reset::Followed).is_some()
     }
 
     pub(super) fn lease(&mut self, reader: Reader, grant: Grant) -> bool {

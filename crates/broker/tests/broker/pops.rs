@@ -65,6 +65,12 @@ pub async fn acknowledge(f: &Fixture, handles: &[Handle]) -> Vec<bool> {
     f.pops.acknowledge(handles).await.iter().map(Result::is_ok).collect()
 }
 
+pub async fn fill_disk(f: &Fixture) {
+    f.disk.leave_free(Some(0));
+    f.until("sends are refused", async || f.try_send("orders", 1, [0; 9000], "").await.is_err())
+        .await;
+}
+
 async fn with_orders(f: Fixture, bodies: &str) -> Fixture {
     for body in bodies.split(' ') {
         f.send("orders", body).await;
@@ -266,9 +272,7 @@ async fn a_leased_message_outlasts_retention_but_not_for_ever() {
 async fn a_full_disk_stops_neither_receiving_nor_acknowledging() {
     let f = with_orders(Fixture::new().await, "a b").await;
     receive(&f, wish(1)).await;
-    f.disk.leave_free(Some(0));
-    f.until("sends are refused", async || f.try_send("orders", 1, [0; 9000], "").await.is_err())
-        .await;
+    fill_disk(&f).await;
     f.advance(MINUTE);
     let (found, handles) = receive(&f, Request { queue: Some(0), ..wish(9) }).await;
     assert_eq!((&*found, acknowledge(&f, &handles).await), ("a:1 b:0", vec![true; 2]));
@@ -334,4 +338,62 @@ async fn a_power_cut_at_any_step_of_a_lease_loses_nothing_and_revives_nothing() 
         assert_eq!(f.offsets.committed("billing", "orders", 0), Some(QueueOffset(12)));
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_member_that_is_late_to_stop_pulling_undoes_nothing() {
+    let f = with_orders(Fixture::new().await, "a b c").await;
+    f.assignments.set_receiving("billing", "orders", true).await.unwrap();
+    let (_, handles) = receive(&f, wish(9)).await;
+    acknowledge(&f, &handles[..2]).await;
+    let late = f.offsets.commit("billing", "orders", 0, QueueOffset(1)).await;
+    late.unwrap().durable().await.unwrap();
+    assert_eq!(receive(&f, wish(9)).await.0, "");
+    assert_eq!(acknowledge(&f, &handles[2..]).await, [true]);
+}
+
+#[tokio::test]
+async fn a_message_that_cannot_be_buried_yet_holds_up_no_other() {
+    let f = with_orders(Fixture::new().await, "spent due").await;
+    let config = GroupConfig { retries_max: 1, ..GroupConfig::default() };
+    f.groups.put("billing", config, Vec::new()).await.unwrap();
+    let one = || Request { queue: Some(0), ..wish(1) };
+    let (_, handles) = receive(&f, one()).await;
+    f.pops.extend(&handles[0], Duration::ZERO).await.unwrap();
+    assert_eq!(receive(&f, wish(2)).await.0, "spent:1 due:0");
+
+    fill_disk(&f).await;
+    f.topics.set_broker_permission(kerolox_message::Permission::READ).await.unwrap();
+    f.advance(MINUTE);
+    assert_eq!(receive(&f, one()).await.0, "");
+    let (found, handles) = receive(&f, one()).await;
+    assert_eq!((&*found, acknowledge(&f, &handles).await), ("due:1", vec![true]));
+
+    f.disk.leave_free(None);
+    f.until("it is buried", async || {
+        f.advance(MINUTE);
+        receive(&f, one()).await.0.is_empty() && f.offsets_in("%DLQ%billing", 0) == (0..1)
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn leases_that_others_have_abandoned_stop_no_group() {
+    let f = Fixture::new().await;
+    let batch = vec![entry(b"x", ""); 10_000];
+    for _ in 0..10 {
+        f.sends.send(&request("orders", 0, &batch)).await.unwrap();
+    }
+    for group in 0..10 {
+        let receive = f
+            .pops
+            .open(Request { group: format!("gone{group}").into(), ..wish(1024) })
+            .await
+            .unwrap();
+        while !receive.take().await.unwrap().queues.is_empty() {}
+    }
+    let (_, handles) = receive(&f, wish(300)).await;
+    assert_eq!((handles.len(), &*receive(&f, wish(1)).await.0), (300, ""));
+    acknowledge(&f, &handles).await;
+    assert_eq!(receive(&f, wish(1)).await.0, "x:0");
 }

@@ -78,6 +78,8 @@ async fn a_consumer_that_has_read_to_the_end_but_not_finished_drops_its_backlog(
     f.resets.reset(to(Target::End)).await.unwrap();
     assert_eq!(outcome(pull(&f, 5, 4).await).await, (Status::OffsetMoved, 5));
     assert_eq!(outcome(pull(&f, 5, 5).await).await, (Status::NothingNew, 5));
+    // A lite pull consumer goes on committing what it last consumed.
+    assert_eq!(commit(&f, 4).await, Some(5));
     let progress = f.stats.progress("billing", Vec::new()).await.unwrap();
     assert_eq!(progress[0].committed, Some(QueueOffset(5)));
 }

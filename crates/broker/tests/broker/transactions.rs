@@ -209,3 +209,30 @@ async fn a_power_cut_at_any_step_leaves_each_transaction_once_or_not_at_all() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn an_open_transaction_is_never_out_of_sight_while_its_turn_changes() {
+    let f = Fixture::new().await;
+    let id = prepare(&f, "half", "").await;
+    let resumes = (0..8).map(|_| async {
+        for _ in 0..300 {
+            f.transactions.resume(id, None).await.unwrap();
+        }
+    });
+    futures_util::future::join_all(resumes).await;
+}
+
+#[tokio::test]
+async fn checks_are_counted_on_a_full_disk() {
+    let f = Fixture::with(|s| s.transaction_check_interval = SECOND).await;
+    let producer = Arc::new(Producer::default());
+    producer.join(&f).await;
+    prepare(&f, "half", "").await;
+    crate::pops::fill_disk(&f).await;
+    f.until("it is checked twice", async || {
+        f.advance(SECOND);
+        producer.counts().len() >= 2
+    })
+    .await;
+    assert_eq!(producer.counts()[..2], ["1", "2"]);
+}

@@ -28,21 +28,24 @@ use kerolox_message::Record;
 use kerolox_remoting::protocol::MessageQueue;
 use kerolox_remoting::protocol::group::AboutGroup;
 use kerolox_remoting::{Connection, Frame, Hook, Refusal, Reply, Session, request, status};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep_until};
 use tracing::debug;
 
 use burst::Burst;
 pub use catalog::topic_config;
-use refusal::{Answer, Fault, answer};
+use refusal::{Answer, Fault, answer, refuse};
 
 /// How many answers a connection may have being built at once. Each can take megabytes.
 const TURNS: usize = 8;
 
+/// What a connection's unanswered requests may hold, sends aside.
+const HELD_BYTES_MAX: usize = 256 << 20;
+
 /// Serves one connection. Its client leaves its groups when it ends.
 pub fn session(broker: Arc<Broker>, connection: Connection) -> impl Session {
-    let relayed_bytes = Semaphore::new(relay::RELAYED_BYTES_MAX);
-    let peer = Peer { broker, connection, turns: Semaphore::new(TURNS), relayed_bytes };
+    let held_bytes = Arc::new(Semaphore::new(HELD_BYTES_MAX));
+    let peer = Peer { broker, connection, turns: Semaphore::new(TURNS), held_bytes };
     Door { peer: Arc::new(peer), burst: Burst::default() }
 }
 
@@ -56,7 +59,7 @@ struct Peer {
     broker: Arc<Broker>,
     connection: Connection,
     turns: Semaphore,
-    relayed_bytes: Semaphore,
+    held_bytes: Arc<Semaphore>,
 }
 
 impl Session for Door {
@@ -86,29 +89,39 @@ impl Peer {
             request::HEARTBEAT => answer(reply, self.heartbeat(&request).await),
             request::UNREGISTER_CLIENT => answer(reply, self.unregister(&request)),
             request::QUERY_OFFSET => answer(reply, self.query_offset(&request).await),
-            request::PULL | request::LITE_PULL => finish(reply, self.pull(&request).await),
-            request::LOCK_QUEUES => finish(reply, self.lock(&request).await),
-            request::UNLOCK_QUEUES => finish(reply, self.unlock(&request)),
+            _ => match self.room_for(&request) {
+                Ok(room) => self.begin(request, Owed { reply, room }).await,
+                Err(fault) => answer(reply, Err(fault)),
+            },
+        }
+    }
+
+    /// Begins a request that is answered from a task of its own.
+    async fn begin(self: &Arc<Self>, request: Frame, owed: Owed) {
+        match request.code {
+            request::PULL | request::LITE_PULL => owed.finish(self.pull(&request).await),
+            request::LOCK_QUEUES => owed.finish(self.lock(&request).await),
+            request::UNLOCK_QUEUES => owed.finish(self.unlock(&request)),
             request::COMMIT_OFFSET => {
                 let committed = self.commit_offset(&request).await;
-                if reply.is_awaited() {
-                    finish(reply, committed);
+                if owed.reply.is_awaited() {
+                    owed.finish(committed);
                 }
             }
 
             // These may wait for long, so they hold no turn meanwhile.
-            request::POP => spawn(reply, self.clone().pop(request)),
-            request::CHANGE_INVISIBILITY => spawn(reply, self.clone().change_invisibility(request)),
+            request::POP => owed.spawn(self.clone().pop(request)),
+            request::CHANGE_INVISIBILITY => owed.spawn(self.clone().change_invisibility(request)),
             request::SEND_REPLY | request::SEND_REPLY_SHORT => {
-                spawn(reply, self.clone().send_reply(request))
+                owed.spawn(self.clone().send_reply(request))
             }
-            request::GROUP_STATUS => spawn(reply, self.clone().group_status(request)),
-            request::RUNNING_INFO => spawn(reply, self.clone().running_info(request)),
-            request::CONSUME_DIRECTLY => spawn(reply, self.clone().consume_directly(request)),
+            request::GROUP_STATUS => owed.spawn(self.clone().group_status(request)),
+            request::RUNNING_INFO => owed.spawn(self.clone().running_info(request)),
+            request::CONSUME_DIRECTLY => owed.spawn(self.clone().consume_directly(request)),
 
             _ => {
                 let peer = self.clone();
-                spawn(reply, async move {
+                owed.spawn(async move {
                     let _turn = peer.turn().await;
                     peer.answer(&request).await
                 });
@@ -159,6 +172,16 @@ impl Peer {
         turn
     }
 
+    fn room_for(&self, request: &Frame) -> Result<OwnedSemaphorePermit, Fault> {
+        // A filter takes many times its text once it is parsed.
+        let fields: usize = request.fields.iter().map(|(_, value)| 16 * value.len()).sum();
+        let bytes = (1024 + fields + request.body.len()).try_into().unwrap_or(u32::MAX);
+        self.held_bytes.clone().try_acquire_many_owned(bytes).or_else(|_| {
+            let remark = "this connection's unanswered requests take too much memory; send fewer";
+            refuse(status::UNAVAILABLE, remark)
+        })
+    }
+
     /// Waits for an arrival. False if the deadline came first, or the connection is closing.
     async fn park(&self, deadline: Instant, arrival: impl Future<Output = ()>) -> bool {
         if Instant::now() >= deadline {
@@ -178,15 +201,27 @@ impl Peer {
     }
 }
 
-fn spawn(reply: Reply, work: impl Future<Output = Answer> + Send + 'static) {
-    tokio::spawn(async move { answer(reply, work.await) });
+/// A reply, and the room that its request takes until then.
+struct Owed {
+    reply: Reply,
+    room: OwnedSemaphorePermit,
 }
 
-/// Answers a request that was begun in place, once the rest of its work is done.
-fn finish(reply: Reply, begun: Result<impl Future<Output = Answer> + Send + 'static, Fault>) {
-    match begun {
-        Ok(rest) => spawn(reply, rest),
-        Err(fault) => answer(reply, Err(fault)),
+impl Owed {
+    fn spawn(self, work: impl Future<Output = Answer> + Send + 'static) {
+        let Self { reply, room } = self;
+        tokio::spawn(async move {
+            answer(reply, work.await);
+            drop(room);
+        });
+    }
+
+    /// Answers a request that was begun in place, once the rest of its work is done.
+    fn finish(self, begun: Result<impl Future<Output = Answer> + Send + 'static, Fault>) {
+        match begun {
+            Ok(rest) => self.spawn(rest),
+            Err(fault) => answer(self.reply, Err(fault)),
+        }
     }
 }
 

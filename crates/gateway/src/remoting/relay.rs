@@ -13,7 +13,6 @@ use kerolox_remoting::protocol::consumer::{
 };
 use kerolox_remoting::protocol::send::{DeliverReply, Send};
 use kerolox_remoting::{CallError, Frame, Language, Refusal, request, status};
-use tokio::sync::SemaphorePermit;
 use tokio::task::JoinSet;
 
 use super::members::not_online;
@@ -24,11 +23,6 @@ use super::{Answer, Fault, Peer};
 
 /// How long the other client gets.
 const PATIENCE: Duration = Duration::from_secs(10);
-
-/// What one connection's requests may hold while they wait for other clients, and what each counts
-/// for beside its body.
-pub(super) const RELAYED_BYTES_MAX: usize = 64 << 20;
-const OVERHEAD_BYTES: usize = 16 << 10;
 
 impl Peer {
     pub(super) async fn reset_offsets(&self, request: &Frame) -> Answer {
@@ -65,7 +59,6 @@ impl Peer {
 
     /// A member that does not answer is left out.
     pub(super) async fn group_status(self: Arc<Self>, request: Frame) -> Answer {
-        let _room = self.room_for(&request)?;
         let GetStatus { group, topic, client_id } = request.header()?;
         let mut members = self.broker.clients.consumers(&group);
         members.retain(|(client, _)| client_id.as_ref().is_none_or(|id| **id == *client.id));
@@ -85,7 +78,6 @@ impl Peer {
     }
 
     pub(super) async fn running_info(self: Arc<Self>, request: Frame) -> Answer {
-        let _room = self.room_for(&request)?;
         let header: GetRunningInfo = request.header()?;
         let member = self.member(&header.group, &header.client_id)?;
         call(&member, Frame::new(request::RUNNING_INFO).with_header(&header)).await
@@ -107,7 +99,6 @@ impl Peer {
 
     /// Hands a reply to the client that asked, and then stores it like any message.
     pub(super) async fn send_reply(self: Arc<Self>, request: Frame) -> Answer {
-        let _room = self.room_for(&request)?;
         let send = Send::read(&request)?;
         let asker = send.properties.get(property::REPLY_TO_CLIENT).unwrap_or_default();
         let Some(asker) = self.broker.clients.producer(asker) else {
@@ -148,16 +139,6 @@ impl Peer {
                 ),
             ),
         }
-    }
-
-    fn room_for(&self, request: &Frame) -> Result<SemaphorePermit<'_>, Fault> {
-        let room =
-            self.relayed_bytes.try_acquire_many((OVERHEAD_BYTES + request.body.len()) as u32);
-        room.or_else(|_| {
-            let remark =
-                "too many of this connection's requests wait for other clients; send fewer";
-            refuse(status::UNAVAILABLE, remark)
-        })
     }
 }
 
