@@ -191,3 +191,16 @@ async fn a_handle_or_id_that_is_malformed_or_forged_is_refused_by_name() {
     }
     client.ok(on(200_051, &[("extraInfo", &handle)])).await;
 }
+
+#[tokio::test]
+async fn a_deleted_group_keeps_its_offsets_unless_either_name_of_the_field_says_not() {
+    let server = Server::start(&[]);
+    let client = server.connect().await;
+    client.ok(send("t", "x")).await;
+    let about = [("consumerGroup", "g"), ("topic", "t"), ("queueId", "0")];
+    for (field, left) in [("other", "1"), ("cleanOffset", "0"), ("removeOffset", "0")] {
+        client.ok(with(request(15, &about), &[("commitOffset", "1")])).await;
+        client.ok(request(207, &[("groupName", "g"), (field, "true")])).await;
+        assert_eq!(client.ok(request(14, &about)).await.fields.get("offset"), Some(left));
+    }
+}

@@ -77,7 +77,9 @@ impl Peer {
 
     pub(super) async fn delete_group(&self, request: &Frame) -> Answer {
         let DeleteGroup { group, clean_offsets } = request.header()?;
-        self.broker.groups.delete(&group, clean_offsets != Some(true)).await?;
+        // The second is RocketMQ 4's name for it.
+        let cleans = clean_offsets.or(request.fields.parse("removeOffset")?) == Some(true);
+        self.broker.groups.delete(&group, !cleans).await?;
         Ok(Frame::success())
     }
 
