@@ -4,6 +4,7 @@ package main
 
 import (
 	"cmp"
+	"slices"
 
 	rocketmq "github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
@@ -18,7 +19,8 @@ func init() {
 // greeting is a producer's first message, which is always rolled back.
 const greeting = "hello"
 
-// decider looks its answers up by body. What it does not find is unknown.
+// decider looks its answers up by body. What it does not find is unknown. It decides a message
+// only once, because the Java broker stores a copy for each commit.
 type decider struct {
 	atOnce, whenChecked map[string]primitive.LocalTransactionState
 	checks              inbox
@@ -33,6 +35,7 @@ func (d *decider) ExecuteLocalTransaction(message *primitive.Message) primitive.
 
 func (d *decider) CheckLocalTransaction(message *primitive.MessageExt) primitive.LocalTransactionState {
 	d.checks.add([]*primitive.MessageExt{message})
+	defer delete(d.whenChecked, string(message.Body)) // The client makes one check at a time.
 	return cmp.Or(d.whenChecked[string(message.Body)], primitive.UnknowState)
 }
 
@@ -46,7 +49,8 @@ func transactionCommitAndRollback(f *fixture) {
 		whenChecked: map[string]primitive.LocalTransactionState{"undecided": primitive.CommitMessageState},
 	}
 	sendInTransactions(f, d, "rolled back", "committed", "undecided")
-	d.checks.awaitExactly("undecided")
+	d.checks.awaitAll("undecided")
+	equal([]string{"undecided"}, slices.Compact(d.checks.bodies()), "checked")
 	equal([]string{"committed", "undecided"}, bodies(f.read(f.queue(0), 2)), "stored")
 }
 

@@ -15,6 +15,8 @@ import static org.apache.rocketmq.client.producer.LocalTransactionState.UNKNOW;
 
 import java.util.List;
 import java.util.Optional;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.Function;
 import org.apache.rocketmq.client.producer.LocalTransactionState;
@@ -34,11 +36,16 @@ final class TransactionScenarios {
 
     private static final String ABANDONED = "TRANS_CHECK_MAX_TIME_TOPIC";
 
-    /** Decides as the send's argument says, and records the checks that it answers. */
-    private record Decider(Function<MessageExt, LocalTransactionState> answer, Inbox checks)
+    /**
+     * Decides as the send's argument says, and records the checks that it answers. It decides a
+     * message only once: the Java broker stores a copy for each commit, so a slow answer, which is
+     * asked for again, would repeat it.
+     */
+    private record Decider(
+            Function<MessageExt, LocalTransactionState> answer, Inbox checks, Set<String> decided)
             implements TransactionListener {
         Decider(Function<MessageExt, LocalTransactionState> answer) {
-            this(answer, new Inbox());
+            this(answer, new Inbox(), ConcurrentHashMap.newKeySet());
         }
 
         @Override
@@ -49,7 +56,8 @@ final class TransactionScenarios {
         @Override
         public LocalTransactionState checkLocalTransaction(MessageExt message) {
             checks.add(List.of(message));
-            return answer.apply(message);
+            LocalTransactionState state = answer.apply(message);
+            return state != UNKNOW && decided.add(body(message)) ? state : UNKNOW;
         }
     }
 
@@ -79,7 +87,8 @@ final class TransactionScenarios {
         producer.sendMessageInTransaction(f.message("committed"), COMMIT_MESSAGE);
         producer.sendMessageInTransaction(f.message("undecided"), UNKNOW);
 
-        decider.checks().awaitExactly(List.of("undecided"));
+        decider.checks().awaitAll(List.of("undecided"));
+        equal(Set.of("undecided"), decider.decided(), "checked");
         equal(List.of("committed", "undecided"), bodies(f.read(0, 2)), "stored");
     }
 

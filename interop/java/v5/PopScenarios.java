@@ -34,7 +34,10 @@ import org.apache.rocketmq.remoting.protocol.header.PopMessageRequestHeader;
  * <p>To show that a message does not come back, a scenario waits for one that is due after it.
  */
 final class PopScenarios {
-    private static final long SHORT_MS = 5_000;
+    /** Time enough to acknowledge on a busy machine. */
+    private static final long SHORT_MS = 10_000;
+
+    private static final long EXTENDED_MS = 15_000;
 
     @Scenario
     static void pushConsumers(Fixture f) throws Exception {
@@ -166,14 +169,14 @@ final class PopScenarios {
         Popper popper = fill(f, 3);
         List<MessageExt> held = popper.receive(3, SHORT_MS);
         long extendedMs = System.currentTimeMillis();
-        popper.changeInvisibility(held.get(0), 2 * SHORT_MS);
-        popper.changeInvisibility(held.get(1), 2 * SHORT_MS);
+        popper.changeInvisibility(held.get(0), EXTENDED_MS);
+        popper.changeInvisibility(held.get(1), EXTENDED_MS);
         equal(AckStatus.OK, popper.ack(held.get(0)), "an acknowledgement by the new handle");
         equal(AckStatus.OK, popper.ack(held.get(2)), "an acknowledgement by the first handle");
 
         equal(List.of("m-1"), bodies(popper.receive(1, LONG_MS)), "what comes back");
         long waitMs = System.currentTimeMillis() - extendedMs;
-        that(waitMs >= 2 * SHORT_MS, "it came back after 10 s: " + waitMs + " ms");
+        that(waitMs >= EXTENDED_MS, "it came back after 15 s: " + waitMs + " ms");
     }
 
     @Scenario
