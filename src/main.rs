@@ -2,7 +2,7 @@
 
 mod commands;
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -43,7 +43,7 @@ fn main() -> ExitCode {
     match run(Arguments::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(cause) => {
-            eprintln!("kerolox: {cause:#}");
+            let _ = writeln!(io::stderr(), "kerolox: {cause:#}");
             ExitCode::FAILURE
         }
     }
@@ -56,14 +56,17 @@ fn run(command: Command) -> Result<()> {
         .enable_all()
         .build()
         .context("cannot start threads")?;
-    match command {
+    let outcome = match command {
         Command::Serve(flags) => runtime.block_on(commands::serve::both(flags)),
         Command::Nameserver(flags) => runtime.block_on(commands::serve::nameserver(flags)),
         Command::Broker(flags) => runtime.block_on(commands::serve::broker(flags)),
         Command::Send(flags) => runtime.block_on(commands::send::run(flags)),
         Command::Consume(flags) => runtime.block_on(commands::consume::run(flags)),
         Command::Bench(flags) => runtime.block_on(commands::bench::run(flags)),
-    }
+    };
+    // A thread may be stuck writing to a pipe that nobody reads.
+    runtime.shutdown_background();
+    outcome
 }
 
 fn start_logging() -> Result<()> {
@@ -74,6 +77,7 @@ fn start_logging() -> Result<()> {
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
+        .log_internal_errors(false)
         .with_target(false);
     tracing_subscriber::registry().with(lines).with(levels).init();
     Ok(())

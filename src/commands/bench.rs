@@ -150,12 +150,13 @@ impl Bench {
                 let now = self.client.stats();
                 let total = meter(&now.since(&start)).messages();
                 let rate = meter(&now.since(&last)).per_second();
-                eprint!("{erase}{phase}: {total} messages, {rate:.0}/s now{end}");
+                let _ =
+                    write!(io::stderr(), "{erase}{phase}: {total} messages, {rate:.0}/s now{end}");
                 last = now;
             }
         };
         let outcome = tokio::select! { outcome = work => outcome, never = progress => never };
-        eprint!("{erase}");
+        let _ = write!(io::stderr(), "{erase}");
         outcome.map(|()| meter(&self.client.stats().since(&start)).clone())
     }
 

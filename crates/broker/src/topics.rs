@@ -224,8 +224,7 @@ impl Topics {
     /// Deletes a topic, with its messages and the offsets committed in it.
     pub async fn delete(&self, name: &str) -> Result<(), Error> {
         self.check_not_system(name)?;
-        self.ledger.commit([Command::DeleteTopic { name: name.into() }]).await?;
-        Ok(())
+        self.publish(vec![Command::DeleteTopic { name: name.into() }]).await
     }
 
     /// Sets what the whole broker allows, until it is set again. Read-only drains it.

@@ -51,6 +51,8 @@ mod queue;
 mod stats;
 
 pub use admin::{Admin, QueueProgress};
+/// The type of message bodies, from the `bytes` crate.
+pub use bytes::Bytes;
 pub use client::{Client, ClientBuilder, HeaderFormat};
 pub use compression::Compression;
 pub use consumer::{Allocation, ConsumerBuilder, PullConsumer, PushConsumer, StartFrom};

@@ -108,6 +108,9 @@ impl Registrar {
             untold.remove(topic);
         }
         table.topics.remove(topic);
+        // A page that has the topic may be on its way, and must arrive before the route is deleted.
+        table.change_count += 1;
+        self.servers.iter().for_each(|server| server.changed.notify_one());
     }
 
     /// Keeps the broker in the routes until the set is dropped, which closes the connections.

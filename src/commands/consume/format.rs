@@ -51,7 +51,8 @@ fn time(time: SystemTime) -> String {
 
 /// Control characters, Unicode's line breaks, and the marks that reorder text.
 fn is_unsafe(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
+    character.is_control()
+        || matches!(character, '\u{061C}' | '\u{200E}' | '\u{200F}' | '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
 }
 
 fn escaped(bytes: &[u8]) -> String {

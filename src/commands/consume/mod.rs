@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use kerolox_client::{Error, PullConsumer, StartFrom};
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::connection::{Connection, interruption};
@@ -88,13 +89,20 @@ async fn print(mut stream: PullConsumer, flags: &Flags) -> Result<()> {
         let delivery = match next {
             None => break,
             Some(Err(error @ Error::Unreadable { .. })) => {
-                eprintln!("kerolox: {error}");
+                let _ = writeln!(io::stderr(), "kerolox: {error}");
                 unreadable += 1;
                 continue;
             }
             Some(delivery) => delivery?,
         };
-        match writeln!(io::stdout(), "{}", format(&delivery)) {
+        // On a thread, so that a reader that does not read cannot keep us from stopping.
+        let write = spawn_blocking(move || writeln!(io::stdout(), "{}", format(&delivery)));
+        let written = tokio::select! {
+            biased;
+            written = write => written?,
+            () = &mut interrupted => return Ok(()),
+        };
+        match written {
             Err(cause) if cause.kind() == ErrorKind::BrokenPipe => return Ok(()),
             written => written.context("cannot write to standard output")?,
         }

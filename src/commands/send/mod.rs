@@ -129,15 +129,18 @@ async fn send_all(
                     receipt.with_context(|| format!("{unit} {number}"))
                 })))
             }
-            Some(receipt) = sends.next() => receipt.map(|receipt| {
-                // Sending goes on without anyone to read this.
+            Some(receipt) = sends.next() => receipt.and_then(|receipt| {
                 let (queue, offset, id) = (receipt.queue(), receipt.offset(), receipt.id());
-                let _ = writeln!(io::stdout(), "{queue}@{offset} {id}");
+                match writeln!(io::stdout(), "{queue}@{offset} {id}") {
+                    // Sending goes on without anyone to read this.
+                    Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+                    written => written.context("a message is stored, but its receipt cannot be written"),
+                }
             }),
             else => return outcome,
         };
         if let (Err(_), Err(later)) = (&outcome, &step) {
-            eprintln!("kerolox: {later:#}");
+            let _ = writeln!(io::stderr(), "kerolox: {later:#}");
         }
         outcome = outcome.and(step);
     }

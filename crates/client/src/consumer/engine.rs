@@ -40,6 +40,8 @@ pub struct Engine {
     pub(super) state: Mutex<State>,
     /// Wakes a worker.
     pub(super) has_work: Notify,
+    /// What was last logged, and when.
+    last_warning: Mutex<Option<(String, Instant)>>,
     pub(super) closing: CancellationToken,
     pub(super) closed: CancellationToken,
     pub(super) outcome: OnceLock<Result<()>>,
@@ -112,6 +114,7 @@ impl Engine {
             rebalance_due: Notify::new(),
             state: Mutex::default(),
             has_work: Notify::new(),
+            last_warning: Mutex::default(),
             closing: CancellationToken::new(),
             closed: CancellationToken::new(),
             outcome: OnceLock::new(),
@@ -272,7 +275,13 @@ impl Engine {
 
     /// Tells the caller of trouble in the background.
     pub(super) fn report(&self, error: &Error, waiters: &[Waiter]) {
-        warn!(group = self.group, "{error}");
+        const REPEAT_INTERVAL: std::time::Duration = std::time::Duration::from_secs(30);
+        let (text, mut last) = (error.to_string(), self.last_warning.lock());
+        if last.as_ref().is_none_or(|(said, at)| *said != text || at.elapsed() > REPEAT_INTERVAL) {
+            warn!(group = self.group, "{text}");
+            *last = Some((text, Instant::now()));
+        }
+        drop(last);
         for hook in &self.settings.on_error {
             // A hook's panic has been printed, and must not end the task that ran it.
             let _ = catch_unwind(AssertUnwindSafe(|| hook(error)));

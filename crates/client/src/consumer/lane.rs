@@ -144,7 +144,9 @@ impl Lane {
 
     /// Sets the starting offset, unless a seek has come first.
     pub fn start_at(&mut self, offset: u64) {
-        self.progress.get_or_insert(Progress::starting_at(offset));
+        if self.progress.is_none() {
+            (self.progress, self.marked) = (Some(Progress::starting_at(offset)), Some(offset));
+        }
     }
 
     /// Forgets all that was fetched, and goes on from `offset`.

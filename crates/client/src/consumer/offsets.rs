@@ -93,6 +93,11 @@ impl Engine {
         Ok(())
     }
 
+    pub(super) async fn save_start(&self, hold: &Hold) -> Result<()> {
+        self.save(hold).await?;
+        self.with_offset_file(OffsetFile::flush).await
+    }
+
     /// Saves how far every held queue has got.
     pub(super) async fn commit(&self) -> Result<()> {
         let mut holds = Vec::new();

@@ -13,6 +13,7 @@ use tracing::warn;
 
 use super::filter::Filter;
 use super::lane::Plan;
+use super::progress::Progress;
 use super::tenure::Tenure;
 use crate::backoff::Backoff;
 use crate::error::{Error, Result};
@@ -37,6 +38,8 @@ enum Step {
     Advance(Vec<Delivery>, u64),
     /// An operator has moved the group, or the offset lies beyond the queue's end.
     Seek(u64),
+    /// The broker has lost the end of the queue. What is unfinished before this is fetched again.
+    Rewind(u64),
 }
 
 impl Tenure {
@@ -136,9 +139,13 @@ impl Tenure {
         let took = now - began;
         let (deliveries, next) = match step {
             Step::Advance(deliveries, next) => (deliveries, next),
-            Step::Seek(offset) => {
+            Step::Seek(offset) | Step::Rewind(offset) => {
                 warn!(queue = %self.hold.queue, from = plan.offset, offset, "the broker moved us");
-                engine.lane(&self.hold, |lane| lane.still_wants(plan).then(|| lane.seek(offset)));
+                engine.lane(&self.hold, |lane| {
+                    let unfinished = lane.progress().map(Progress::resume_at);
+                    let kept = unfinished.filter(|_| matches!(step, Step::Rewind(_)));
+                    lane.still_wants(plan).then(|| lane.seek(offset.min(kept.unwrap_or(offset))))
+                });
                 return FRUITLESS_PAUSE;
             }
         };
@@ -170,6 +177,7 @@ fn read(
         status::OFFSET_MOVED if asked < next && next == pulled.min_offset.0 => {
             Ok(Step::Advance(Vec::new(), next))
         }
+        status::OFFSET_MOVED if asked > pulled.max_offset.0 => Ok(Step::Rewind(next)),
         status::OFFSET_MOVED => Ok(Step::Seek(next)),
         status::SUCCESS => {
             let split = Delivery::split(body, queue, namespace);
@@ -201,7 +209,8 @@ mod tests {
     /// Reads the answer to a pull from offset 5, in a queue that starts at `min`.
     fn answer(code: i32, body: Bytes, next: u64, min: u64) -> Result<Step, String> {
         let (next_offset, min_offset) = (QueueOffset(next), QueueOffset(min));
-        let pulled = Pulled { next_offset, min_offset, ..Pulled::default() };
+        let pulled =
+            Pulled { next_offset, min_offset, max_offset: QueueOffset(9), ..Pulled::default() };
         read(code, &pulled, body, 5, &Queue::new("t", "b", 0), &Arc::default())
     }
 

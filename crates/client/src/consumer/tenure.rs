@@ -109,6 +109,10 @@ impl Tenure {
             sleep(backoff.next()).await;
         };
         self.engine.lane(&self.hold, |lane| lane.start_at(offset));
+        // Unless the start is saved, a restart would work it out anew and could skip messages.
+        if let Err(error) = self.engine.save_start(&self.hold).await {
+            self.report(&error);
+        }
         self.waiters.lock().clear();
         tokio::select! {
             never = self.keep_pulling() => never,

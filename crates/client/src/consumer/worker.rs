@@ -87,13 +87,18 @@ impl Engine {
         began: Instant,
     ) -> Ended {
         let limit = self.settings.body_bytes_max;
-        let unreadable =
-            (0..batch.len()).find_map(|at| Some((at, batch[at].inflate(limit).err()?)));
-        let mut again = Vec::new();
-        if let Some((at, _)) = unreadable {
-            // An unreadable message fails on its own, after those before it have been handled.
-            again.extend(batch.drain(at.max(1)..).map(|later| (began, later)));
+        let (mut unreadable, mut count, mut bytes) = (None, 0, 0);
+        // Flow control counts bodies as they came, so a batch ends once it has inflated to the limit.
+        while count < batch.len() && bytes < limit {
+            if let Err(error) = batch[count].inflate(limit) {
+                unreadable = Some((count, error));
+                break;
+            }
+            bytes += batch[count].body().len();
+            count += 1;
         }
+        // An unreadable message fails on its own, after those before it have been handled.
+        let mut again: Vec<_> = batch.drain(count.max(1)..).map(|later| (began, later)).collect();
         let outcome = match unreadable {
             Some((0, error)) => {
                 self.report(&error, &[]);

@@ -190,3 +190,45 @@ async fn illegal_settings_are_refused() {
         );
     }
 }
+
+#[tokio::test]
+async fn the_start_is_saved_before_any_message_is_handed_out() {
+    let (fake, _client, consumer) = consumer(9).await;
+    let consumer = consumer.commit_interval(Duration::from_secs(3600)).auto_commit(false);
+    consumer.stream().await.unwrap().recv().await.unwrap().unwrap();
+    assert_eq!(fake.committed(), Some(0));
+}
+
+#[tokio::test]
+async fn a_queue_that_has_lost_its_end_is_read_again_from_what_is_unfinished() {
+    let (fake, _client, consumer) = consumer(8).await;
+    let end = kerolox_message::QueueOffset(8);
+    let header = kerolox_remoting::protocol::pull::Pulled {
+        next_offset: end,
+        max_offset: end,
+        ..Default::default()
+    };
+    let moved = Frame::new(status::OFFSET_MOVED).with_header(&header);
+    fake.next(PULL, [pulled((0..10).map(record)), moved].map(Answer::With));
+    let mut stream = consumer.stream().await.unwrap();
+    until("it pulls again", || fake.count(PULL) >= 3).await;
+    assert_eq!(fake.committed(), Some(0));
+    for offset in 0..8 {
+        assert_eq!(stream.recv().await.unwrap().unwrap().offset(), offset);
+    }
+}
+
+#[tokio::test]
+async fn a_batch_ends_once_it_has_inflated_to_the_limit() {
+    let (fake, _client, consumer) = consumer(5).await;
+    let sizes = Arc::new(Mutex::new(Vec::new()));
+    let noted = sizes.clone();
+    let handler = move |batch: Vec<Delivery>| {
+        noted.lock().push(batch.len());
+        async { Ok(()) }
+    };
+    let _consumer =
+        consumer.max_body_bytes(1500).concurrency(1).start_batch(32, handler).await.unwrap();
+    until("all is committed", || fake.committed() == Some(5)).await;
+    assert_eq!(*sizes.lock(), [2, 2, 1]);
+}
