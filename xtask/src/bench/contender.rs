@@ -5,8 +5,10 @@ use std::net::SocketAddr;
 use anyhow::Result;
 
 use super::floor::Floor;
-use super::load::{self, Shape};
+use super::load::{self, Kind, Shape};
+use super::plan::Plan;
 use crate::server::{Java, Kerolox, Server, Spec};
+use crate::workspace;
 
 const JAVA_HEAP_MIB: u32 = 4096;
 
@@ -40,7 +42,7 @@ impl Contender {
     }
 
     /// How to launch it, built if need be. `None` for the floor, which is no broker.
-    pub fn spec(self) -> Result<Option<Spec>> {
+    pub fn spec(self, plan: &Plan) -> Result<Option<Spec>> {
         let flush = match self {
             Self::Floor | Self::FloorSync => return Ok(None),
             Self::Java => {
@@ -53,12 +55,16 @@ impl Contender {
             Self::Sync => "sync",
         };
         let arguments = vec!["--flush".into(), flush.into()];
-        Ok(Some(Spec::Kerolox(Kerolox { arguments, ..Kerolox::build()? })))
+        let binary = plan.binary.clone().map_or_else(workspace::build_kerolox, Ok)?;
+        Ok(Some(Spec::Kerolox(Kerolox { binary, arguments })))
     }
 
     /// Starts it on an empty store, with the load's topic.
-    pub fn start(self, shape: Shape) -> Result<Running> {
-        let spec = self.spec()?;
+    pub fn start(self, plan: &Plan, shape: Shape) -> Result<Running> {
+        let mut spec = self.spec(plan)?;
+        if let (Some(Spec::Java(java)), Kind::Filtered) = (&mut spec, shape.kind) {
+            java.broker_conf.push("enablePropertyFilter=true".into());
+        }
         // What earlier runs left to write back is not this server's to pay for.
         rustix::fs::sync();
         let running = match spec {

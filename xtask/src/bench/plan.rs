@@ -1,6 +1,7 @@
 //! How a load is measured: a warm-up, then timed rounds, all within a budget of messages.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -32,6 +33,13 @@ pub struct Plan {
     /// The longest warm-up of a JVM that has not settled.
     #[arg(long, default_value_t = 120, value_name = "SECONDS")]
     warm_up: u64,
+    /// How many messages `many-timers` and `key-query` store.
+    #[arg(long, default_value_t = 10_000_000, value_name = "MESSAGES")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1000..=30_000_000))]
+    pub many: u64,
+    /// Run this `kerolox`, and do not build one.
+    #[arg(long, value_name = "PATH")]
+    pub binary: Option<PathBuf>,
 }
 
 /// The parties to a measurement.

@@ -3,7 +3,7 @@
 //! A JVM is warm when its rate has stopped rising and its compiler has run out of work. The rate
 //! alone would mislead: on few cores it lies flat for a while when the compiler is starved.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -41,12 +41,14 @@ pub fn run(
     let (mut total, mut steps) = (WarmUp::default(), Vec::new());
     while !total.has_settled && total.elapsed < limit.duration && total.messages < limit.messages {
         let before = usage::compiler_cpu(pids)?.unwrap_or_default();
+        let start = Instant::now();
         let round = load(Limit { duration: STEP, messages: limit.messages - total.messages })?;
         let compiled = usage::compiler_cpu(pids)?.map(|after| after.saturating_sub(before));
         let compiling = compiled.unwrap_or_default().div_duration_f64(round.elapsed);
         steps.push(Step { rate: round.rate(), compiling });
         total.messages += round.messages;
-        total.elapsed += round.elapsed;
+        // A load may do more than the part of it that it times.
+        total.elapsed += start.elapsed();
         total.has_settled = compiled.is_none() || has_settled(&steps);
     }
     let rates = Vec::from_iter(steps.iter().map(|step| step.rate));

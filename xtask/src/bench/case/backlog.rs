@@ -26,20 +26,26 @@ pub const CASE: Case = Case {
         Target::ratio(RATE, Async, Java, AtLeast(2.0)),
         Target::value(PEAK_MEMORY, Async, Under(256.0)),
     ],
-    run,
+    run: |contender, plan| run(contender, plan, Shape::STANDARD),
 };
 
 /// Starts the contender, and gives it a backlog.
-pub fn store(contender: Contender, messages: u64) -> Result<(Running, Producer)> {
-    let server = contender.start(Shape::STANDARD)?;
-    let mut producer = Producer::new(server.address(), Shape::STANDARD);
+pub fn store(
+    contender: Contender,
+    plan: &Plan,
+    shape: Shape,
+    messages: u64,
+) -> Result<(Running, Producer)> {
+    let server = contender.start(plan, shape)?;
+    let mut producer = Producer::new(server.address(), shape);
     let sent = producer.send(Limit::messages(messages))?.messages;
     ensure!(sent == messages, "the server took only {sent} messages of the backlog");
+    load::wait_until_readable(&producer)?;
     Ok((server, producer))
 }
 
-fn run(contender: Contender, plan: &Plan) -> Result<Samples> {
-    let (server, producer) = store(contender, MESSAGES)?;
+pub fn run(contender: Contender, plan: &Plan, shape: Shape) -> Result<Samples> {
+    let (server, producer) = store(contender, plan, shape, MESSAGES)?;
     let setup = Setup { server: &server, client_pid: process::id(), messages_max: u64::MAX };
     let samples = plan.measure(&setup, |limit| load::read_back(&producer, limit.duration))?;
     server.finish()?;

@@ -1,10 +1,16 @@
 //! The cases. To add one, write a module with a [`Case`] and list it in [`CASES`].
 
 mod backlog;
+mod key_query;
+mod many_timers;
+mod pop;
 mod rust_client;
 mod send;
+mod sql;
 mod start;
 mod stock_client;
+mod timer;
+mod transaction;
 
 use anyhow::Result;
 
@@ -16,6 +22,12 @@ pub const CASES: &[Case] = &[
     send::CASE,
     backlog::CASE,
     start::CASE,
+    transaction::CASE,
+    timer::CASE,
+    pop::CASE,
+    sql::CASE,
+    many_timers::CASE,
+    key_query::CASE,
     stock_client::CASE,
     rust_client::SEND,
     rust_client::CONSUME,

@@ -85,7 +85,7 @@ fn backlog_numbers(messages: u64) -> [usize; 3] {
 }
 
 fn consume(library: &Library, contender: Contender, plan: &Plan) -> Result<Samples> {
-    let (server, _) = backlog::store(contender, backlog::MESSAGES)?;
+    let (server, _) = backlog::store(contender, plan, Shape::STANDARD, backlog::MESSAGES)?;
     let numbers = backlog_numbers(backlog::MESSAGES);
     let mut receiver = library.start(&server, "Receiver", &[TOPIC], numbers)?;
     let setup = Setup { server: &server, client_pid: receiver.pid(), messages_max: u64::MAX };
@@ -95,9 +95,9 @@ fn consume(library: &Library, contender: Contender, plan: &Plan) -> Result<Sampl
     Ok(samples)
 }
 
-fn stall(contender: Contender, _: &Plan) -> Result<Samples> {
+fn stall(contender: Contender, plan: &Plan) -> Result<Samples> {
     let library = Library::rust()?;
-    let (server, _) = backlog::store(contender, STALLED_BACKLOG)?;
+    let (server, _) = backlog::store(contender, plan, Shape::STANDARD, STALLED_BACKLOG)?;
     let mut staller =
         library.start(&server, "Staller", &[TOPIC], backlog_numbers(STALLED_BACKLOG))?;
     // A round of no length is answered once the client has connected.

@@ -24,7 +24,7 @@ const IDLE_PAUSE: Duration = Duration::from_secs(1);
 
 pub const CASE: Case = Case {
     name: "send",
-    title: "Sending: 1 KiB, 4 connections x 64 in flight",
+    title: "Sending: 1 KiB with one key, 4 connections x 64 in flight",
     contenders: &[Java, Async, Sync, Floor, FloorSync],
     figures: &[
         RATE,
@@ -54,7 +54,7 @@ pub const CASE: Case = Case {
 };
 
 fn run(contender: Contender, plan: &Plan, shape: Shape) -> Result<Samples> {
-    let server = contender.start(shape)?;
+    let server = contender.start(plan, shape)?;
     thread::sleep(IDLE_PAUSE);
     let idle_memory = usage::memory_mib(server.broker_pid())?;
 
@@ -65,9 +65,15 @@ fn run(contender: Contender, plan: &Plan, shape: Shape) -> Result<Samples> {
     samples.push(IDLE_MEMORY, idle_memory);
 
     if let Running::Broker(_) = server {
-        let read = load::read_back(&producer, Duration::ZERO)?;
-        eprintln!("  verified {} messages in {:.1?}", read.messages, read.elapsed);
+        verify(&producer)?;
     }
     server.finish()?;
     Ok(samples)
+}
+
+/// Reads back all that was sent, once.
+pub fn verify(producer: &Producer) -> Result<()> {
+    let read = load::read_back(producer, Duration::ZERO)?;
+    eprintln!("  verified {} messages in {:.1?}", read.messages, read.elapsed);
+    Ok(())
 }

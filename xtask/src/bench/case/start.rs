@@ -14,8 +14,8 @@ use crate::bench::plan::Plan;
 use crate::server::{Server, Spec};
 
 const EMPTY: Figure = Figure::plain("empty, ms", 0, Summary::Median);
-const KILLED: Figure = Figure::plain("after `kill -9`, ms", 0, Summary::Median);
-const KILLED_MOST: Figure = Figure::plain("slowest after `kill -9`, ms", 0, Summary::Most);
+pub const KILLED: Figure = Figure::plain("after `kill -9`, ms", 0, Summary::Median);
+pub const KILLED_MOST: Figure = Figure::plain("slowest after `kill -9`, ms", 0, Summary::Most);
 const VERIFIED: Figure = Figure::plain("messages read back", 0, Summary::Total);
 
 /// Over 3 GiB, sent before the first kill.
@@ -23,7 +23,7 @@ const STORE_MESSAGES: u64 = 3_000_000;
 
 /// Up to this many, at random, come before each later kill, so that kills fall at all distances
 /// from a checkpoint.
-const BURST_MESSAGES_MAX: u64 = 400_000;
+pub const BURST_MESSAGES_MAX: u64 = 400_000;
 
 pub const CASE: Case = Case {
     name: "start",
@@ -40,7 +40,7 @@ pub const CASE: Case = Case {
 };
 
 fn run(contender: Contender, plan: &Plan) -> Result<Samples> {
-    let spec = contender.spec()?.context("the floor has nothing to recover")?;
+    let spec = contender.spec(plan)?.context("the floor has nothing to recover")?;
     let mut samples = Samples::default();
     for _ in 0..plan.rounds {
         start_empty(&spec, &mut samples)?.0.finish()?;
@@ -75,7 +75,7 @@ fn start_empty(spec: &Spec, samples: &mut Samples) -> Result<(Server, Producer)>
     Ok((server, producer))
 }
 
-fn millis_until_sent(launched: Instant, producer: &mut Producer) -> Result<f64> {
+pub fn millis_until_sent(launched: Instant, producer: &mut Producer) -> Result<f64> {
     ensure!(producer.send(Limit::messages(1))?.messages == 1, "the server refuses every send");
     Ok(launched.elapsed().as_secs_f64() * 1e3)
 }

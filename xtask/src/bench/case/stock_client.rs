@@ -29,7 +29,7 @@ pub const CASE: Case = Case {
 /// Also measures the Rust client, for comparison with it.
 pub fn send(library: &Library, contender: Contender, plan: &Plan) -> Result<Samples> {
     let shape = Shape::STANDARD;
-    let running = contender.start(shape)?;
+    let running = contender.start(plan, shape)?;
     let numbers = [shape.body_bytes, shape.connections, shape.in_flight];
     let mut sender = library.start(&running, "Sender", &[TOPIC, TAG], numbers)?;
     let setup =

@@ -13,6 +13,9 @@ use rustix::io::Errno;
 /// One read can take a connection's whole window.
 const READ_BYTES: usize = 512 << 10;
 
+/// The bit of a header's `flag` that tells an answer from the broker's own requests.
+pub const RESPONSE: u64 = 1;
+
 /// The bytes that have come from one connection.
 #[derive(Default)]
 pub struct Inbox {
@@ -97,8 +100,18 @@ impl Key {
         })
     }
 
+    /// The key's value, which is text without escapes.
+    pub fn text<'a>(&self, header: &'a [u8]) -> Option<&'a str> {
+        let value = self.onward(header)?.strip_prefix(b"\"")?;
+        str::from_utf8(&value[..memchr::memchr(b'"', value)?]).ok()
+    }
+
+    fn onward<'a>(&self, header: &'a [u8]) -> Option<&'a [u8]> {
+        Some(&header[self.finder.find(header)? + self.finder.needle().len()..])
+    }
+
     fn find_number(&self, header: &[u8]) -> Option<u64> {
-        let value = &header[self.finder.find(header)? + self.finder.needle().len()..];
+        let value = self.onward(header)?;
         let value = value.strip_prefix(b"\"").unwrap_or(value);
         value.first().filter(|byte| byte.is_ascii_digit())?;
         let mut digits = value.iter().take_while(|byte| byte.is_ascii_digit());

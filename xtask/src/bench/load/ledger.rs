@@ -1,7 +1,8 @@
 //! What a server has promised, and the audit of what it then serves. No I/O here.
 //!
 //! Each acknowledged send must be at the offset it was given, and nothing else may be there,
-//! except that a send which was never answered may have been stored, once.
+//! except that a send which was never answered may have been stored, once. A transaction or a
+//! timer is given no offset, and must be somewhere in its queue, once.
 
 use std::collections::HashSet;
 
@@ -13,19 +14,28 @@ pub struct Ledger {
     /// By queue, then by offset.
     acknowledged: Vec<Vec<Option<Sequence>>>,
     unanswered: HashSet<Sequence>,
+    /// By sequence: whether it was acknowledged without an offset.
+    deferred: Vec<bool>,
+    /// How many such sends each queue has.
+    deferred_counts: Vec<u64>,
     issued: Sequence,
 }
 
 impl Ledger {
     pub fn new(queues: u32) -> Self {
         let acknowledged = vec![Vec::new(); queues as usize];
-        Self { acknowledged, unanswered: HashSet::new(), issued: 0 }
+        let (deferred, deferred_counts) = (Vec::new(), vec![0; queues as usize]);
+        Self { acknowledged, unanswered: HashSet::new(), deferred, deferred_counts, issued: 0 }
     }
 
     /// Numbers a new send.
     pub fn issue(&mut self) -> Sequence {
         self.issued += 1;
         self.issued - 1
+    }
+
+    pub fn issued(&self) -> Sequence {
+        self.issued
     }
 
     /// Sends take the queues in turn.
@@ -50,6 +60,29 @@ impl Ledger {
         Ok(())
     }
 
+    /// Notes an acknowledged send that gets its offset later.
+    pub fn defer(&mut self, sequence: Sequence) {
+        self.deferred.resize(self.issued as usize, false);
+        self.deferred[sequence as usize] = true;
+        let queue = self.queue_of(sequence);
+        self.deferred_counts[queue as usize] += 1;
+    }
+
+    /// The send that was given this offset.
+    pub fn promised(&self, queue: u32, offset: u64) -> Option<Sequence> {
+        *self.acknowledged.get(queue as usize)?.get(offset as usize)?
+    }
+
+    /// The offset that a queue must reach.
+    pub fn length(&self, queue: u32) -> u64 {
+        self.acknowledged[queue as usize].len() as u64 + self.deferred_counts[queue as usize]
+    }
+
+    /// Of all queues together.
+    pub fn total(&self) -> u64 {
+        (0..self.queues()).map(|queue| self.length(queue)).sum()
+    }
+
     /// Notes a send whose connection was lost before its answer.
     pub fn give_up(&mut self, sequence: Sequence) {
         self.unanswered.insert(sequence);
@@ -57,7 +90,8 @@ impl Ledger {
 
     pub fn audit(&self) -> Audit<'_> {
         let next_offsets = vec![0; self.acknowledged.len()];
-        Audit { ledger: self, next_offsets, unanswered: self.unanswered.clone() }
+        let (unanswered, deferred) = (self.unanswered.clone(), self.deferred.clone());
+        Audit { ledger: self, next_offsets, unanswered, deferred }
     }
 }
 
@@ -65,8 +99,9 @@ impl Ledger {
 pub struct Audit<'a> {
     ledger: &'a Ledger,
     next_offsets: Vec<u64>,
-    /// Those not seen yet.
+    /// Of both kinds, those not seen yet.
     unanswered: HashSet<Sequence>,
+    deferred: Vec<bool>,
 }
 
 impl Audit<'_> {
@@ -74,18 +109,37 @@ impl Audit<'_> {
     pub fn see(&mut self, queue: u32, offset: u64, sequence: Sequence) -> Result<()> {
         let due = self.next_offset(queue);
         ensure!(offset == due, "queue {queue} served offset {offset} when {due} was due");
-        let promised = self.ledger.acknowledged[queue as usize].get(offset as usize);
-        match promised.copied().flatten() {
+        let asked = self.ledger.queue_of(sequence);
+        ensure!(queue == asked, "a send to queue {asked} is in queue {queue}");
+        match self.ledger.promised(queue, offset) {
             Some(promised) => ensure!(
                 sequence == promised,
                 "queue {queue} has send {sequence} at {offset}, which send {promised} was given"
             ),
             None => ensure!(
-                self.unanswered.remove(&sequence),
+                self.deferred.get_mut(sequence as usize).is_some_and(std::mem::take)
+                    || self.unanswered.remove(&sequence),
                 "queue {queue} has send {sequence} at {offset}: a second copy, or a refused send"
             ),
         }
         self.next_offsets[queue as usize] += 1;
+        Ok(())
+    }
+
+    /// Checks that a queue was right to serve nothing more before `offset`.
+    pub fn skip_to(
+        &mut self,
+        queue: u32,
+        offset: u64,
+        is_wanted: impl Fn(Sequence) -> bool,
+    ) -> Result<()> {
+        let due = self.next_offset(queue);
+        ensure!(offset >= due, "queue {queue} went back to offset {offset} when {due} was due");
+        for skipped in due..offset {
+            let is_right = self.ledger.promised(queue, skipped).is_some_and(|one| !is_wanted(one));
+            ensure!(is_right, "queue {queue} left out its message {skipped}");
+        }
+        self.next_offsets[queue as usize] = offset;
         Ok(())
     }
 
@@ -95,7 +149,7 @@ impl Audit<'_> {
 
     /// Whether an acknowledged message of this queue has not been seen yet.
     pub fn expects_more(&self, queue: u32) -> bool {
-        self.next_offset(queue) < self.ledger.acknowledged[queue as usize].len() as u64
+        self.next_offset(queue) < self.ledger.length(queue)
     }
 }
 
@@ -123,6 +177,25 @@ mod tests {
     #[test]
     fn an_offset_is_given_once() {
         assert!(ledger().acknowledge(1, 0, 2).is_err());
+    }
+
+    #[test]
+    fn a_deferred_send_is_anywhere_in_its_own_queue_once() {
+        let mut ledger = Ledger::new(2);
+        let [first, other, second, _, refused] = [(); 5].map(|()| ledger.issue());
+        [first, other, second].into_iter().for_each(|sequence| ledger.defer(sequence));
+        let mut audit = ledger.audit();
+        audit.see(0, 0, second).unwrap();
+        assert!([second, other, refused].iter().all(|&wrong| audit.see(0, 1, wrong).is_err()));
+        assert!(audit.expects_more(0));
+        audit.see(0, 1, first).unwrap();
+        assert!(!audit.expects_more(0));
+    }
+
+    #[test]
+    fn only_an_unwanted_message_may_be_left_out() {
+        assert!(ledger().audit().skip_to(0, 1, |sequence| sequence != 0).is_ok());
+        assert!(ledger().audit().skip_to(0, 1, |_| true).is_err());
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::io::{ErrorKind, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::slice;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use kerolox_remoting::Frame;
@@ -11,7 +12,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::Inbox;
 
 /// A server that is silent for this long has hung. A parked pull returns in half of it.
-const PATIENCE: Timespec = Timespec { tv_sec: 30, tv_nsec: 0 };
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Link {
     stream: TcpStream,
@@ -30,16 +31,34 @@ impl Link {
 
     /// Makes a request on a link with no other in flight. A refusal is an error.
     pub fn call(&mut self, request: &Frame) -> Result<Frame> {
+        Ok(self.ask(request)?.into_result()?)
+    }
+
+    /// The same, but a refusal is an answer.
+    pub fn ask(&mut self, request: &Frame) -> Result<Frame> {
         request.encode(&mut self.outbox)?;
         loop {
             exchange(slice::from_mut(self))?;
             for frame in self.inbox.take() {
                 let frame = frame.decode()?;
                 if frame.is_response() {
-                    return Ok(frame.into_result()?);
+                    return Ok(frame);
                 }
             }
         }
+    }
+
+    /// Writes all of the outbox.
+    pub fn flush_all(&mut self) -> Result<()> {
+        self.flush()?;
+        while !self.outbox.is_empty() {
+            let (mut wait, patience) =
+                ([PollFd::new(&self.stream, PollFlags::OUT)], PATIENCE.try_into()?);
+            let ready = rustix::io::retry_on_intr(|| poll(&mut wait, Some(&patience)))?;
+            ensure!(ready > 0, "the server has read nothing for {PATIENCE:?}");
+            self.flush()?;
+        }
+        Ok(())
     }
 
     /// Writes as much of the outbox as the socket takes.
@@ -57,13 +76,19 @@ impl Link {
 
 /// Writes each outbox, waits until some link can go on, and reads each that has input.
 pub fn exchange(links: &mut [Link]) -> Result<()> {
+    ensure!(exchange_within(links, PATIENCE)?, "the server has been silent for {PATIENCE:?}");
+    Ok(())
+}
+
+/// The same, but it returns `false` if no link can go on within `wait`.
+pub fn exchange_within(links: &mut [Link], wait: Duration) -> Result<bool> {
+    let wait = Timespec::try_from(wait)?;
     links.iter_mut().try_for_each(Link::flush)?;
     let mut waits = Vec::from_iter(links.iter().map(|link| {
         let output = if link.outbox.is_empty() { PollFlags::empty() } else { PollFlags::OUT };
         PollFd::new(&link.stream, PollFlags::IN | output)
     }));
-    let ready = rustix::io::retry_on_intr(|| poll(&mut waits, Some(&PATIENCE)))?;
-    ensure!(ready > 0, "the server has been silent for {} s", PATIENCE.tv_sec);
+    let ready = rustix::io::retry_on_intr(|| poll(&mut waits, Some(&wait)))?;
 
     let events: Vec<_> = waits.iter().map(PollFd::revents).collect();
     for (link, events) in links.iter_mut().zip(events) {
@@ -71,5 +96,5 @@ pub fn exchange(links: &mut [Link]) -> Result<()> {
             link.inbox.fill(&link.stream)?;
         }
     }
-    Ok(())
+    Ok(ready > 0)
 }

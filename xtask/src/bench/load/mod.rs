@@ -5,12 +5,18 @@
 
 mod bodies;
 mod consumer;
+mod filter;
 mod inbox;
 mod ledger;
 mod link;
+mod pop;
 mod producer;
+mod puller;
+mod query;
 mod template;
+pub mod timer;
 mod topic;
+pub mod transaction;
 
 use std::time::Duration;
 
@@ -18,8 +24,10 @@ use hdrhistogram::Histogram;
 
 pub use self::consumer::read_back;
 pub use self::inbox::{Inbox, Key};
+pub use self::pop::Popper;
 pub use self::producer::Producer;
-pub use self::topic::{count_stored, create_topic};
+pub use self::query::{Querier, Wanted};
+pub use self::topic::{count_stored, create_topic, wait_until_readable};
 
 pub const TOPIC: &str = "bench";
 pub const TAG: &str = "tag";
@@ -30,8 +38,22 @@ const STORE_BYTES_MAX: u64 = 18 << 30;
 /// More than any of the servers stores beside a body, indexes included.
 const OVERHEAD_BYTES: usize = 512;
 
+/// What a message carries beside its unique id and tag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A key of its own.
+    Plain,
+    /// Properties for a SQL92 filter. They are read back through it.
+    Filtered,
+    /// The mark of a half message. It is committed once it is acknowledged.
+    Transaction,
+    /// A delivery time, from [`Producer::due`].
+    Timer,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
+    pub kind: Kind,
     /// At least 4, for the sequence number.
     pub body_bytes: usize,
     pub connections: usize,
@@ -41,7 +63,11 @@ pub struct Shape {
 }
 
 impl Shape {
-    pub const STANDARD: Self = Self { body_bytes: 1024, connections: 4, in_flight: 64, queues: 8 };
+    pub const STANDARD: Self =
+        Self { kind: Kind::Plain, body_bytes: 1024, connections: 4, in_flight: 64, queues: 8 };
+
+    /// For stores of very many messages.
+    pub const SMALL: Self = Self { body_bytes: 64, ..Self::STANDARD };
 
     /// How many messages one store may be given.
     pub fn messages_max(self) -> u64 {

@@ -2,46 +2,54 @@
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::time::Instant;
+use std::ops::RangeInclusive;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
-use kerolox_message::Timestamp;
+use anyhow::{Context, Result, bail, ensure};
+use kerolox_message::{OffsetId, Timestamp};
 use kerolox_remoting::status;
 
 use super::bodies::{Bodies, Sequence};
+use super::inbox::RESPONSE;
 use super::ledger::Ledger;
 use super::link::{self, Link};
 use super::template::{self, Template};
-use super::{Key, Limit, Round, Shape, Tally};
+use super::{Key, Kind, Limit, Round, Shape, Tally, filter};
 
 /// The only sender to a topic that started empty.
 pub struct Producer {
     pub(super) broker: SocketAddr,
     pub(super) bodies: Bodies,
     pub(super) ledger: Ledger,
-    shape: Shape,
+    pub(super) shape: Shape,
+    /// Each timer is due at a random one of these milliseconds since 1970.
+    pub due: RangeInclusive<u64>,
+    /// By sequence, when each timer is due.
+    pub(super) due_times: Vec<Timestamp>,
     /// One for each queue.
     templates: Vec<Template>,
     links: Vec<Link>,
     /// For each link, its sends in flight, oldest first.
     windows: Vec<VecDeque<(Sequence, Instant)>>,
-    /// The code, opaque, queue and offset of an answer.
-    keys: [Key; 4],
+    /// The code, opaque, queue, offset, offset id and flag of an answer.
+    keys: [Key; 6],
 }
 
 impl Producer {
     /// It connects when it first sends.
     pub fn new(broker: SocketAddr, shape: Shape) -> Self {
-        let template = |queue| Template::new(queue, shape.body_bytes);
+        let template = |queue| Template::new(queue, shape);
         Self {
             broker,
             bodies: Bodies::new(shape.body_bytes),
             ledger: Ledger::new(shape.queues),
             shape,
+            due: 0..=0,
+            due_times: Vec::new(),
             templates: (0..shape.queues).map(template).collect(),
             links: Vec::new(),
             windows: vec![VecDeque::new(); shape.connections],
-            keys: ["code", "opaque", "queueId", "queueOffset"].map(Key::new),
+            keys: ["code", "opaque", "queueId", "queueOffset", "msgId", "flag"].map(Key::new),
         }
     }
 
@@ -49,9 +57,7 @@ impl Producer {
     pub fn send(&mut self, limit: Limit) -> Result<Round> {
         let (start, mut tally) = (Instant::now(), Tally::new());
         self.keep_windows_full(limit, &mut tally)?;
-        while self.in_flight() > 0 {
-            self.take_answers(&mut tally)?;
-        }
+        self.drain(&mut tally)?;
         Ok(tally.finish(start.elapsed()))
     }
 
@@ -60,23 +66,33 @@ impl Producer {
         self.keep_windows_full(limit, &mut Tally::new())?;
         self.refill(u64::MAX)?;
         crash();
+        self.hang_up();
+        Ok(())
+    }
+
+    /// The next send connects again.
+    pub fn hang_up(&mut self) {
         self.links.clear();
         for (sequence, _) in self.windows.iter_mut().flat_map(|window| window.drain(..)) {
             self.ledger.give_up(sequence);
         }
-        Ok(())
     }
 
-    fn in_flight(&self) -> u64 {
+    /// Waits for every answer, and until the commits that they call for have left.
+    pub(super) fn drain(&mut self, tally: &mut Tally) -> Result<()> {
+        while self.in_flight() > 0 {
+            self.take_answers(tally)?;
+        }
+        self.links.iter_mut().try_for_each(Link::flush_all)
+    }
+
+    pub(super) fn in_flight(&self) -> u64 {
         self.windows.iter().map(|window| window.len() as u64).sum()
     }
 
     /// A refused send does not count towards the limit: another takes its place.
     fn keep_windows_full(&mut self, limit: Limit, tally: &mut Tally) -> Result<()> {
         let deadline = Instant::now() + limit.duration;
-        while self.links.len() < self.shape.connections {
-            self.links.push(Link::connect(self.broker)?);
-        }
         while tally.messages < limit.messages && Instant::now() < deadline {
             self.refill(limit.messages - tally.messages - self.in_flight())?;
             self.take_answers(tally)?;
@@ -84,13 +100,25 @@ impl Producer {
         Ok(())
     }
 
-    fn refill(&mut self, mut sends_max: u64) -> Result<()> {
+    pub(super) fn refill(&mut self, mut sends_max: u64) -> Result<()> {
+        while self.links.len() < self.shape.connections {
+            self.links.push(Link::connect(self.broker)?);
+        }
         let (now, born_at) = (Instant::now(), Timestamp::now());
         for (link, window) in self.links.iter_mut().zip(&mut self.windows) {
             while window.len() < self.shape.in_flight && sends_max > 0 {
                 let sequence = self.ledger.issue();
                 let template = &self.templates[self.ledger.queue_of(sequence) as usize];
-                template.push(sequence, born_at, &mut link.outbox);
+                let value = match self.shape.kind {
+                    Kind::Plain | Kind::Transaction => sequence.into(),
+                    Kind::Filtered => filter::amount(sequence),
+                    Kind::Timer => {
+                        let due = fastrand::u64(self.due.clone());
+                        self.due_times.push(Timestamp(due));
+                        due
+                    }
+                };
+                template.push(sequence, value, born_at, &mut link.outbox);
                 self.bodies.push(sequence, &mut link.outbox);
                 window.push_back((sequence, now));
                 sends_max -= 1;
@@ -100,26 +128,50 @@ impl Producer {
         Ok(())
     }
 
-    fn take_answers(&mut self, tally: &mut Tally) -> Result<()> {
+    pub(super) fn take_answers(&mut self, tally: &mut Tally) -> Result<()> {
         link::exchange(&mut self.links)?;
+        self.read_answers(tally)
+    }
+
+    /// Does not wait for any.
+    pub(super) fn take_ready_answers(&mut self, tally: &mut Tally) -> Result<()> {
+        link::exchange_within(&mut self.links, Duration::ZERO)?;
+        self.read_answers(tally)
+    }
+
+    fn read_answers(&mut self, tally: &mut Tally) -> Result<()> {
         let now = Instant::now();
-        let [code, opaque, queue, offset] = &self.keys;
+        let [code, opaque, queue, offset, offset_id, flag] = &self.keys;
         for (link, window) in self.links.iter_mut().zip(&mut self.windows) {
             for answer in link.inbox.take() {
                 let header = answer.header;
                 let opaque = opaque.number(header)?;
                 let place = window.iter().position(|&(sent, _)| template::opaque(sent) == opaque);
-                let (sequence, sent_at) = place
-                    .and_then(|place| window.remove(place))
-                    .with_context(|| format!("answer {opaque} is to no send in flight"))?;
+                let Some((sequence, sent_at)) = place.and_then(|place| window.remove(place)) else {
+                    let is_request = flag.number(header)? & RESPONSE == 0;
+                    ensure!(is_request, "answer {opaque} is to no send in flight");
+                    continue;
+                };
                 match i32::try_from(code.number(header)?)? {
-                    status::SUCCESS => {
-                        let (queue, offset) = (queue.number(header)?, offset.number(header)?);
-                        self.ledger.acknowledge(sequence, queue, offset)?;
-                        tally.count(1, now - sent_at);
+                    status::SUCCESS => tally.count(1, now - sent_at),
+                    status::BUSY | status::UNAVAILABLE => {
+                        tally.refused += 1;
+                        continue;
                     }
-                    status::BUSY | status::UNAVAILABLE => tally.refused += 1,
                     other => bail!("a send got code {other}: {}", answer.decode()?.remark),
+                }
+                let offset = offset.number(header)?;
+                match self.shape.kind {
+                    Kind::Plain | Kind::Filtered => {
+                        self.ledger.acknowledge(sequence, queue.number(header)?, offset)?;
+                    }
+                    Kind::Timer => self.ledger.defer(sequence),
+                    Kind::Transaction => {
+                        let id = offset_id.text(header).and_then(OffsetId::parse);
+                        let position = id.context("a half message got no offset id")?.position;
+                        template::push_commit(sequence, position, offset, &mut link.outbox)?;
+                        self.ledger.defer(sequence);
+                    }
                 }
             }
         }

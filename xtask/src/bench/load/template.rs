@@ -3,12 +3,25 @@
 //! The header is spelled out because our encoder orders and picks its keys differently. Every
 //! value that changes has a fixed width, so one template serves all sends to a queue.
 
+use std::fmt;
+use std::io::Write;
 use std::ops::Range;
 
-use kerolox_message::Timestamp;
+use anyhow::Result;
+use kerolox_message::{Position, Timestamp, sys_flag};
+use kerolox_remoting::request;
 
 use super::bodies::Sequence;
-use super::{TAG, TOPIC};
+use super::{Kind, Shape, TAG, TOPIC};
+
+pub const BROKER_NAME: &str = "broker-a";
+const GROUP: &str = "bench_producer";
+
+/// The bit of a header's `flag` that asks for no answer.
+const ONE_WAY: u8 = 2;
+
+/// How every header ends.
+const TAIL: &str = r#""serializeTypeCurrentRPC":"JSON","version":513}"#;
 
 /// Keeps every opaque at ten digits. The disk budget keeps it within an `i32`.
 const FIRST_OPAQUE: u64 = 1_000_000_000;
@@ -20,51 +33,119 @@ pub fn opaque(sequence: Sequence) -> u64 {
     FIRST_OPAQUE + u64::from(sequence)
 }
 
+pub fn key(sequence: Sequence) -> String {
+    format!("order-{sequence:010}")
+}
+
+pub fn unique_id(sequence: Sequence) -> [u8; 32] {
+    let mut id = [0; 32];
+    let (prefix, count) = id.split_at_mut(UNIQUE_ID_PREFIX.len());
+    prefix.copy_from_slice(UNIQUE_ID_PREFIX.as_bytes());
+    put_digits::<16>(count, sequence.into());
+    id
+}
+
 /// All of a send to one queue but the body.
 pub struct Template {
     head: Vec<u8>,
     born_at: Range<usize>,
     unique_id: Range<usize>,
     opaque: Range<usize>,
+    /// The one value that its [`Kind`] adds: a key, an amount, a time, or nothing.
+    value: Range<usize>,
 }
 
 impl Template {
-    pub fn new(queue: u32, body_bytes: usize) -> Self {
+    pub fn new(queue: u32, shape: Shape) -> Self {
         // Each placeholder is as wide as its value.
         let (born_at, unique_id, opaque) = ("<born millis>", "<time,count>", "<--opaque>");
+        let (own, value) = match shape.kind {
+            Kind::Plain => (r"KEYS\u0001order-<--number>".into(), "<--number>"),
+            Kind::Filtered => (r"region\u0001eu\u0002amount\u0001<a>".into(), "<a>"),
+            Kind::Transaction => (format!(r"TRAN_MSG\u0001true\u0002PGROUP\u0001{GROUP}"), ""),
+            Kind::Timer => (r"TIMER_DELIVER_MS\u0001<-due millis>".into(), "<-due millis>"),
+        };
+        let is_half = shape.kind == Kind::Transaction;
+        let flag = if is_half { sys_flag::TRANSACTION_PREPARED } else { 0 };
         let properties = format!(
-            r"UNIQ_KEY\u0001{UNIQUE_ID_PREFIX}{unique_id}\u0002WAIT\u0001true\u0002TAGS\u0001{TAG}\u0002"
+            r"{own}\u0002UNIQ_KEY\u0001{UNIQUE_ID_PREFIX}{unique_id}\u0002WAIT\u0001true\u0002TAGS\u0001{TAG}\u0002"
         );
         let header = [
-            &format!(r#"{{"code":310,"extFields":{{"a":"bench_producer","b":"{TOPIC}","#),
-            &format!(r#""c":"TBW102","d":"4","e":"{queue}","f":"0","g":"{born_at}","h":"0","#),
-            &format!(r#""i":"{properties}","j":"0","k":"false","m":"false","n":"broker-a"}},"#),
+            &format!(r#"{{"code":310,"extFields":{{"a":"{GROUP}","b":"{TOPIC}","#),
+            &format!(r#""c":"TBW102","d":"4","e":"{queue}","f":"{flag}","g":"{born_at}","h":"0","#),
+            &format!(
+                r#""i":"{properties}","j":"0","k":"false","m":"false","n":"{BROKER_NAME}"}},"#
+            ),
             &format!(r#""flag":0,"language":"JAVA","opaque":{opaque},"#),
-            r#""serializeTypeCurrentRPC":"JSON","version":513}"#,
+            TAIL,
         ]
         .concat();
         let place = |placeholder: &str| {
             let start = 8 + header.find(placeholder).expect("the header has each placeholder");
             start..start + placeholder.len()
         };
-        let lengths = [4 + header.len() + body_bytes, header.len()];
+        let lengths = [4 + header.len() + shape.body_bytes, header.len()];
         let prefix = lengths.map(|length| (length as u32).to_be_bytes());
         Self {
             head: [prefix.as_flattened(), header.as_bytes()].concat(),
             born_at: place(born_at),
             unique_id: place(unique_id),
             opaque: place(opaque),
+            value: place(value),
         }
     }
 
-    pub fn push(&self, sequence: Sequence, now: Timestamp, out: &mut Vec<u8>) {
+    pub fn push(&self, sequence: Sequence, value: u64, now: Timestamp, out: &mut Vec<u8>) {
         let start = out.len();
         out.extend_from_slice(&self.head);
         let head = &mut out[start..];
         put_digits::<10>(&mut head[self.born_at.clone()], now.0);
         put_digits::<16>(&mut head[self.unique_id.clone()], sequence.into());
         put_digits::<10>(&mut head[self.opaque.clone()], opaque(sequence));
+        put_digits::<10>(&mut head[self.value.clone()], value);
     }
+}
+
+/// The commit of a half message, from the answer to its send.
+pub fn push_commit(
+    sequence: Sequence,
+    position: Position,
+    offset: u64,
+    out: &mut Vec<u8>,
+) -> Result<()> {
+    let (id, commit) = (unique_id(sequence), sys_flag::TRANSACTION_COMMIT);
+    let fields = format_args!(
+        concat!(
+            r#""producerGroup":"{}","topic":"{}","commitLogOffset":"{}","msgId":"{id}","#,
+            r#""tranStateTableOffset":"{}","commitOrRollback":"{}","transactionId":"{id}","#,
+            r#""fromTransactionCheck":"false""#,
+        ),
+        GROUP,
+        TOPIC,
+        position,
+        offset,
+        commit,
+        id = str::from_utf8(&id)?
+    );
+    push_request(request::END_TRANSACTION, ONE_WAY, sequence, fields, out)
+}
+
+/// A request with no body, for those that come once a message and have numbers of any width.
+pub fn push_request(
+    code: i32,
+    flag: u8,
+    opaque: u32,
+    fields: fmt::Arguments,
+    out: &mut Vec<u8>,
+) -> Result<()> {
+    let start = out.len();
+    out.extend_from_slice(&[0; 8]);
+    write!(out, r#"{{"code":{code},"extFields":{{{fields},"bname":"{BROKER_NAME}"}},"#)?;
+    write!(out, r#""flag":{flag},"language":"JAVA","opaque":{opaque},{TAIL}"#)?;
+    let header_bytes = u32::try_from(out.len() - start - 8)?;
+    let prefix = [4 + header_bytes, header_bytes].map(u32::to_be_bytes);
+    out[start..][..8].copy_from_slice(prefix.as_flattened());
+    Ok(())
 }
 
 fn put_digits<const BASE: u64>(field: &mut [u8], mut number: u64) {
@@ -79,13 +160,15 @@ mod tests {
     use kerolox_message::property;
     use kerolox_remoting::Frame;
     use kerolox_remoting::protocol::send::Send;
+    use kerolox_remoting::protocol::transaction::EndTransaction;
 
     use super::*;
 
     #[test]
     fn a_patched_template_decodes_as_a_send() {
         let (now, mut bytes) = (Timestamp::now(), Vec::new());
-        Template::new(12, 4).push(0xAB, now, &mut bytes);
+        Template::new(12, Shape { body_bytes: 4, ..Shape::STANDARD })
+            .push(0xAB, 0xAB, now, &mut bytes);
         bytes.extend_from_slice(b"body");
 
         let frame = Frame::decode(&mut bytes[..].into()).unwrap().unwrap();
@@ -95,5 +178,17 @@ mod tests {
         let unique_id = send.properties.get(property::UNIQUE_ID);
         assert_eq!(unique_id, Some("7F0000013C3530946E090000000000AB"));
         assert_eq!(send.properties.get(property::TAGS), Some(TAG));
+        assert_eq!(send.properties.get(property::KEYS), Some(&*key(0xAB)));
+    }
+
+    #[test]
+    fn a_commit_decodes_and_asks_for_no_answer() {
+        let mut bytes = Vec::new();
+        push_commit(0xAB, Position(4096), 7, &mut bytes).unwrap();
+        let frame = Frame::decode(&mut bytes[..].into()).unwrap().unwrap();
+        let end: EndTransaction = frame.header().unwrap();
+        assert!(frame.is_one_way());
+        assert_eq!((end.position.0, end.offset.unwrap().0, end.decision), (4096, 7, 8));
+        assert_eq!(end.unique_id.unwrap(), "7F0000013C3530946E090000000000AB");
     }
 }

@@ -1,15 +1,20 @@
 //! The topic that the load goes to: making it, and asking how much it holds.
 
 use std::net::SocketAddr;
+use std::thread;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use kerolox_message::{Permission, name};
 use kerolox_remoting::protocol::admin::PutTopic;
 use kerolox_remoting::protocol::offset::{AboutQueue, Offset};
 use kerolox_remoting::{Frame, request};
 
-use super::link::Link;
-use super::{Shape, TOPIC};
+use super::link::{Link, PATIENCE};
+use super::{Producer, Shape, TOPIC};
+
+/// Long enough that asking takes next to nothing from the server.
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 pub fn create_topic(broker: SocketAddr, shape: Shape) -> Result<()> {
     let request = Frame::new(request::PUT_TOPIC).with_header(&PutTopic {
@@ -29,12 +34,41 @@ pub fn create_topic(broker: SocketAddr, shape: Shape) -> Result<()> {
 
 /// The sum of its queues' maximum offsets.
 pub fn count_stored(broker: SocketAddr, shape: Shape) -> Result<u64> {
-    let mut link = Link::connect(broker)?;
-    let mut stored = 0;
-    for queue in 0..shape.queues {
-        let header = AboutQueue { topic: TOPIC.into(), queue };
-        let answer = link.call(&Frame::new(request::MAX_OFFSET).with_header(&header))?;
-        stored += u64::try_from(answer.header::<Offset>()?.offset)?;
+    Ok(ends(&mut Link::connect(broker)?, shape)?.iter().sum())
+}
+
+/// Each queue's maximum offset.
+pub(super) fn ends(link: &mut Link, shape: Shape) -> Result<Vec<u64>> {
+    (0..shape.queues).map(|queue| end(link, queue)).collect()
+}
+
+/// Returns once all that `producer` had acknowledged is in its queue.
+pub fn wait_until_readable(producer: &Producer) -> Result<()> {
+    let mut link = Link::connect(producer.broker)?;
+    (0..producer.shape.queues)
+        .try_for_each(|queue| wait_for(&mut link, queue, producer.ledger.length(queue)))
+}
+
+/// Returns once a queue has reached `offset`.
+pub(super) fn wait_for(link: &mut Link, queue: u32, offset: u64) -> Result<()> {
+    let (mut reached, mut moved_at) = (end(link, queue)?, Instant::now());
+    while reached < offset {
+        ensure!(
+            moved_at.elapsed() < PATIENCE,
+            "queue {queue} has stopped {} messages short of what was acknowledged",
+            offset - reached
+        );
+        thread::sleep(POLL_INTERVAL);
+        let now = end(link, queue)?;
+        if now > reached {
+            (reached, moved_at) = (now, Instant::now());
+        }
     }
-    Ok(stored)
+    Ok(())
+}
+
+fn end(link: &mut Link, queue: u32) -> Result<u64> {
+    let header = AboutQueue { topic: TOPIC.into(), queue };
+    let answer = link.call(&Frame::new(request::MAX_OFFSET).with_header(&header))?;
+    Ok(u64::try_from(answer.header::<Offset>()?.offset)?)
 }
