@@ -94,7 +94,17 @@ impl Engine {
     }
 
     pub(super) async fn save_start(&self, hold: &Hold) -> Result<()> {
-        self.save(hold).await?;
+        match self.save(hold).await {
+            // Apache RocketMQ creates a group for a heartbeat, a pull or a look at its settings,
+            // but not for a commit. A consumer with assigned queues has made none of those yet.
+            Err(error) if error.code() == Some(status::NO_GROUP) => {
+                let mut look = Frame::new(request::GET_GROUP);
+                look.fields.push("group", &self.group);
+                self.cluster.ask_about(&hold.queue, |_| look).await.map_err(|_| error)?;
+                self.save(hold).await?;
+            }
+            outcome => outcome?,
+        }
         self.with_offset_file(OffsetFile::flush).await
     }
 
