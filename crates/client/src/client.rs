@@ -4,9 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kerolox_message::name::TRACE_TOPIC;
 use kerolox_remoting::{Format, Hook};
 use tokio::time::Instant;
-use tokio_util::sync::DropGuard;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::cluster::{Cluster, Settings, Source};
 use crate::error::{BoxError, Error, Result};
@@ -48,6 +49,7 @@ impl Client {
             header_format: HeaderFormat::default(),
             request_timeout: Duration::from_secs(3),
             hooks: Vec::new(),
+            trace_topic: None,
         }
     }
 
@@ -77,11 +79,16 @@ impl Client {
     }
 
     /// Closes the consumers as their own `close` would, unregisters from the brokers, writes out
-    /// one-way sends, and returns once every task has ended. This closes all clones too.
+    /// one-way sends and traces, and returns once every task has ended. This closes all clones too.
     ///
     /// An error says that a consumer could not save its progress. The client is closed even so.
     pub async fn close(&self) -> Result<()> {
         self.cluster.close().await
+    }
+
+    /// A handle for the client's own tasks, which does not keep it running.
+    pub(crate) fn internal(cluster: Arc<Cluster>) -> Self {
+        Self { cluster, _stops_tasks: Arc::new(CancellationToken::new().drop_guard()) }
     }
 }
 
@@ -113,6 +120,7 @@ pub struct ClientBuilder {
     header_format: HeaderFormat,
     request_timeout: Duration,
     hooks: Vec<Arc<dyn Hook>>,
+    trace_topic: Option<String>,
 }
 
 impl ClientBuilder {
@@ -170,6 +178,20 @@ impl ClientBuilder {
         self
     }
 
+    /// Records each send, delivery and decided transaction in `RMQ_SYS_TRACE_TOPIC`, where
+    /// RocketMQ's tools read them. Apache RocketMQ has that topic with `traceTopicEnable=true`.
+    ///
+    /// Traces are written in the background, and [`Client::close`] writes those that are left.
+    /// While 4 MiB of them wait, new ones are dropped.
+    pub fn trace(self) -> Self {
+        self.trace_to(TRACE_TOPIC)
+    }
+
+    /// Does what [`trace`](Self::trace) does, in another topic.
+    pub fn trace_to(self, topic: impl Into<String>) -> Self {
+        Self { trace_topic: Some(topic.into()), ..self }
+    }
+
     /// Returns the client once a name server has answered.
     pub async fn connect(self) -> Result<Client> {
         let client_id = self.id.unwrap_or_else(unique_client_id);
@@ -178,9 +200,11 @@ impl ClientBuilder {
                 "the client id {client_id:?} is illegal; use 1 to {ID_BYTES_MAX} bytes of plain text"
             )));
         }
+        let namespace = Arc::new(Namespace::new(&self.namespace)?);
+        self.trace_topic.as_ref().map(|topic| namespace.topic(topic)).transpose()?;
         let cluster = Cluster::new(Settings {
             source: self.source.map_or_else(source_in_environment, Ok)?,
-            namespace: Arc::new(Namespace::new(&self.namespace)?),
+            namespace,
             client_id,
             uses_vip_port: self.uses_vip_port,
             format: match self.header_format {
@@ -189,6 +213,7 @@ impl ClientBuilder {
             },
             request_timeout: self.request_timeout,
             hooks: self.hooks,
+            trace_topic: self.trace_topic,
         });
         let stops_tasks = Arc::new(cluster.stopping.clone().drop_guard());
         cluster.start().await?;

@@ -14,6 +14,9 @@ use crate::error::{Error, Result};
 use crate::namespace::Namespace;
 use crate::{Queue, compression};
 
+/// How far a compressed body may inflate, unless a consumer is set up otherwise.
+pub const INFLATED_BYTES_MAX: usize = 16 << 20;
+
 /// A message that a consumer has received. Cheap to clone.
 ///
 /// It shares memory with the messages that arrived with it: copy a body that you keep for long.
@@ -162,6 +165,32 @@ impl Delivery {
             });
         }
         Ok(deliveries)
+    }
+
+    /// Splits records that may be of several queues of `topic`.
+    pub(crate) fn split_mixed(
+        bytes: &Bytes,
+        topic: &str,
+        broker: &str,
+        namespace: &Arc<Namespace>,
+    ) -> Result<Vec<Self>, RecordError> {
+        let mut deliveries = Vec::new();
+        for record in Records(bytes) {
+            let record = record?;
+            let queue = Queue::new(topic, broker, Record::parse(record)?.queue);
+            deliveries.extend(Self::split(bytes.slice_ref(record), &queue, namespace)?);
+        }
+        Ok(deliveries)
+    }
+
+    /// The topic that its record names, with its namespace.
+    pub(crate) fn stored_topic(&self) -> &str {
+        self.record().topic
+    }
+
+    /// Takes the broker's word for how often it has failed, where the record has fewer.
+    pub(crate) fn set_failures(&mut self, failures: u32) {
+        self.local_failures = failures.saturating_sub(self.record().reconsume_times);
     }
 
     /// Done just before a message is handed over, so that a backlog stays as small as it came.

@@ -1,13 +1,15 @@
 //! What can go wrong. Variants differ where the caller's next step does.
 
 use std::fmt::Display;
+use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use kerolox_message::name::NameError;
 use kerolox_remoting::{CallError, Refusal, status};
 
-use crate::{Queue, Receipt};
+use crate::{Decision, Queue, Receipt};
 
 /// What a handler or a hook fails with. `?` and `.into()` make one from any error or text.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -102,6 +104,48 @@ pub enum Error {
         receipt: Box<Receipt>,
         /// Whether the disk or a replica fell short.
         cause: String,
+    },
+
+    /// The local transaction rolled back, so its message is not delivered.
+    #[error("the transaction of message {id} rolled back; send it anew to try again")]
+    #[non_exhaustive]
+    RolledBack {
+        /// The message's unique id.
+        id: String,
+    },
+
+    /// The half message is stored and the local transaction has run, but the broker has confirmed
+    /// no decision. Unless it has one, it will ask a checker of the group.
+    #[error(
+        "the transaction of message {} is not settled: {cause}; leave it to the checker",
+        receipt.id()
+    )]
+    #[non_exhaustive]
+    Undecided {
+        /// The half message.
+        receipt: Box<Receipt>,
+        /// What the local transaction said.
+        local: Decision,
+        /// Why that did not settle it.
+        cause: String,
+    },
+
+    /// A request was stored, and no reply came in time. It may still be handled.
+    #[error("request {id} got no reply in {waited:.1?}; check its consumer, or allow more time")]
+    #[non_exhaustive]
+    NoReply {
+        /// The request's unique id.
+        id: String,
+        /// The time that was allowed.
+        waited: Duration,
+    },
+
+    /// A lease no longer counts: its message was acknowledged, delivered again or reset.
+    #[error("a lease has ended: {reason}; receive with a longer invisible time, or extend it")]
+    #[non_exhaustive]
+    LeaseEnded {
+        /// Who said so, and why.
+        reason: String,
     },
 
     /// A server refused the request for a reason that has no variant of its own.
@@ -240,6 +284,13 @@ impl Error {
         matches!(self, Self::NoPermission { .. } | Self::Stopped { .. })
             || matches!(self.code(), Some(status::NO_GROUP | status::BAD_FILTER))
     }
+}
+
+/// Runs the caller's code, and turns a panic in it into an error.
+pub(crate) async fn guarded<T>(
+    work: impl Future<Output = Result<T, BoxError>>,
+) -> Result<T, BoxError> {
+    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| Err("it panicked".into()))
 }
 
 /// Escapes control characters, so that a peer's text cannot forge a log line or steer a terminal.

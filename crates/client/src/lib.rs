@@ -24,10 +24,12 @@
 //! ```
 //!
 //! - A [`Client`] holds the connections, and makes everything else.
-//! - A [`Producer`] sends a [`Message`] and returns a [`Receipt`].
+//! - A [`Producer`] sends a [`Message`] and returns a [`Receipt`]. It also recalls timers, and
+//!   makes and answers requests.
+//! - A [`TransactionProducer`] sends a message only if a local transaction commits.
 //! - A [`ConsumerBuilder`] starts a [`PushConsumer`], which runs a handler for each [`Delivery`],
-//!   or a [`PullConsumer`], which is a stream of them.
-//! - [`Admin`] manages topics and groups, and looks up offsets.
+//!   a [`PullConsumer`], which is a stream of them, or a [`SimpleConsumer`], which leases them.
+//! - [`Admin`] manages topics, groups and offsets, and finds messages.
 //!
 //! Delivery is at least once: after a crash, a retry or a change of members, a message may come
 //! again. Trouble in the background is retried, and logged through `tracing`.
@@ -48,9 +50,11 @@ mod message;
 mod namespace;
 mod producer;
 mod queue;
+mod simple;
 mod stats;
+mod trace;
 
-pub use admin::{Admin, QueueProgress};
+pub use admin::{Admin, ConsumeMode, QueueProgress};
 /// The type of message bodies, from the `bytes` crate.
 pub use bytes::Bytes;
 pub use client::{Client, ClientBuilder, HeaderFormat};
@@ -60,8 +64,9 @@ pub use delivery::Delivery;
 pub use error::{BoxError, Error};
 pub use hook::{Request, Response};
 pub use message::Message;
-pub use producer::{Producer, Receipt};
+pub use producer::{Decision, Producer, Receipt, Reply, TransactionProducer};
 pub use queue::Queue;
+pub use simple::{Lease, SimpleConsumer};
 pub use stats::{Meter, Stats};
 
 /// Makes a property test try the same cases on every run.

@@ -1,15 +1,22 @@
 //! A message on its way out.
 
+use std::time::{Duration, SystemTime};
+
 use bytes::Bytes;
 use kerolox_message::{Properties, property};
 
 use crate::Queue;
+use crate::backoff::finite;
 
 /// Levels run from 1 s to 2 h.
 pub const DELAY_LEVEL_MAX: u8 = 18;
 
+/// Each of these holds a message back.
+const DELAYS: [&str; 3] =
+    [property::DELAY_LEVEL, property::TIMER_DELAY_MILLIS, property::TIMER_DELIVER_AT];
+
 /// Properties that brokers and clients act on. Those that are supported have methods.
-const RESERVED_PROPERTIES: [&str; 21] = [
+const RESERVED_PROPERTIES: [&str; 23] = [
     property::KEYS,
     property::TAGS,
     property::WAIT,
@@ -24,6 +31,8 @@ const RESERVED_PROPERTIES: [&str; 21] = [
     property::ORIGIN_MESSAGE_ID,
     property::TRANSACTION_PREPARED,
     property::POP_HANDLE,
+    property::CHECK_IMMUNITY_SECONDS,
+    property::REPLY_TO_CLIENT,
     "REAL_TOPIC",
     "REAL_QID",
     "PGROUP",
@@ -52,6 +61,7 @@ pub struct Message {
     pub(crate) properties: String,
     pub(crate) id: Option<String>,
     pub(crate) queue: Option<Queue>,
+    is_half: bool,
     /// The first thing that was found illegal.
     pub(crate) flaw: Option<String>,
 }
@@ -60,7 +70,16 @@ impl Message {
     /// A message for `topic`. The body must not be empty.
     pub fn new(topic: impl Into<String>, body: impl Into<Bytes>) -> Self {
         let (topic, body) = (topic.into(), body.into());
-        Self { topic, body, flag: 0, properties: String::new(), id: None, queue: None, flaw: None }
+        Self {
+            topic,
+            body,
+            flag: 0,
+            properties: String::new(),
+            id: None,
+            queue: None,
+            is_half: false,
+            flaw: None,
+        }
     }
 
     /// Sets the tag, by which consumers can subscribe. It cannot hold `||`, or start or end with
@@ -108,7 +127,31 @@ impl Message {
         if !(1..=DELAY_LEVEL_MAX).contains(&level) {
             return self.flawed(format!("there is no delay level {level}; choose from 1 to 18"));
         }
-        self.with(property::DELAY_LEVEL, &level.to_string())
+        self.delayed(property::DELAY_LEVEL, level.into())
+    }
+
+    /// Holds the message back for this long after it is stored. Until then it can be
+    /// [recalled](crate::Producer::recall). Of several delays, the last one set counts.
+    ///
+    /// A broker refuses one past its limit, by default 40 days in Kerolox and 3 in RocketMQ 5.
+    /// RocketMQ 4 has only [levels](Self::delay_level), and delivers the message at once.
+    pub fn delay(self, delay: Duration) -> Self {
+        self.delayed(property::TIMER_DELAY_MILLIS, finite(delay).as_nanos().div_ceil(1_000_000))
+    }
+
+    /// Holds the message back until this time by the broker's clock, as [`delay`](Self::delay)
+    /// does. A time in the past is now.
+    pub fn deliver_at(self, time: SystemTime) -> Self {
+        let since_1970 = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        let millis = since_1970.as_nanos().div_ceil(1_000_000);
+        self.delayed(property::TIMER_DELIVER_AT, millis.min(i64::MAX as u128))
+    }
+
+    /// For a transaction: has the broker wait this long, in whole seconds rounded up, before its
+    /// first check. RocketMQ refuses a local decision that comes later, and checks instead.
+    pub fn check_immunity(self, time: Duration) -> Self {
+        let seconds = finite(time).as_nanos().div_ceil(1_000_000_000);
+        self.with(property::CHECK_IMMUNITY_SECONDS, &seconds.to_string())
     }
 
     /// With `false`, a broker may answer before the message is on its disk and its replicas.
@@ -172,7 +215,27 @@ impl Message {
         self.id.as_deref()
     }
 
-    fn with(mut self, name: &str, value: &str) -> Self {
+    pub(crate) fn is_delayed(&self) -> bool {
+        DELAYS.iter().any(|name| self.get_property(name).is_some())
+    }
+
+    pub(crate) fn is_half(&self) -> bool {
+        self.is_half
+    }
+
+    /// Makes it the half message of a transaction of this producer group.
+    pub(crate) fn half(self, group: &str) -> Self {
+        let marked = self.with(property::TRANSACTION_PREPARED, "true");
+        Self { is_half: true, ..marked.with(property::PRODUCER_GROUP, group) }
+    }
+
+    fn delayed(mut self, name: &str, value: u128) -> Self {
+        let earlier = std::mem::take(&mut self.properties);
+        Properties(&earlier).copy_to(&mut self.properties, |other| !DELAYS.contains(&other));
+        self.with(name, &value.to_string())
+    }
+
+    pub(crate) fn with(mut self, name: &str, value: &str) -> Self {
         if let Err(flaw) = check(name, value) {
             return self.flawed(flaw);
         }

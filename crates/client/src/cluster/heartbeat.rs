@@ -9,10 +9,11 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use kerolox_remoting::protocol::group::{Heartbeat, Producer, Unregister};
 use kerolox_remoting::{CallError, Frame, request, status};
+use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::debug;
 
-use super::{Cluster, Endpoint};
+use super::{Cluster, Endpoint, Route};
 use crate::backoff::Backoff;
 use crate::consumer::Engine;
 use crate::error::{Error, Result};
@@ -59,6 +60,18 @@ impl Cluster {
         if self.groups.lock().producers.insert(group.into()) {
             self.groups_changed();
         }
+    }
+
+    /// Has brokers send the group's checks to its other producers.
+    pub fn remove_producer(self: &Arc<Self>, group: String) {
+        self.groups.lock().producers.remove(&group);
+        let Ok(runtime) = Handle::try_current() else { return };
+        let (cluster, _entered) = (self.clone(), runtime.enter());
+        self.spawn(async move {
+            cluster.unregister(Some(group), None).await;
+            // The group may have been added again meanwhile.
+            cluster.groups_changed();
+        });
     }
 
     pub fn add_consumer(&self, consumer: &Arc<Engine>) -> Result<()> {
@@ -125,8 +138,12 @@ impl Cluster {
     pub(super) async fn keep_announcing(self: Arc<Self>) {
         let mut backoff = Backoff::default();
         loop {
+            // Checks come from any broker of these topics, so their routes must stay in the cache.
+            let checked = self.checkers.topics();
+            join_all(checked.iter().map(|topic| self.route(topic))).await;
             // A consumer must be a member everywhere. A producer is known where it has sent.
-            let brokers = match self.consumers().iter().any(|consumer| consumer.is_member()) {
+            let is_member = self.consumers().iter().any(|consumer| consumer.is_member());
+            let brokers = match is_member || !checked.is_empty() {
                 true => self.routes.nodes(),
                 false => self.connected_brokers(),
             };
@@ -146,6 +163,15 @@ impl Cluster {
         }
     }
 
+    /// Makes sure that a route's masters know us. One that is down is told when it is back.
+    pub async fn announce_to(self: &Arc<Self>, route: &Route) {
+        let masters = route.brokers.iter().filter_map(|broker| broker.master());
+        let outcomes = join_all(masters.map(|master| self.announce(master))).await;
+        for error in outcomes.into_iter().filter_map(Result::err) {
+            debug!("a heartbeat failed: {error}");
+        }
+    }
+
     /// Sends a heartbeat to a broker that has shown that it does not know us.
     pub async fn announce_again(self: &Arc<Self>, broker: &Endpoint) -> Result<()> {
         *broker.announced.lock().await = None;
@@ -156,12 +182,16 @@ impl Cluster {
     pub async fn announce(self: &Arc<Self>, broker: &Endpoint) -> Result<()> {
         let connection = self.connect(broker, self.settings.request_timeout).await?;
         let mut announced = broker.announced.lock().await;
-        let (version, heartbeat) = self.heartbeat();
+        let version = self.groups.lock().version;
         let is_current = announced.is_some_and(|last| {
             (last.connection_id, last.version) == (connection.id(), version)
                 && last.at.elapsed() < INTERVAL
         });
-        if is_current || (heartbeat.producers.is_empty() && heartbeat.consumers.is_empty()) {
+        if is_current {
+            return Ok(());
+        }
+        let (version, heartbeat) = self.heartbeat();
+        if heartbeat.producers.is_empty() && heartbeat.consumers.is_empty() {
             return Ok(());
         }
 

@@ -33,11 +33,13 @@ pub use route::{Route, Target};
 
 use crate::error::Result;
 use crate::namespace::Namespace;
+use crate::producer::{Checkers, Requests};
 use crate::stats::Recorder;
+use crate::trace::Tracer;
 
 const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
 
-/// A broker's requests are an operator's, so they are few.
+/// Only an operator's requests are held for long, and those are few.
 const BROKER_REQUESTS_MAX: usize = 256;
 
 pub struct Settings {
@@ -48,11 +50,15 @@ pub struct Settings {
     pub format: Format,
     pub request_timeout: Duration,
     pub hooks: Vec<Arc<dyn Hook>>,
+    pub trace_topic: Option<String>,
 }
 
 pub struct Cluster {
     pub settings: Settings,
     pub recorder: Recorder,
+    pub tracer: Option<Tracer>,
+    pub checkers: Checkers,
+    pub requests: Requests,
     pub tasks: TaskTracker,
     pub stopping: CancellationToken,
     options: Arc<Options>,
@@ -74,6 +80,9 @@ impl Cluster {
             ..Options::default()
         };
         Arc::new(Self {
+            tracer: settings.trace_topic.clone().map(Tracer::new),
+            checkers: Checkers::default(),
+            requests: Requests::default(),
             settings,
             recorder: Recorder::new(Instant::now()),
             tasks: TaskTracker::new(),
@@ -90,6 +99,7 @@ impl Cluster {
     pub async fn start(self: &Arc<Self>) -> Result<()> {
         self.find_name_server().await?;
         self.spawn(self.clone().keep_announcing());
+        self.spawn(self.clone().keep_writing_traces());
         let cluster = self.clone();
         self.spawn(async move {
             loop {
@@ -113,6 +123,7 @@ impl Cluster {
     pub async fn close(self: &Arc<Self>) -> Result<()> {
         let consumers = self.groups.lock().close();
         let outcomes = join_all(consumers.iter().map(|consumer| consumer.close())).await;
+        self.write_last_traces().await;
         self.unregister_producers().await;
         self.stopping.cancel();
         self.tasks.close();

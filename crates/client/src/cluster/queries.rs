@@ -1,10 +1,11 @@
-//! Questions about one queue, which consumers and operators both ask.
+//! Questions about brokers and queues, which consumers and operators both ask.
 
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use kerolox_remoting::protocol::offset::{AboutQueue, Offset, OffsetByTime};
-use kerolox_remoting::{Frame, Header, request};
+use kerolox_remoting::protocol::route::{ClusterInfo, MASTER_ID};
+use kerolox_remoting::{Frame, Header, request, status};
 
 use super::{Cluster, Endpoint};
 use crate::delivery::timestamp;
@@ -12,6 +13,33 @@ use crate::error::{Error, Result};
 use crate::{Queue, StartFrom};
 
 impl Cluster {
+    /// The master of each broker that a name server knows, in one cluster or in all. Never none.
+    pub async fn masters(self: &Arc<Self>, wanted: Option<&str>) -> Result<Vec<Arc<Endpoint>>> {
+        let (server, response) = self.call_name_server(Frame::new(request::CLUSTER_INFO)).await?;
+        if response.code != status::SUCCESS {
+            return Err(server.refused(response));
+        }
+        let info: ClusterInfo = response.json().map_err(|cause| server.malformed(cause))?;
+        let brokers =
+            info.brokers.values().filter(|on| wanted.is_none_or(|name| on.cluster == name));
+        let masters = brokers.map(|broker| match broker.addresses.get(&MASTER_ID) {
+            Some(address) => Ok(self.broker_at(address)),
+            None => Err(Error::Unreachable {
+                address: format!("broker {:?}", broker.broker_name),
+                cause: "it has no master".into(),
+            }),
+        });
+        let masters = masters.collect::<Result<Vec<_>>>()?;
+        if masters.is_empty() {
+            let address = wanted.map_or("a broker".into(), |name| format!("cluster {name:?}"));
+            return Err(Error::Unreachable {
+                address,
+                cause: format!("{} knows none", server.address),
+            });
+        }
+        Ok(masters)
+    }
+
     /// Asks the queue's broker. `request` is given the topic's name with its namespace.
     pub async fn ask_about(
         self: &Arc<Self>,

@@ -1,4 +1,4 @@
-//! Hands a broker's requests to the consumer that they are meant for.
+//! Hands a broker's requests to the consumer or producer that they are meant for.
 
 use std::sync::Arc;
 
@@ -15,6 +15,10 @@ pub struct BrokerRequests(pub Arc<Cluster>);
 
 impl Session for BrokerRequests {
     async fn request(&mut self, request: Frame, reply: Reply) {
+        if request.code == request::CHECK_TRANSACTION {
+            let outcome = self.0.check_transaction(&request, reply.connection());
+            return reply.send(outcome.map(|()| Frame::success()));
+        }
         if request.code != request::CONSUME_DIRECTLY {
             return reply.send(self.answer(&request));
         }
@@ -43,6 +47,7 @@ impl BrokerRequests {
                 let header: GetRunningInfo = request.header()?;
                 Ok(Frame::success().with_json(&self.member(&header.group)?.running_info()))
             }
+            request::DELIVER_REPLY => self.0.requests.answer(request).map(|()| Frame::success()),
             code => Err(Refusal::not_supported(code)),
         }
     }

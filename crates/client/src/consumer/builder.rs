@@ -14,9 +14,10 @@ use super::progress::Limits;
 use super::worker::Handler;
 use super::{Allocation, Engine, PullConsumer, PushConsumer};
 use crate::backoff::finite;
+use crate::delivery::INFLATED_BYTES_MAX;
 use crate::error::{BoxError, Error, Result};
 use crate::message::DELAY_LEVEL_MAX;
-use crate::{Client, Delivery, Queue};
+use crate::{Client, Delivery, Queue, SimpleConsumer};
 
 const CONCURRENCY_MAX: usize = 10_000;
 const BATCH_MAX: usize = 1024;
@@ -63,17 +64,18 @@ pub struct Settings {
     pub on_error: Vec<Arc<OnError>>,
 }
 
-/// Sets up a consumer. It ends in [`start`](Self::start), [`start_batch`](Self::start_batch) or
-/// [`stream`](Self::stream), which report any setting that is illegal.
+/// Sets up a consumer. It ends in [`start`](Self::start), [`start_batch`](Self::start_batch),
+/// [`stream`](Self::stream) or [`simple`](Self::simple), which report any setting that is illegal.
 ///
-/// Those return once the consumer has its first share of queues and knows where each starts. A
-/// topic that does not exist yet, or a broker that is down, is waited for in the background.
+/// The first three return once the consumer has its first share of queues and knows where each
+/// starts. A topic that does not exist yet, or a broker that is down, is waited for in the
+/// background.
 #[derive(Clone)]
 #[must_use]
 pub struct ConsumerBuilder {
     client: Client,
     group: String,
-    subscriptions: Vec<(String, String)>,
+    subscriptions: Vec<(String, Result<Filter>)>,
     assigned: Option<BTreeSet<Queue>>,
     settings: Settings,
 }
@@ -96,7 +98,7 @@ impl ConsumerBuilder {
             pull_interval: Duration::ZERO,
             per_queue: Limits { messages: 1000, bytes: 100 << 20, span: 2000 },
             per_topic: Limits::NONE,
-            body_bytes_max: 16 << 20,
+            body_bytes_max: INFLATED_BYTES_MAX,
             before_consume: Vec::new(),
             after_consume: Vec::new(),
             on_error: Vec::new(),
@@ -107,7 +109,15 @@ impl ConsumerBuilder {
     /// Reads a topic: all of it with `"*"`, or some tags, as in `"paid || shipped"`. All members
     /// of a group must subscribe alike.
     pub fn subscribe(mut self, topic: impl Into<String>, tags: impl Into<String>) -> Self {
-        self.subscriptions.push((topic.into(), tags.into()));
+        self.subscriptions.push((topic.into(), Filter::tags(&tags.into(), Timestamp::now())));
+        self
+    }
+
+    /// Reads those of a topic's messages whose properties match a SQL92 expression of up to
+    /// 32 KiB, such as `region = 'eu' AND price > 10`. Starting fails if a broker refuses it, as
+    /// Apache RocketMQ does without `enablePropertyFilter=true`.
+    pub fn subscribe_sql(mut self, topic: impl Into<String>, sql: impl Into<String>) -> Self {
+        self.subscriptions.push((topic.into(), Filter::sql(&sql.into(), Timestamp::now())));
         self
     }
 
@@ -291,6 +301,35 @@ impl ConsumerBuilder {
         self.launch(None).await.map(PullConsumer::new)
     }
 
+    /// Makes a consumer that leases messages from any queue, and acknowledges each on its own.
+    ///
+    /// It heeds the subscriptions, `start_from` (`First` or `Last`), `ordered`, `retries`,
+    /// `max_body_bytes` and `on_error`. It needs Kerolox or RocketMQ 5.
+    pub async fn simple(self) -> Result<SimpleConsumer> {
+        let group = self.client.cluster.namespace().group(&self.group)?;
+        if !matches!(self.settings.start_from, StartFrom::First | StartFrom::Last) {
+            return Err(Error::invalid(
+                "a simple consumer starts from `First` or `Last`; for another place, reset offsets",
+            ));
+        }
+        let (Interest::Topics(topics), None) = (self.interest(false)?, &self.settings.offset_file)
+        else {
+            return Err(Error::invalid(
+                "a simple consumer cannot `assign` or `broadcast`; use `stream`",
+            ));
+        };
+        self.check_filters(&group).await?;
+        Ok(SimpleConsumer::new(self.client, group, self.settings, topics))
+    }
+
+    async fn check_filters(&self, group: &str) -> Result<()> {
+        for (topic, filter) in &self.subscriptions {
+            let filter = filter.as_ref().map_err(Error::clone)?;
+            self.client.cluster.check_filter(group, topic, filter).await?;
+        }
+        Ok(())
+    }
+
     async fn launch(self, handler: Option<Handler>) -> Result<super::engine::Handle> {
         self.settings.check()?;
         let group = self.client.cluster.namespace().group(&self.group)?;
@@ -298,6 +337,7 @@ impl ConsumerBuilder {
             return Err(Error::invalid("`assign` and `auto_commit` are for streams; use `stream`"));
         }
         let interest = self.interest(handler.is_some())?;
+        self.check_filters(&group).await?;
         Engine::start(self.client, group, self.settings, interest, handler).await
     }
 
@@ -315,11 +355,11 @@ impl ConsumerBuilder {
             (None, false) => {}
         }
         let mut topics = BTreeMap::new();
-        for (topic, tags) in &self.subscriptions {
+        for (topic, filter) in &self.subscriptions {
             namespace.topic(topic)?;
-            if topics.insert(topic.clone(), Arc::new(Filter::tags(tags, now)?)).is_some() {
+            if topics.insert(topic.clone(), Arc::new(filter.clone()?.made_at(now))).is_some() {
                 return Err(Error::invalid(format_args!(
-                    "topic `{topic}` is subscribed twice; join its tags with `||`"
+                    "topic `{topic}` is subscribed twice; join its filters with `||` or `OR`"
                 )));
             }
         }

@@ -161,9 +161,10 @@ impl Engine {
         self.has_work.notify_waiters();
     }
 
-    pub(super) async fn subscribe(&self, topic: &str, tags: &str) -> Result<()> {
+    pub(super) async fn subscribe(&self, topic: &str, filter: Filter) -> Result<()> {
         self.cluster.namespace().topic(topic)?;
-        let filter = Arc::new(Filter::tags(tags, Timestamp::now())?);
+        self.cluster.check_filter(&self.group, topic, &filter).await?;
+        let filter = Arc::new(filter);
         let (earlier, settled) = self.set_filter(topic, Some(filter))?;
         let outcome = settled.await;
         if outcome.is_err() {

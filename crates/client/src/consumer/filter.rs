@@ -13,15 +13,14 @@ pub struct Filter {
     /// Empty for all messages.
     tags: Vec<String>,
     pub expression: String,
+    pub is_sql: bool,
     /// When it was made. Of a group's subscriptions, brokers keep the newest.
     pub since: Timestamp,
 }
 
 impl Filter {
-    pub const KIND: &str = "TAG";
-
     pub fn all(now: Timestamp) -> Self {
-        Self { tags: Vec::new(), expression: "*".into(), since: now }
+        Self { tags: Vec::new(), expression: "*".into(), is_sql: false, since: now }
     }
 
     /// Reads `*`, or tags joined by `||`.
@@ -39,7 +38,26 @@ impl Filter {
                 "the tags {expression:?} are illegal; write `*` alone, or tags as in `paid || sent`"
             )));
         }
-        Ok(Self { expression: tags.join(" || "), tags, since: now })
+        Ok(Self { expression: tags.join(" || "), tags, is_sql: false, since: now })
+    }
+
+    /// Takes a SQL92 expression, which only brokers read.
+    pub fn sql(expression: &str, now: Timestamp) -> Result<Self> {
+        if expression.trim().is_empty() || expression.len() > EXPRESSION_BYTES_MAX {
+            return Err(Error::invalid(
+                "the SQL92 filter is empty or over 32 KiB; write one such as `price > 10`",
+            ));
+        }
+        Ok(Self { tags: Vec::new(), expression: expression.into(), is_sql: true, since: now })
+    }
+
+    pub fn made_at(self, now: Timestamp) -> Self {
+        Self { since: now, ..self }
+    }
+
+    /// The wire's name for the language of the expression.
+    pub fn kind(&self) -> &'static str {
+        if self.is_sql { "SQL92" } else { "TAG" }
     }
 
     /// The Java broker compares only hashes, so it may send others too.
@@ -52,7 +70,7 @@ impl Filter {
         Subscription {
             topic,
             expression: self.expression.clone(),
-            expression_type: Self::KIND.into(),
+            expression_type: self.kind().into(),
             version: self.since.0 as i64,
             tags: self.tags.clone(),
             tag_hashes: self.tags.iter().map(|tag| java::hash(tag)).collect(),

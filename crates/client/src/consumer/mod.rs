@@ -22,12 +22,14 @@ mod push;
 mod rebalance;
 mod reports;
 mod retry;
+mod sql;
 mod stream;
 mod tenure;
 mod worker;
 
 pub use allocation::Allocation;
-pub use builder::{ConsumerBuilder, StartFrom};
+pub use builder::{ConsumerBuilder, Settings, StartFrom};
 pub use engine::Engine;
+pub use filter::Filter;
 pub use push::PushConsumer;
 pub use stream::PullConsumer;

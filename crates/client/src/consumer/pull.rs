@@ -11,7 +11,6 @@ use kerolox_remoting::{Frame, request, status};
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
-use super::filter::Filter;
 use super::lane::Plan;
 use super::progress::Progress;
 use super::tenure::Tenure;
@@ -103,7 +102,7 @@ impl Tenure {
             commit_offset: Some(0),
             park_millis: Some(PARK.as_millis() as i64),
             expression: Some(filter.expression.clone()),
-            expression_type: Some(Filter::KIND.into()),
+            expression_type: Some(filter.kind().into()),
             subscription_version: Some(filter.since.0 as i64),
         };
         let request = Frame::new(request::PULL).with_header(&header);

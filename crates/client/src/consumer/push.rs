@@ -2,7 +2,10 @@
 
 use std::fmt;
 
+use kerolox_message::Timestamp;
+
 use super::engine::Handle;
+use super::filter::Filter;
 use crate::Queue;
 use crate::error::Result;
 
@@ -20,7 +23,13 @@ impl PushConsumer {
     /// Starts to read another topic, or changes the tags of one. Messages that have already been
     /// pulled under the old tags are still handled.
     pub async fn subscribe(&self, topic: impl AsRef<str>, tags: impl AsRef<str>) -> Result<()> {
-        self.0.subscribe(topic.as_ref(), tags.as_ref()).await
+        self.0.subscribe(topic.as_ref(), Filter::tags(tags.as_ref(), Timestamp::now())?).await
+    }
+
+    /// The same with a [SQL92 filter](crate::ConsumerBuilder::subscribe_sql). If a broker refuses
+    /// it, nothing changes.
+    pub async fn subscribe_sql(&self, topic: impl AsRef<str>, sql: impl AsRef<str>) -> Result<()> {
+        self.0.subscribe(topic.as_ref(), Filter::sql(sql.as_ref(), Timestamp::now())?).await
     }
 
     /// Stops reading a topic. Its running handlers finish, and retries of its messages still come.

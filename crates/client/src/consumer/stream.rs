@@ -6,12 +6,15 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use futures_util::Stream;
+use kerolox_message::Timestamp;
 use tokio::task::coop;
 use tokio::time::Instant;
 
 use super::backlog::{Backlog, Run};
 use super::engine::Handle;
+use super::filter::Filter;
 use crate::error::{Error, Result};
+use crate::trace::Span;
 use crate::{Delivery, Queue, StartFrom};
 
 /// A running consumer that is a [`Stream`] of messages, each queue's in order.
@@ -36,7 +39,7 @@ use crate::{Delivery, Queue, StartFrom};
 pub struct PullConsumer {
     engine: Handle,
     /// The message that the caller has, and since when.
-    current: Option<(Run, Instant)>,
+    current: Option<(Run, Instant, Option<Span>)>,
     in_hand: Vec<Delivery>,
 }
 
@@ -52,7 +55,13 @@ impl PullConsumer {
 
     /// Starts to read another topic, or changes the tags of one.
     pub async fn subscribe(&self, topic: impl AsRef<str>, tags: impl AsRef<str>) -> Result<()> {
-        self.engine.subscribe(topic.as_ref(), tags.as_ref()).await
+        self.engine.subscribe(topic.as_ref(), Filter::tags(tags.as_ref(), Timestamp::now())?).await
+    }
+
+    /// The same with a [SQL92 filter](crate::ConsumerBuilder::subscribe_sql). If a broker refuses
+    /// it, nothing changes.
+    pub async fn subscribe_sql(&self, topic: impl AsRef<str>, sql: impl AsRef<str>) -> Result<()> {
+        self.engine.subscribe(topic.as_ref(), Filter::sql(sql.as_ref(), Timestamp::now())?).await
     }
 
     /// Stops reading a topic.
@@ -112,11 +121,12 @@ impl PullConsumer {
 fn finish(
     engine: &Handle,
     backlog: &mut Backlog,
-    current: &mut Option<(Run, Instant)>,
+    current: &mut Option<(Run, Instant, Option<Span>)>,
     in_hand: &mut Vec<Delivery>,
     now: Instant,
 ) {
-    let Some((run, began)) = current.take() else { return };
+    let Some((run, began, span)) = current.take() else { return };
+    engine.cluster.trace_handled(span.as_ref(), in_hand, true);
     engine.cluster.recorder.consumed.record(1, true, now - began);
     backlog.change(run.lane, now, |lane| {
         lane.handlers.add(1, true, now - began, now);
@@ -146,7 +156,7 @@ impl Stream for PullConsumer {
         };
         drop(state);
         budget.made_progress();
-        *current = Some((run, now));
+        *current = Some((run, now, engine.cluster.trace_delivered(&engine.group, in_hand)));
         let mut delivery = in_hand[0].clone();
         Poll::Ready(Some(delivery.inflate(engine.settings.body_bytes_max).map(|()| delivery)))
     }

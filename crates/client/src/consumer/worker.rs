@@ -122,6 +122,7 @@ impl Engine {
         handler: &Handler,
         batch: &[Delivery],
     ) -> Result<(), BoxError> {
+        let span = self.cluster.trace_delivered(&self.group, batch);
         let call = async {
             self.settings.before_consume.iter().for_each(|hook| hook(batch));
             let mut running = (handler.call)(batch);
@@ -133,6 +134,7 @@ impl Engine {
             timeout(limit, running).await.map_err(|_| format!("the handler outran {limit:?}"))?
         };
         let outcome = AssertUnwindSafe(call).catch_unwind().await.unwrap_or_else(panicked);
+        self.cluster.trace_handled(span.as_ref(), batch, outcome.is_ok());
         for hook in &self.settings.after_consume {
             catch_unwind(AssertUnwindSafe(|| hook(batch, outcome.as_ref().copied())))
                 .or_else(panicked)?;

@@ -1,13 +1,17 @@
 //! Sending.
 //!
 //! `parcel` checks and packs, `steering` picks a queue, `attempts` judges failures, and `sending`
-//! is the I/O around them.
+//! is the I/O around them. `transaction`, `checks`, `recall` and `request` build on that.
 
 mod attempts;
+mod checks;
 mod parcel;
+mod recall;
 mod receipt;
+mod request;
 mod sending;
 mod steering;
+mod transaction;
 
 use std::fmt;
 use std::sync::Arc;
@@ -17,10 +21,13 @@ use kerolox_message::{BODY_BYTES_MAX, unique_id};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+pub use checks::Checkers;
 use parcel::Parcel;
 pub use receipt::Receipt;
+pub use request::{Reply, Requests};
 use sending::Sending;
 pub use steering::Health;
+pub use transaction::{Decision, TransactionProducer};
 
 use crate::error::{BoxError, Error, Result};
 use crate::{Client, Compression, Message, Queue, backoff};
@@ -105,8 +112,9 @@ impl Producer {
         };
         let mut outcome = send.await;
         if let Ok(receipt) = &mut outcome {
-            // Only hooks read the message after this, so without any its id can move.
-            let is_read = !self.settings.after_send.is_empty();
+            // Only hooks and traces read the message after this, so without them its id can move.
+            let is_read =
+                !self.settings.after_send.is_empty() || self.client.cluster.tracer.is_some();
             let id = if is_read { message.id.clone() } else { message.id.take() };
             receipt.id = id.unwrap_or_default();
         }
@@ -230,6 +238,17 @@ impl Producer {
         self.with(|settings| settings.after_send.push(Arc::new(hook)))
     }
 
+    /// Sends a message of the client's own, which no hook, counter or trace sees.
+    pub(crate) async fn send_unseen(&self, message: Message) -> Result<()> {
+        let message = message.id(unique_id());
+        let parcel = self.pack(&message).await?;
+        Sending::new(self, &message, parcel, Instant::now()).awaited().await.map(drop)
+    }
+
+    fn group(&self) -> Result<&str> {
+        self.settings.group.as_deref().map_err(Error::clone)
+    }
+
     fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
         change(Arc::make_mut(&mut self.settings));
         self
@@ -259,13 +278,23 @@ impl Producer {
             work.await.map_err(|_| Error::Closed)?
         };
         Ok(match compressed {
-            Some((body, sys_flag)) => Parcel { body: body.into(), sys_flag, ..parcel },
+            Some((body, codec)) => {
+                Parcel { body: body.into(), sys_flag: parcel.sys_flag | codec, ..parcel }
+            }
             None => parcel,
         })
     }
 
     fn conclude(&self, messages: &[Message], outcome: Result<&[Receipt], &Error>, since: Instant) {
         self.client.cluster.recorder.sent.record(messages.len(), outcome.is_ok(), since.elapsed());
+        if let Some(tracer) = &self.client.cluster.tracer
+            && let (Ok(group), Ok(receipts)) = (self.group(), outcome)
+        {
+            let group = self.client.cluster.namespace().strip(group);
+            for (message, receipt) in messages.iter().zip(receipts) {
+                tracer.sent(&group, message, receipt, since.elapsed());
+            }
+        }
         for hook in &self.settings.after_send {
             for (index, message) in messages.iter().enumerate() {
                 hook(message, outcome.map(|receipts| receipts.get(index)));

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use kerolox_message::batch::Entry;
-use kerolox_message::{PROPERTIES_BYTES_MAX, Properties, name, property};
+use kerolox_message::{PROPERTIES_BYTES_MAX, Properties, name, property, sys_flag};
 
 use crate::Message;
 use crate::error::{Error, Result};
@@ -20,7 +20,8 @@ impl Parcel {
     pub fn single(message: &Message, body_bytes_max: usize) -> Result<Self> {
         let properties = checked_properties(message)?;
         check_size("body", message.body.len(), body_bytes_max)?;
-        Ok(Self { properties, body: message.body.clone(), sys_flag: 0, is_batch: false })
+        let sys_flag = if message.is_half() { sys_flag::TRANSACTION_PREPARED } else { 0 };
+        Ok(Self { properties, body: message.body.clone(), sys_flag, is_batch: false })
     }
 
     pub fn batch(messages: &[Message], body_bytes_max: usize) -> Result<Self> {
@@ -85,7 +86,7 @@ fn check_fit(message: &Message, first: &Message) -> Result<()> {
         "its queue or sharding key differs from the first one's"
     } else if waits(message) != waits(first) {
         "its `wait_for_store` differs from the first one's"
-    } else if message.get_property(property::DELAY_LEVEL).is_some() {
+    } else if message.is_delayed() {
         "it is delayed"
     } else if message.topic.starts_with(name::RETRY_PREFIX) {
         "it goes to a retry topic"

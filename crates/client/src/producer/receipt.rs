@@ -9,6 +9,9 @@ pub struct Receipt {
     pub(super) offset: u64,
     pub(super) id: String,
     pub(super) offset_id: String,
+    pub(super) recall_handle: Option<String>,
+    /// The broker's region, if it allows traces.
+    pub(crate) trace_region: Option<String>,
 }
 
 impl Receipt {
@@ -32,6 +35,13 @@ impl Receipt {
         &self.offset_id
     }
 
+    /// What [`Producer::recall`](crate::Producer::recall) takes. Only a message with a
+    /// [`delay`](crate::Message::delay) or a [`deliver_at`](crate::Message::deliver_at) that is
+    /// still ahead has one. It can be stored, and used by another producer.
+    pub fn recall_handle(&self) -> Option<&str> {
+        self.recall_handle.as_deref()
+    }
+
     /// Turns the receipt of a whole batch into one for each of the messages with these ids.
     pub(super) fn split<'a>(&self, ids: impl Iterator<Item = &'a str>) -> Vec<Self> {
         let mut offset_ids = self.offset_id.split(',');
@@ -40,6 +50,8 @@ impl Receipt {
             offset: self.offset.saturating_add(number),
             id: id.into(),
             offset_id: offset_ids.next().unwrap_or_default().into(),
+            recall_handle: self.recall_handle.clone(),
+            trace_region: self.trace_region.clone(),
         };
         (0..).zip(ids).map(receipt).collect()
     }

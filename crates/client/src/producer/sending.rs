@@ -223,6 +223,8 @@ impl<'a> Sending<'a> {
             offset: sent.offset.0,
             id: String::new(),
             offset_id: sent.offset_ids,
+            recall_handle: sent.recall_handle,
+            trace_region: sent.region.filter(|_| sent.trace_on != Some(false)),
         };
         let Some(cause) = shortfall else { return Ok(receipt) };
         let receipt = Box::new(receipt.split([id().as_str()].into_iter()).remove(0));

@@ -4,4 +4,5 @@ mod closing;
 mod consuming;
 mod fake;
 mod finding;
+mod kinds;
 mod sending;

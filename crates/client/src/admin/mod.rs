@@ -1,5 +1,8 @@
 //! Managing topics and groups, and looking up offsets.
 
+mod messages;
+mod reset;
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -11,8 +14,8 @@ use kerolox_remoting::protocol::admin::{
     AboutTopic, DeleteGroup, GetProgress, GroupConfig, Progress, PutTopic,
 };
 use kerolox_remoting::protocol::offset::EarliestTime;
-use kerolox_remoting::protocol::route::{ClusterInfo, MASTER_ID};
-use kerolox_remoting::{Frame, request, status};
+use kerolox_remoting::protocol::pop::{Mode, SetMode};
+use kerolox_remoting::{Frame, request};
 use tokio::time::{Instant, sleep};
 
 use crate::backoff::Backoff;
@@ -27,7 +30,7 @@ const QUEUES_MAX: u32 = 1024;
 /// long the brokers are asked again.
 const REPEAT_AFTER: Duration = Duration::from_millis(400);
 
-/// Manages topics and groups, and looks up offsets. Cheap to clone.
+/// Manages topics, groups and offsets, and finds messages. Cheap to clone.
 ///
 /// A change goes to every broker. If one of them fails, the others keep it, and it is safe to repeat.
 #[derive(Clone)]
@@ -35,6 +38,16 @@ const REPEAT_AFTER: Duration = Duration::from_millis(400);
 pub struct Admin {
     client: Client,
     cluster_name: Option<String>,
+}
+
+/// How brokers tell a group's members to read a topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ConsumeMode {
+    /// Each queue belongs to one member, which keeps its offset.
+    Pull,
+    /// Any member leases messages from any queue, as a [`SimpleConsumer`](crate::SimpleConsumer) does.
+    Pop,
 }
 
 /// How far a group has got in one queue.
@@ -155,6 +168,25 @@ impl Admin {
         self.ask_brokers(request).await.map(drop)
     }
 
+    /// Switches a group between pull and POP for a topic. Java 5 push consumers with
+    /// `clientRebalance` off follow it. This crate's consumers keep to their own kind.
+    pub async fn set_consume_mode(
+        &self,
+        group: impl AsRef<str>,
+        topic: impl AsRef<str>,
+        mode: ConsumeMode,
+    ) -> Result<()> {
+        let body = SetMode {
+            group: self.client.cluster.namespace().group(group.as_ref())?,
+            topic: self.own_topic(topic.as_ref())?,
+            mode: match mode {
+                ConsumeMode::Pull => Mode::Pull,
+                ConsumeMode::Pop => Mode::Pop,
+            },
+        };
+        self.ask_brokers(Frame::new(request::SET_MODE).with_json(&body)).await.map(drop)
+    }
+
     /// A topic's queues that can be read or written, in order, as a name server has them now.
     pub async fn queues(&self, topic: impl AsRef<str>) -> Result<Vec<Queue>> {
         let route = self.client.cluster.fetch_route(topic.as_ref()).await?;
@@ -215,31 +247,7 @@ impl Admin {
     }
 
     async fn ask_brokers(&self, request: Frame) -> Result<Vec<(Arc<Endpoint>, Frame)>> {
-        let cluster = &self.client.cluster;
-        let (server, response) =
-            cluster.call_name_server(Frame::new(request::CLUSTER_INFO)).await?;
-        if response.code != status::SUCCESS {
-            return Err(server.refused(response));
-        }
-        let info: ClusterInfo = response.json().map_err(|cause| server.malformed(cause))?;
-        let wanted = self.cluster_name.as_ref();
-        let brokers =
-            info.brokers.values().filter(|on| wanted.is_none_or(|name| on.cluster == *name));
-        let masters = brokers.map(|broker| match broker.addresses.get(&MASTER_ID) {
-            Some(address) => Ok(cluster.broker_at(address)),
-            None => Err(Error::Unreachable {
-                address: format!("broker {:?}", broker.broker_name),
-                cause: "it has no master".into(),
-            }),
-        });
-        let masters = masters.collect::<Result<Vec<_>>>()?;
-        if masters.is_empty() {
-            let address = wanted.map_or("a broker".into(), |name| format!("cluster {name:?}"));
-            return Err(Error::Unreachable {
-                address,
-                cause: format!("{} knows none", server.address),
-            });
-        }
+        let masters = self.client.cluster.masters(self.cluster_name.as_deref()).await?;
         self.ask_each(masters, request).await
     }
 

@@ -1,0 +1,250 @@
+//! Asking brokers for messages.
+//!
+//! One request is open at a time. Asking several brokers at once would lease more than the caller
+//! wants, and the rest would sit out their invisible time unseen.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::slice;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use kerolox_message::{Permission, Position, unique_id};
+use kerolox_remoting::protocol::pop::{Pop, Popped};
+use kerolox_remoting::protocol::send::SendBack;
+use kerolox_remoting::{Frame, request, status};
+use tokio::time::{Instant, sleep_until};
+use tracing::warn;
+
+use super::{Lease, Shared, SimpleConsumer, millis};
+use crate::backoff::finite;
+use crate::cluster::Endpoint;
+use crate::consumer::Filter;
+use crate::error::{Error, Result};
+use crate::{Delivery, StartFrom};
+
+/// Brokers give no more.
+const MESSAGES_MAX: usize = 32;
+
+/// How long a broker may hold a request: when it is the only source, and when others wait.
+const PARK_ALONE: Duration = Duration::from_secs(5);
+const PARK_AMONG_OTHERS: Duration = Duration::from_millis(250);
+
+/// The least time between rounds that bring nothing.
+const FRUITLESS_PAUSE: Duration = Duration::from_millis(100);
+
+/// One topic on one broker.
+struct Source<'a> {
+    topic: &'a str,
+    filter: &'a Filter,
+    broker_name: String,
+    master: Arc<Endpoint>,
+}
+
+impl SimpleConsumer {
+    /// Leases up to `messages` (1 to 32) for the `invisible` time. It returns as soon as there are
+    /// any, or with none after `wait`, as it does for a topic that does not exist yet. It fails if
+    /// no broker answers.
+    ///
+    /// An [`ordered`](crate::ConsumerBuilder::ordered) consumer gets each queue's messages in
+    /// order, and nothing from a queue while the group has a lease in it.
+    ///
+    /// If the future is dropped, messages may be leased unseen, and come again after `invisible`.
+    pub async fn receive(
+        &self,
+        messages: usize,
+        invisible: Duration,
+        wait: Duration,
+    ) -> Result<Vec<Lease>> {
+        if !(1..=MESSAGES_MAX).contains(&messages) {
+            return Err(Error::invalid(format_args!(
+                "a receive cannot ask for {messages} messages; choose from 1 to {MESSAGES_MAX}"
+            )));
+        }
+        if invisible.is_zero() {
+            return Err(Error::invalid("the invisible time is 0; allow time to acknowledge"));
+        }
+        let deadline = Instant::now() + finite(wait);
+        loop {
+            let began = Instant::now();
+            let leases = self.round(messages, invisible, deadline).await?;
+            if !leases.is_empty() || Instant::now() >= deadline {
+                return Ok(leases);
+            }
+            sleep_until(deadline.min(began + FRUITLESS_PAUSE)).await;
+        }
+    }
+
+    /// Asks each source in turn until one has messages. Only the last may keep us waiting.
+    async fn round(
+        &self,
+        messages: usize,
+        invisible: Duration,
+        deadline: Instant,
+    ) -> Result<Vec<Lease>> {
+        let (cluster, (sources, mut failures)) = (&self.0.client.cluster, self.sources().await);
+        let longest = if sources.len() == 1 { PARK_ALONE } else { PARK_AMONG_OTHERS };
+        let (mut leases, mut is_answered) = (Vec::new(), false);
+        for (number, source) in (1..).zip(&sources) {
+            let began = Instant::now();
+            let park = match number == sources.len() {
+                true => longest.min(deadline.saturating_duration_since(began)),
+                false => Duration::ZERO,
+            };
+            match self.pop(source, messages, invisible, park).await {
+                Ok(popped) => (leases, is_answered) = (self.sift(popped, source).await, true),
+                Err(error) => {
+                    cluster.recorder.pulled.record(1, false, began.elapsed());
+                    if error.blames_route() {
+                        cluster.doubt_route(source.topic);
+                    }
+                    if matches!(error, Error::Unreachable { .. } | Error::Timeout { .. }) {
+                        source.master.health.failed(Instant::now());
+                    }
+                    failures.push(error);
+                }
+            }
+            if !leases.is_empty() {
+                cluster.recorder.pulled.record(leases.len(), true, began.elapsed());
+                break;
+            }
+        }
+        let failure = if is_answered { None } else { failures.pop() };
+        failures.iter().for_each(|error| self.report(error));
+        failure.map_or(Ok(leases), Err)
+    }
+
+    /// In the order to ask them in, with why any topic has none.
+    async fn sources(&self) -> (Vec<Source<'_>>, Vec<Error>) {
+        let (mut sources, mut failures) = (Vec::new(), Vec::new());
+        for (topic, filter) in &self.0.topics {
+            let route = match self.0.client.cluster.route(topic).await {
+                Ok(route) => route,
+                Err(Error::NoRoute { .. }) => continue,
+                Err(error) => {
+                    failures.push(error);
+                    continue;
+                }
+            };
+            failures.extend(route.check(Permission::READ).err());
+            for broker in &route.brokers {
+                let is_readable = route.readable.iter().any(|queue| queue.broker() == broker.name);
+                if let Some(master) = broker.master().filter(|_| is_readable).cloned() {
+                    sources.push(Source {
+                        topic,
+                        filter,
+                        broker_name: broker.name.clone(),
+                        master,
+                    });
+                }
+            }
+        }
+        // A broker that has just failed would hold up every round.
+        let now = Instant::now();
+        if sources.iter().any(|source| source.master.health.is_good(now)) {
+            sources.retain(|source| source.master.health.is_good(now));
+        }
+        let first = self.0.turn.fetch_add(1, Relaxed).checked_rem(sources.len());
+        sources.rotate_left(first.unwrap_or(0));
+        (sources, failures)
+    }
+
+    async fn pop(
+        &self,
+        source: &Source<'_>,
+        messages: usize,
+        invisible: Duration,
+        park: Duration,
+    ) -> Result<Vec<Lease>> {
+        let Shared { client, group, settings, .. } = &*self.0;
+        let (cluster, master) = (&client.cluster, &source.master);
+        let header = Pop {
+            group: group.clone(),
+            topic: cluster.namespace().qualify(source.topic),
+            queue: -1,
+            messages_max: messages as i32,
+            invisible_millis: millis(invisible),
+            park_millis: Some(millis(park)),
+            // Has the broker count from its own clock, which ours may be far from.
+            born_at: Some(0),
+            start: Some((settings.start_from != StartFrom::First).into()),
+            expression: Some(source.filter.expression.clone()),
+            expression_type: Some(source.filter.kind().into()),
+            is_ordered: Some(settings.is_ordered),
+            attempt: settings.is_ordered.then(unique_id),
+        };
+        let request = Frame::new(request::POP).with_header(&header);
+        let response =
+            cluster.call(master, request, park + cluster.settings.request_timeout).await?;
+        match response.code {
+            status::SUCCESS => {}
+            status::POLLING_TIMEOUT | status::POLLING_FULL | status::NOTHING_NEW => {
+                return Ok(Vec::new());
+            }
+            _ => return Err(master.refused(response)),
+        }
+        let answer: Popped = response.header().map_err(|cause| master.malformed(cause))?;
+        let (broker, namespace) = (&source.broker_name, cluster.namespace());
+        let all = Delivery::split_mixed(&response.body, source.topic, broker, namespace).map_err(
+            |cause| {
+                Error::malformed(&master.address, format_args!("a message is damaged: {cause}"))
+            },
+        )?;
+        Ok(Lease::read(group, &header.topic, &answer, all))
+    }
+
+    /// Keeps the messages that the caller is to see, and makes them readable.
+    async fn sift(&self, leases: Vec<Lease>, source: &Source<'_>) -> Vec<Lease> {
+        let Shared { client, group, settings, .. } = &*self.0;
+        let (mut kept, mut blocked) = (Vec::new(), Vec::new());
+        for mut lease in leases {
+            let queue = lease.delivery.queue().id();
+            let outcome = if blocked.contains(&queue) {
+                continue;
+            } else if !source.filter.wants(&lease.delivery) {
+                self.ack(&lease).await
+            } else if settings
+                .retries
+                .is_some_and(|most| lease.delivery.delivery_count() - 1 > most)
+            {
+                self.dead_letter(&lease).await
+            } else {
+                lease.delivery.inflate(settings.body_bytes_max).map(|()| {
+                    let batch = slice::from_ref(&lease.delivery);
+                    lease.span = client.cluster.trace_delivered(group, batch);
+                    kept.push(lease);
+                })
+            };
+            // It stays leased, and comes again. In order, those behind it must wait for that.
+            if let Err(error) = outcome {
+                self.report(&error);
+                blocked.extend(settings.is_ordered.then_some(queue));
+            }
+        }
+        kept
+    }
+
+    async fn dead_letter(&self, lease: &Lease) -> Result<()> {
+        let delivery = &lease.delivery;
+        let request = |topic| {
+            Frame::new(request::SEND_BACK).with_header(&SendBack {
+                group: self.0.group.clone(),
+                position: Position(delivery.log_offset()),
+                delay_level: Some(-1),
+                origin_id: Some(delivery.id()),
+                origin_topic: Some(topic),
+                reconsume_times_max: Some(0),
+            })
+        };
+        self.0.client.cluster.ask_about(delivery.queue(), request).await?;
+        self.ack(lease).await
+    }
+
+    fn report(&self, error: &Error) {
+        warn!(group = self.0.group, "{error}");
+        for hook in &self.0.settings.on_error {
+            // A hook's panic has been printed, and must not lose the leases in hand.
+            let _ = catch_unwind(AssertUnwindSafe(|| hook(error)));
+        }
+    }
+}
