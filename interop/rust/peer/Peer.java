@@ -28,8 +28,12 @@ import org.apache.rocketmq.client.consumer.listener.MessageListenerOrderly;
 import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAveragely;
 import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAveragelyByCircle;
 import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueConsistentHash;
+import org.apache.rocketmq.client.impl.MQClientManager;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.selector.SelectMessageQueueByHash;
+import org.apache.rocketmq.client.trace.TraceContext;
+import org.apache.rocketmq.client.trace.TraceDataEncoder;
+import org.apache.rocketmq.client.utils.MessageUtil;
 import org.apache.rocketmq.common.TopicConfig;
 import org.apache.rocketmq.common.compression.CompressionType;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
@@ -37,6 +41,7 @@ import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.common.message.MessageQueue;
 import org.apache.rocketmq.common.sysflag.MessageSysFlag;
+import org.apache.rocketmq.remoting.protocol.heartbeat.MessageModel;
 import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
 
 /**
@@ -117,6 +122,17 @@ public final class Peer {
             case "consume-directly":
                 var result = admin.consumeMessageDirectly(a.get(1), a.get(2), a.get(0), a.get(3));
                 return Stream.of(result.getConsumeResult(), result.getRemark());
+            case "request":
+                return request(a.get(0), a.get(1));
+            case "serve":
+                return serve(a.get(0), a.get(1));
+            case "mode":
+                return mode(a.get(0), a.get(1), a.get(2));
+            case "traces":
+                return admin.queryMessage(a.get(0), a.get(1), 64, 0, Long.MAX_VALUE).getMessageList()
+                        .stream().map(message -> new String(message.getBody(), UTF_8))
+                        .flatMap(body -> TraceDataEncoder.decoderFromTraceDataString(body).stream())
+                        .map(Peer::describe);
             default:
                 throw new IllegalArgumentException("there is no verb " + verb);
         }
@@ -137,6 +153,63 @@ public final class Peer {
         } finally {
             producer.shutdown();
         }
+    }
+
+    /** Makes a request, and returns the body of its reply. */
+    private Stream<?> request(String topic, String body) throws Exception {
+        var producer = own(new DefaultMQProducer(topic + "_asker"));
+        producer.start();
+        try {
+            var reply = producer.request(new Message(topic, body.getBytes(UTF_8)), CALL_TIMEOUT_MS);
+            return Stream.of(new String(reply.getBody(), UTF_8));
+        } finally {
+            producer.shutdown();
+        }
+    }
+
+    /** Answers each request with its body, twice over. */
+    private Stream<?> serve(String topic, String group) throws Exception {
+        var producer = own(new DefaultMQProducer(topic + "_replier"));
+        producer.setSendMsgTimeout(CALL_TIMEOUT_MS);
+        producer.start();
+        var consumer = own(new DefaultMQPushConsumer(group));
+        consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
+        consumer.subscribe(topic, "*");
+        consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
+            try {
+                byte[] body = new String(messages.get(0).getBody(), UTF_8).repeat(2).getBytes(UTF_8);
+                producer.send(MessageUtil.createReplyMessage(messages.get(0), body));
+            } catch (Exception cause) {
+                cause.printStackTrace();
+            }
+            return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
+        });
+        consumer.start();
+        return Stream.of();
+    }
+
+    /** How the broker tells a member of the group to read the topic. */
+    private Stream<?> mode(String topic, String group, String id) throws Exception {
+        var client = MQClientManager.getInstance().getOrCreateMQClientInstance(admin);
+        return client.getMQClientAPIImpl()
+                .queryAssignment(BROKER, topic, group, id, "AVG", MessageModel.CLUSTERING,
+                        CALL_TIMEOUT_MS)
+                .stream().map(assigned -> assigned.getMode()).distinct();
+    }
+
+    /** The message's id and the request id, and then what each kind of trace says. */
+    private static String describe(TraceContext t) {
+        var b = t.getTraceBeans().get(0);
+        Stream<Object> own = switch (t.getTraceType()) {
+            case Pub -> Stream.of(b.getTopic(), b.getTags(), b.getStoreHost(), b.getBodyLength(),
+                    b.getMsgType(), b.getOffsetMsgId(), t.isSuccess());
+            case SubBefore -> Stream.of(t.getRegionId(), b.getRetryTimes());
+            case SubAfter -> Stream.of(t.isSuccess(), t.getContextCode());
+            default -> Stream.of(b.getTopic(), b.getTransactionState(), b.isFromTransactionCheck());
+        };
+        Stream<Object> common = Stream.of(
+                b.getMsgId(), t.getRequestId(), t.getTraceType(), t.getGroupName(), b.getKeys());
+        return String.join(",", Stream.concat(common, own).map(String::valueOf).toList());
     }
 
     /** Starts a push consumer, and returns its client id, by which other verbs name it. */

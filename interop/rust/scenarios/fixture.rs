@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep, timeout};
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Longer than the 30 s after which a Java broker repairs a registration that was lost.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Fixture {

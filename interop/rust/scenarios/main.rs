@@ -9,10 +9,17 @@ mod java;
 mod mixed;
 mod operator;
 mod push;
+mod query;
+mod reply;
 mod restart;
 mod retry;
 mod send;
+mod simple;
+mod sql;
 mod stream;
+mod timer;
+mod trace;
+mod transaction;
 
 use std::{env, io};
 
@@ -65,9 +72,11 @@ async fn main() {
     // The families that wait longest start first.
     let mut shared = vec![retry::ALL, mixed::ALL, push::ALL, stream::ALL, send::ALL, admin::ALL];
     let mut alone = vec![example::ALL, restart::ALL];
-    // Kerolox does not relay an operator's requests to consumers.
-    if env::var("SERVER").is_ok_and(|server| server == "java") {
-        shared.push(operator::ALL);
+    shared.push(operator::ALL);
+    shared.extend([transaction::ALL, simple::ALL, timer::ALL, sql::ALL]);
+    shared.extend([query::ALL, reply::ALL, trace::ALL]);
+    // Kerolox always resets a group that shares queues by itself.
+    if is_java() {
         alone.insert(0, operator::ALONE);
     }
 
@@ -81,6 +90,11 @@ async fn main() {
     streams::iter(shared).for_each_concurrent(SCENARIOS_AT_ONCE, Scenario::report).await;
     streams::iter(alone).for_each(Scenario::report).await;
     println!("end");
+}
+
+/// Whether the server is Apache RocketMQ.
+fn is_java() -> bool {
+    env::var("SERVER").is_ok_and(|server| server == "java")
 }
 
 /// Has the server stopped, killed or started, and returns once that is done.
