@@ -122,6 +122,9 @@ public final class Peer {
             case "consume-directly":
                 var result = admin.consumeMessageDirectly(a.get(1), a.get(2), a.get(0), a.get(3));
                 return Stream.of(result.getConsumeResult(), result.getRemark());
+            case "version":
+                return Stream.of(
+                        admin.fetchBrokerRuntimeStats(BROKER).getTable().get("brokerVersionDesc"));
             case "request":
                 return request(a.get(0), a.get(1));
             case "serve":

@@ -9,7 +9,7 @@ use tokio::process::Command;
 use tokio::time::timeout;
 
 use crate::fixture::{CALL_TIMEOUT, Fixture};
-use crate::{Scenario, scenarios};
+use crate::{Scenario, is_java_4, scenarios};
 
 pub const ALL: &[Scenario] = scenarios![all_succeed];
 
@@ -18,6 +18,9 @@ async fn all_succeed(_: Fixture) -> Result<()> {
     let runs = fs::read_dir(sources)?.map(|source| async {
         // They are built beside this program.
         let name = source?.path().file_stem().context("a source has a name")?.to_owned();
+        if name == "simple" && is_java_4().await? {
+            return Ok(());
+        }
         let mut example = Command::new(env::current_exe()?.with_file_name(&name));
         example.current_dir(env::var("HOME")?).kill_on_drop(true);
         let output = timeout(3 * CALL_TIMEOUT, example.output()).await;

@@ -72,9 +72,10 @@ async fn main() {
     // The families that wait longest start first.
     let mut shared = vec![retry::ALL, mixed::ALL, push::ALL, stream::ALL, send::ALL, admin::ALL];
     let mut alone = vec![example::ALL, restart::ALL];
-    shared.push(operator::ALL);
-    shared.extend([transaction::ALL, simple::ALL, timer::ALL, sql::ALL]);
-    shared.extend([query::ALL, reply::ALL, trace::ALL]);
+    shared.extend([transaction::ALL, operator::ALL, reply::ALL]);
+    if !is_java_4().await.expect("the server answers") {
+        shared.extend([simple::ALL, timer::ALL, sql::ALL, query::ALL, trace::ALL]);
+    }
     // Kerolox always resets a group that shares queues by itself.
     if is_java() {
         alone.insert(0, operator::ALONE);
@@ -95,6 +96,11 @@ async fn main() {
 /// Whether the server is Apache RocketMQ.
 fn is_java() -> bool {
     env::var("SERVER").is_ok_and(|server| server == "java")
+}
+
+/// Whether the server is RocketMQ 4, which has no POP, no timers and no reset of its own.
+async fn is_java_4() -> Result<bool> {
+    Ok(is_java() && java::java::<String>(&["version"]).await?.concat().starts_with("V4"))
 }
 
 /// Has the server stopped, killed or started, and returns once that is done.

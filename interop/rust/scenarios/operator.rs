@@ -1,15 +1,14 @@
 //! What a broker asks of a consumer when Java's admin tools ask it to.
 
 use anyhow::Result;
-use kerolox_client::{PushConsumer, Receipt, StartFrom};
+use kerolox_client::{PushConsumer, Receipt};
 
 use crate::fixture::{Fixture, await_equal, number};
 use crate::inbox::Inbox;
 use crate::java::{java, tell_java};
 use crate::{Scenario, scenarios};
 
-pub const ALL: &[Scenario] =
-    scenarios![reset_offset, reset_broadcast, status, running_info, consume_directly];
+pub const ALL: &[Scenario] = scenarios![reset_offset, status, running_info, consume_directly];
 pub const ALONE: &[Scenario] = scenarios![reset_offset_in_the_client];
 
 struct Running {
@@ -44,20 +43,6 @@ async fn reset_offset(f: Fixture) -> Result<()> {
     let count = |wanted| running.inbox.numbers().iter().filter(|&&each| each == wanted).count();
     await_equal("the deliveries", [2; 3], || async { Ok([0, 1, 2].map(count)) }).await?;
     f.await_committed(4).await
-}
-
-/// The broker keeps no offsets for it, so it must be told.
-async fn reset_broadcast(f: Fixture) -> Result<()> {
-    f.create_topic(1).await?;
-    f.send(0..2).await?;
-    let (inbox, file) = (Inbox::default(), f.file("offsets.json")?);
-    let _consumer = f.consumer().await?.broadcast(file).start(inbox.handler()).await?;
-    inbox.await_exactly([0, 1]).await?;
-    f.admin().await?.reset_offsets(&f.group, &f.topic, StartFrom::First).await?;
-    // Apache RocketMQ tells it in the answer to its parked pull instead.
-    f.send(2..3).await?;
-    let count = |wanted| inbox.numbers().iter().filter(|&&each| each == wanted).count();
-    await_equal("the deliveries", [2; 2], || async { Ok([0, 1].map(count)) }).await
 }
 
 /// The older way, by request 220.

@@ -6,9 +6,11 @@ use anyhow::Result;
 use kerolox_client::{Error, StartFrom};
 
 use crate::fixture::{Fixture, await_equal, await_value, numbers, take};
+use crate::inbox::Inbox;
 use crate::{Scenario, scenarios};
 
-pub const ALL: &[Scenario] = scenarios![view, by_key_and_id, reset_topic, reset_queue];
+pub const ALL: &[Scenario] =
+    scenarios![view, by_key_and_id, reset_topic, reset_queue, reset_broadcast];
 
 const TICK: Duration = Duration::from_millis(1);
 
@@ -82,4 +84,18 @@ async fn reset_queue(f: Fixture) -> Result<()> {
     assert_eq!(admin.reset_offset(&f.group, &f.queue(0), StartFrom::Offset(2)).await?, 2);
     assert_eq!(numbers(&take(&mut f.consumer().await?.stream().await?, 1).await?), [2]);
     Ok(())
+}
+
+/// The broker keeps no offsets for it, so it must be told.
+async fn reset_broadcast(f: Fixture) -> Result<()> {
+    f.create_topic(1).await?;
+    f.send(0..2).await?;
+    let (inbox, file) = (Inbox::default(), f.file("offsets.json")?);
+    let _consumer = f.consumer().await?.broadcast(file).start(inbox.handler()).await?;
+    inbox.await_exactly([0, 1]).await?;
+    f.admin().await?.reset_offsets(&f.group, &f.topic, StartFrom::First).await?;
+    // Apache RocketMQ tells it in the answer to its parked pull instead.
+    f.send(2..3).await?;
+    let count = |wanted| inbox.numbers().iter().filter(|&&each| each == wanted).count();
+    await_equal("the deliveries", [2; 2], || async { Ok([0, 1].map(count)) }).await
 }
