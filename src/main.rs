@@ -10,6 +10,10 @@ use clap::{Parser, Subcommand};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+/// Buffers are made on one thread and freed on another, which the C library's allocator does slowly.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// The threads that may wait for the disk at once.
 const BLOCKING_THREADS_MAX: usize = 16;
 

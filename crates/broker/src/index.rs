@@ -1,10 +1,12 @@
 //! Finding messages: by queue offset, by a search in a queue, and by position.
 
+use bytes::Bytes;
 use kerolox_message::{Position, QueueOffset, Record};
 use kerolox_store::{Span, StoreError, Wait};
 
 use crate::Error;
 use crate::ledger::Ledger;
+use crate::run_cache::Run;
 use crate::state::{Held, QueueId, Slot, unpack};
 
 /// A message's record, checked against its checksum.
@@ -39,6 +41,9 @@ impl Ledger {
         if let Some(tail) = self.state().queues.tail_from(queue, offset) {
             return Ok(Some(tail[..tail.len().min(limit)].to_vec()));
         }
+        if let Some(slots) = self.run_cache.slots(queue, offset, limit) {
+            return Ok(Some(slots));
+        }
         let keys = queue.runs_through(offset);
         let run = match wait {
             Wait::Yes => self.shared.runs.last(keys)?,
@@ -48,7 +53,31 @@ impl Ledger {
             },
         };
         let Some(([.., first], run)) = run else { return Ok(Some(Vec::new())) };
-        Ok(Some(unpack(&run).skip((offset.0 - first) as usize).take(limit).collect()))
+        let run = Run { queue, first: QueueOffset(first), slots: unpack(&run).collect() };
+        let slots = run.slots(queue, offset, limit).unwrap_or_default();
+        self.run_cache.insert(run);
+        Ok(Some(slots))
+    }
+
+    /// The digests of the last run at or before `offset` that has any, and how far into that run
+    /// `offset` is. Gives `None` if that takes a wait and none is allowed.
+    pub fn digests(
+        &self,
+        queue: QueueId,
+        offset: QueueOffset,
+        wait: Wait,
+    ) -> Result<Option<(Bytes, usize)>, StoreError> {
+        let keys = queue.runs_through(offset);
+        let found = match wait {
+            _ if self.state().queues.tail_from(queue, offset).is_some() => None,
+            Wait::Yes => self.shared.digests.last(keys)?,
+            Wait::No => return Ok(None),
+        };
+        Ok(Some(
+            found
+                .map(|([.., first], packed)| (packed, (offset.0 - first) as usize))
+                .unwrap_or_default(),
+        ))
     }
 
     /// May wait for the disk, as may all that follow.

@@ -8,6 +8,7 @@ use kerolox_store::{Commands, Log, LogError, LogReader, Pending, Priority};
 use parking_lot::RwLockReadGuard;
 
 use crate::command::{self, Command};
+use crate::run_cache::RunCache;
 use crate::state::{Outcome, Shared, State};
 use crate::{Clock, Error, Settings};
 
@@ -18,6 +19,7 @@ pub(crate) struct Parts {
     pub settings: Arc<Settings>,
     pub reader: LogReader,
     pub shared: Arc<Shared>,
+    pub run_cache: RunCache,
     clock: Arc<dyn Clock>,
     log: Arc<dyn Log<Outcome>>,
 }
@@ -38,7 +40,14 @@ impl Ledger {
         reader: LogReader,
         shared: Arc<Shared>,
     ) -> Self {
-        Self(Arc::new(Parts { settings, reader, shared, clock, log }))
+        Self(Arc::new(Parts {
+            settings,
+            reader,
+            shared,
+            run_cache: RunCache::default(),
+            clock,
+            log,
+        }))
     }
 
     pub fn now(&self) -> Timestamp {

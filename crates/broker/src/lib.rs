@@ -27,6 +27,8 @@ pub mod query;
 pub mod reset;
 mod retention;
 pub mod retry;
+mod run_cache;
+mod scan;
 mod scheduler;
 mod selector;
 pub mod send;

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kerolox_message::{Permission, QueueOffset, Record};
-use kerolox_store::{Span, StoreError, Wait};
-use tracing::error;
 
 use crate::groups::Groups;
 use crate::ledger::Ledger;
 use crate::offsets::Offsets;
+use crate::scan::Scan;
 use crate::state::{GroupId, Queue, QueueId, State};
 use crate::stats::Stats;
 use crate::{Error, Selector};
@@ -18,10 +17,6 @@ use crate::{Error, Selector};
 /// An answer holds at most this much, but always one message.
 pub const MESSAGES_MAX: usize = 1024;
 pub const BYTES_MAX: usize = 1 << 20;
-
-/// A filter that matches little answers after this much work, with the offset that it reached.
-const SCANNED_SLOTS_MAX: u64 = 16_384;
-const SCANNED_BYTES_MAX: usize = 4 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Request<'a> {
@@ -217,115 +212,5 @@ impl Pull {
         let target = reset.max(state.queues.get(self.queue).min);
         (self.first != Some(target) || self.commit.is_some_and(|done| done != target))
             .then_some(target)
-    }
-}
-
-/// A walk along a queue that gathers what a reader wants. It starts on the runtime's thread, and
-/// moves to a blocking one if the index or the log is not in memory.
-pub(crate) struct Scan {
-    queue: QueueId,
-    end: QueueOffset,
-    wants: Wants,
-    scanned_bytes: usize,
-    pub next: QueueOffset,
-    pub found: Vec<(QueueOffset, Span)>,
-    pub records: Vec<u8>,
-}
-
-impl Scan {
-    pub fn new(queue: QueueId, offsets: std::ops::Range<QueueOffset>, wants: Wants) -> Self {
-        let end = offsets.end.min(offsets.start + SCANNED_SLOTS_MAX);
-        Self {
-            queue,
-            end,
-            wants: wants.within_limits(),
-            scanned_bytes: 0,
-            next: offsets.start,
-            found: Vec::new(),
-            records: Vec::new(),
-        }
-    }
-
-    pub async fn run(mut self, ledger: &Ledger) -> Result<Self, Error> {
-        if self.advance(ledger, Wait::No)? {
-            return Ok(self);
-        }
-        ledger.blocking(move |ledger| self.advance(ledger, Wait::Yes).map(|_| self)).await
-    }
-
-    /// Returns false if it stopped for want of a wait.
-    fn advance(&mut self, ledger: &Ledger, wait: Wait) -> Result<bool, Error> {
-        while self.next < self.end {
-            match self.step(ledger, wait) {
-                Ok(true) => {}
-                Ok(false) => return Ok(false),
-                // The good messages before it are served. The next read meets the fault again.
-                Err(_) if !self.found.is_empty() => break,
-                // It expired meanwhile, which the next read reports.
-                Err(StoreError::NotRetained(_)) if self.has_expired(ledger) => break,
-                Err(cause) => {
-                    error!("a consumer is held up: {cause}");
-                    return Err(cause.into());
-                }
-            }
-        }
-        Ok(true)
-    }
-
-    fn has_expired(&self, ledger: &Ledger) -> bool {
-        let queue = ledger.state().queues.get(self.queue);
-        !(queue.min..queue.max).contains(&self.next)
-    }
-
-    /// Reads the candidates among the next slots.
-    fn step(&mut self, ledger: &Ledger, wait: Wait) -> Result<bool, StoreError> {
-        let Wants { selector, messages_max, bytes_max, .. } = &self.wants;
-        let (first, wanted) = (self.next, messages_max - self.found.len());
-        let left = (self.end.0 - first.0) as usize;
-        let limit = if selector.takes_all() { left.min(wanted) } else { left };
-        let Some(slots) = ledger.slots(self.queue, first, limit, wait)? else { return Ok(false) };
-        if slots.is_empty() {
-            self.end = first;
-        }
-
-        let (mut offsets, mut spans) = (Vec::new(), Vec::<Span>::new());
-        let (mut passed, mut bytes) = (first, 0);
-        for slot in &slots {
-            if selector.may_match(slot.tag) {
-                let is_first = self.found.is_empty() && spans.is_empty();
-                let fits = self.records.len() + bytes + slot.span.size as usize <= *bytes_max;
-                if spans.len() == wanted || !(fits || is_first) {
-                    break;
-                }
-                bytes += slot.span.size as usize;
-                offsets.push(passed);
-                spans.push(slot.span);
-            }
-            passed = passed + 1;
-        }
-
-        self.records.reserve(bytes);
-        let is_done = ledger.reader.read(&spans, wait, |at, sealed| {
-            let (offset, position) = (offsets[at], spans[at].position);
-            self.next = offset;
-            let record = ledger.unseal(position, sealed)?;
-            if selector.matches(record.properties) {
-                self.wants.write(ledger, Record { offset, position, ..record }, &mut self.records);
-                self.found.push((offset, spans[at]));
-            }
-            self.next = offset + 1;
-            Ok(true)
-        })?;
-        if is_done {
-            self.next = passed;
-            self.scanned_bytes += bytes;
-            if passed == first
-                || self.found.len() == *messages_max
-                || self.scanned_bytes >= SCANNED_BYTES_MAX
-            {
-                self.end = passed;
-            }
-        }
-        Ok(is_done)
     }
 }

@@ -1,9 +1,12 @@
 //! A consumer's filter, ready to run: first on the index, then on the record.
 
+use std::cell::Cell;
+
 use kerolox_filter::{Sql, Tags};
 use kerolox_message::{Properties, property};
 
 use crate::Error;
+use crate::state::digests::is_digested;
 use crate::state::tag_hash;
 
 /// The language of a filter expression.
@@ -47,12 +50,29 @@ impl Selector {
         matches!(self.0, Kind::All)
     }
 
+    /// Whether it looks at properties, which can take a while.
+    pub fn reads_properties(&self) -> bool {
+        matches!(self.0, Kind::Sql(_))
+    }
+
     /// False if a message with this tag hash cannot match, so need not be read.
     pub(crate) fn may_match(&self, tag: u32) -> bool {
         match &self.0 {
             Kind::All | Kind::Sql(_) => true,
             Kind::Tags(_, hashes) => hashes.binary_search(&tag).is_ok(),
         }
+    }
+
+    /// False if a message with this digest cannot match, so need not be read.
+    pub(crate) fn may_match_digest(&self, digest: Properties<'_>) -> bool {
+        let Kind::Sql(sql) = &self.0 else { return true };
+        let is_unsure = Cell::new(false);
+        let property = |key: &str| {
+            let value = digest.get(key);
+            is_unsure.update(|is_unsure| is_unsure || value.is_none() && !is_digested(key));
+            value
+        };
+        sql.matches(property) || is_unsure.get()
     }
 
     pub(crate) fn matches(&self, properties: Properties<'_>) -> bool {

@@ -12,7 +12,8 @@ use crate::Error;
 use crate::command::Command;
 use crate::index::Found;
 use crate::ledger::Ledger;
-use crate::pull::{Scan, Wants};
+use crate::pull::Wants;
+use crate::scan::Scan;
 use crate::state::{Grant, GroupId, Lease, Outcome, Reader, Source, TopicId};
 
 /// One try looks into at most this many of the queues that have something.

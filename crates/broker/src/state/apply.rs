@@ -206,6 +206,7 @@ impl State {
             let mut index = |hash| self.keys.add(hash, position, stored_at);
             let mut tag = 0;
             for (key, value) in properties.iter() {
+                self.digest.note(key, value);
                 match key {
                     property::TAGS => tag = tag_hash(value),
                     property::UNIQUE_ID => index(KeyHash::of(queue.topic, value)),
@@ -220,7 +221,13 @@ impl State {
                 index(KeyHash::of_origin(prepared_position));
             }
             let span = Span { position, size: bytes.len() as u32 };
-            first_offset.get_or_insert(self.queues.push(queue, span, tag, stored_at));
+            first_offset.get_or_insert(self.queues.push(
+                queue,
+                span,
+                tag,
+                stored_at,
+                &mut self.digest,
+            ));
             position = span.end();
         }
         let offset = first_offset.ok_or(RecordError::Truncated)?;

@@ -6,6 +6,7 @@ use kerolox_message::Position;
 use kerolox_store::{Changes, Checkpoint, Entry, StateMachine, StoreError};
 use parking_lot::{RwLock, RwLockWriteGuard};
 
+use super::digests::DigestTable;
 use super::{Chunks, Effects, HeldIndex, Outcome, Runs, State};
 use crate::arrivals::Arrivals;
 use crate::topics::Announcer;
@@ -15,6 +16,7 @@ pub(crate) struct Shared {
     pub state: RwLock<State>,
     /// The tables that live on disk, which are read without that lock.
     pub runs: Runs,
+    pub digests: DigestTable,
     pub keys: Chunks,
     pub held: HeldIndex,
     pub arrivals: Arrivals,
@@ -34,6 +36,7 @@ impl Machine {
         }
         let shared = Shared {
             runs: state.queues.runs().clone(),
+            digests: state.queues.digests().clone(),
             keys: state.keys.chunks().clone(),
             held: state.holds.index().clone(),
             arrivals: Arrivals::default(),

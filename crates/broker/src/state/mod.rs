@@ -2,6 +2,7 @@
 
 mod apply;
 mod catalog;
+pub(crate) mod digests;
 mod held;
 mod keys;
 mod leases;
@@ -19,7 +20,7 @@ pub(crate) use leases::{Grant, Lease, Leases, Source};
 pub(crate) use machine::{Machine, Shared};
 use progress::Progress;
 pub(crate) use progress::Reader;
-pub(crate) use queues::{Floor, Queue, Queues, Runs, Slot, tag_hash, unpack};
+pub(crate) use queues::{Floor, Queue, Queues, RUN_SLOTS_MAX, Runs, Slot, tag_hash, unpack};
 
 use crate::Name;
 
@@ -30,6 +31,8 @@ pub(crate) struct State {
     pub holds: Holds,
     pub progress: Progress,
     extent: Resident<(), Extent>,
+    /// Only a buffer, kept from one message to the next.
+    digest: digests::Digest,
 }
 
 /// The part of the log that the state stands on.
@@ -69,6 +72,7 @@ impl State {
             holds: Holds::restore(checkpoint)?,
             progress: Progress::restore(checkpoint)?,
             extent: Resident::load(checkpoint, "extent")?,
+            digest: Default::default(),
         })
     }
 

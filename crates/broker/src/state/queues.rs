@@ -12,10 +12,11 @@ use kerolox_store::{Changes, Checkpoint, Resident, Span, StoreError, Table};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::digests::{Digest, DigestTable, Digests};
 use super::{QueueId, TopicId};
 
 /// At about ten bytes a slot, a run stays within one page of the checkpoint.
-const RUN_SLOTS_MAX: usize = 256;
+pub(crate) const RUN_SLOTS_MAX: usize = 256;
 
 pub(crate) type Runs = Table<3, Bytes>;
 
@@ -67,12 +68,15 @@ struct Stored {
     queue: Queue,
     #[serde(skip)]
     tail: Vec<Slot>,
+    #[serde(skip)]
+    digests: Option<Box<Digests>>,
 }
 
 pub(crate) struct Queues {
     /// A queue is here from its first message on.
     queues: Resident<QueueId, Stored>,
     runs: Runs,
+    digests: DigestTable,
     /// The memory of tails and of runs that are not saved.
     index_bytes: usize,
 }
@@ -96,16 +100,22 @@ pub(crate) fn tag_hash(tag: &str) -> u32 {
 impl Queues {
     pub(super) fn restore(checkpoint: &Checkpoint) -> Result<Self, StoreError> {
         let queues = Resident::load(checkpoint, "queues")?;
-        Ok(Self { queues, runs: Table::open(checkpoint, "runs")?, index_bytes: 0 })
+        Ok(Self {
+            queues,
+            runs: Table::open(checkpoint, "runs")?,
+            digests: Table::open(checkpoint, "digests")?,
+            index_bytes: 0,
+        })
     }
 
     pub(super) fn save(&mut self, changes: &mut Changes) {
         self.queues.each_unsaved(|&id, stored| {
-            stored.pack_tail(id, &self.runs);
+            stored.pack_tail(id, &self.runs, &self.digests);
             stored.tail = Vec::new();
         });
         self.queues.save(changes);
         self.runs.save(changes);
+        self.digests.save(changes);
         self.index_bytes = 0;
     }
 
@@ -115,6 +125,10 @@ impl Queues {
 
     pub(super) fn runs(&self) -> &Runs {
         &self.runs
+    }
+
+    pub(super) fn digests(&self) -> &DigestTable {
+        &self.digests
     }
 
     pub fn get(&self, id: QueueId) -> Queue {
@@ -129,7 +143,7 @@ impl Queues {
 
     /// The slots from `offset` on, unless it lies in a run.
     pub fn tail_from(&self, id: QueueId, offset: QueueOffset) -> Option<&[Slot]> {
-        let Some(Stored { queue, tail }) = self.queues.get(&id) else { return Some(&[]) };
+        let Some(Stored { queue, tail, .. }) = self.queues.get(&id) else { return Some(&[]) };
         let count = queue.max.0.saturating_sub(offset.0);
         Some(&tail[tail.len().checked_sub(count.try_into().ok()?)?..])
     }
@@ -140,6 +154,7 @@ impl Queues {
         span: Span,
         tag: u32,
         stored_at: Timestamp,
+        digest: &mut Digest,
     ) -> QueueOffset {
         let stored = self.queues.get_or_default(id);
         let queue = &mut stored.queue;
@@ -161,30 +176,37 @@ impl Queues {
         queue.ceiling = Floor { position: span.end(), stored_at: slot.stored_at, bytes };
 
         stored.tail.push(slot);
-        self.index_bytes += size_of::<Slot>();
+        self.index_bytes += size_of::<Slot>() + stored.digests.get_or_insert_default().push(digest);
         if stored.tail.len() == RUN_SLOTS_MAX {
-            self.index_bytes += stored.pack_tail(id, &self.runs);
+            self.index_bytes += stored.pack_tail(id, &self.runs, &self.digests);
             self.index_bytes -= RUN_SLOTS_MAX * size_of::<Slot>();
         }
         offset
     }
 
     pub(super) fn expire(&mut self, id: QueueId, min: QueueOffset, floor: Floor) -> bool {
-        let Some(Stored { queue, tail }) = self.queues.get_mut(&id) else { return false };
+        let Some(Stored { queue, tail, digests }) = self.queues.get_mut(&id) else { return false };
         if (queue.min..=queue.max).contains(&min) {
             (queue.min, queue.floor) = (min, floor);
             // Left in the tail, these would start a new run among the keys that are discarded.
             tail.drain(..(tail.len() as u64).saturating_sub(queue.max.0 - min.0) as usize);
+            if tail.is_empty() {
+                *digests = None;
+            }
             // A run that starts this far before `min` cannot reach it.
             let kept = min.0.saturating_sub(RUN_SLOTS_MAX as u64 - 1);
-            self.runs.discard(key(id, 0)..key(id, if queue.is_empty() { min.0 } else { kept }));
+            let keys = key(id, 0)..key(id, if queue.is_empty() { min.0 } else { kept });
+            self.runs.discard(keys.clone());
+            self.digests.discard(keys);
         }
         true
     }
 
     pub(super) fn remove_topic(&mut self, topic: TopicId) {
         self.queues.remove_range(topic.all_queues());
-        self.runs.discard([topic.0, 0, 0]..[topic.0 + 1, 0, 0]);
+        let keys = [topic.0, 0, 0]..[topic.0 + 1, 0, 0];
+        self.runs.discard(keys.clone());
+        self.digests.discard(keys);
     }
 }
 
@@ -193,7 +215,7 @@ impl Stored {
     ///
     /// A run is varints: the bytes before it, then for each slot the gap since the last one's end,
     /// its size, its tag and the time since the last.
-    fn pack_tail(&mut self, id: QueueId, runs: &Runs) -> usize {
+    fn pack_tail(&mut self, id: QueueId, runs: &Runs, digests: &DigestTable) -> usize {
         let Some(first) = self.tail.first() else { return 0 };
         let mut run = Vec::with_capacity(16 + 12 * self.tail.len());
         postcard::to_io(&first.bytes_before, &mut run).expect("memory takes any write");
@@ -204,7 +226,11 @@ impl Stored {
             (end, time) = (span.end(), stored_at);
         }
         let size = run.capacity();
-        runs.insert(key(id, self.queue.max.0 - self.tail.len() as u64), run.into());
+        let key = key(id, self.queue.max.0 - self.tail.len() as u64);
+        if let Some(packed) = self.digests.take().and_then(|tail| tail.pack(self.tail.len())) {
+            digests.insert(key, packed);
+        }
+        runs.insert(key, run.into());
         self.tail.clear();
         size
     }

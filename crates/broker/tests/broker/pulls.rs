@@ -60,3 +60,90 @@ async fn offsets_are_found_by_time_across_checkpoints() {
     }
     assert_eq!(f.stats.earliest_time("orders", 0).await.unwrap(), Some(start));
 }
+
+#[tokio::test]
+async fn any_filter_and_any_limits_give_exactly_the_matches() {
+    use kerolox_broker::pull::{Request, Wants};
+    use kerolox_broker::{Dialect, Selector};
+    each_seed(10, async |rng| {
+        let mut f = Fixture::new().await;
+        let rarity = [1, 3, 200][rng.usize(..3)];
+        let mut expected = Vec::new();
+        for first in (0..900).step_by(100) {
+            let bodies = numbered(first..first + 100, rng.usize(..3000));
+            let tags: Vec<_> = bodies
+                .iter()
+                .map(|_| {
+                    // Some runs have digests, and some messages in those are too long for one.
+                    let own = property("own", "x".repeat(rng.usize(1..300)));
+                    let number = rng.u8(..rarity);
+                    property("TAGS", number)
+                        + &property("KEYS", number)
+                        + if first % 400 < 200 { &own } else { "" }
+                })
+                .collect();
+            let batch: Vec<_> =
+                bodies.iter().zip(&tags).map(|(body, tag)| entry(body.as_bytes(), tag)).collect();
+            f.sends.send(&request("orders", 0, &batch)).await.unwrap();
+            expected.extend(
+                (first..)
+                    .zip(&tags)
+                    .filter(|(_, tag)| tag.starts_with(&property("TAGS", 0)))
+                    .map(|(at, _)| at),
+            );
+            if rng.u8(..4) == 0 {
+                f.restart(Stop::Clean).await;
+            }
+        }
+        for (dialect, expression) in [
+            (Dialect::Tags, "0"),
+            (Dialect::Sql, "TAGS = '0'"),
+            (Dialect::Sql, "absent IS NULL AND KEYS < 1"),
+        ] {
+            let selector = std::sync::Arc::new(Selector::parse(dialect, expression).unwrap());
+            let (mut found, mut next) = (Vec::new(), kerolox_message::QueueOffset(0));
+            while next.0 < 900 {
+                let (messages_max, bytes_max) = (rng.usize(1..40), 1 << rng.u8(..17));
+                let wants = Wants {
+                    selector: selector.clone(),
+                    messages_max,
+                    bytes_max,
+                    is_ipv4_only: false,
+                };
+                let request = Request {
+                    group: "g",
+                    topic: "orders",
+                    queue: 0,
+                    offset: Some(next),
+                    commit: None,
+                    is_broadcast: false,
+                    wants,
+                };
+                let pulled = f.pulls.open(request).await.unwrap().read().await.unwrap();
+                let got = messages(&pulled.records);
+                assert!(pulled.next > next && got.len() <= messages_max);
+                assert!(got.len() <= 1 || pulled.records.len() <= bytes_max);
+                found.extend(got.iter().map(|message| message.offset));
+                next = pulled.next;
+            }
+            assert_eq!(found, expected);
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn digests_stay_with_their_messages_when_part_of_a_tail_expires() {
+    use kerolox_broker::{Dialect, Selector};
+    let mut f = Fixture::with(|settings| settings.retention = HOUR).await;
+    for number in 0..6 {
+        f.try_send("orders", 0, number.to_string(), &property("n", number)).await.unwrap();
+        f.advance(11 * MINUTE);
+    }
+    f.until_offsets("orders", 1..6).await;
+    f.restart(Stop::Clean).await;
+    let mut request = crate::pops::wish(9);
+    request.starts_from_min = true;
+    request.wants.selector = Selector::parse(Dialect::Sql, "n = 3").unwrap().into();
+    assert_eq!(crate::pops::receive(&f, request).await.0, "3:0");
+}

@@ -21,6 +21,7 @@ mod transaction;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 
 use kerolox_broker::Broker;
 use kerolox_broker::clients::Link;
@@ -34,6 +35,7 @@ use tracing::debug;
 
 use burst::Burst;
 pub use catalog::topic_config;
+use pull::Effort;
 use refusal::{Answer, Fault, answer, refuse};
 
 /// How many answers a connection may have being built at once. Each can take megabytes.
@@ -99,7 +101,10 @@ impl Peer {
     /// Begins a request that is answered from a task of its own.
     async fn begin(self: &Arc<Self>, request: Frame, owed: Owed) {
         match request.code {
-            request::PULL | request::LITE_PULL => owed.finish(self.pull(&request).await),
+            request::PULL | request::LITE_PULL => match self.pull(&request).await {
+                Ok((read, Effort::Slight)) => owed.try_in_place(read),
+                begun => owed.finish(begun.map(|(read, _)| read)),
+            },
             request::LOCK_QUEUES => owed.finish(self.lock(&request).await),
             request::UNLOCK_QUEUES => owed.finish(self.unlock(&request)),
             request::COMMIT_OFFSET => {
@@ -214,6 +219,15 @@ impl Owed {
             answer(reply, work.await);
             drop(room);
         });
+    }
+
+    /// Most pulls are answered from memory, in less time than it takes to wake another thread.
+    fn try_in_place(self, work: impl Future<Output = Answer> + Send + 'static) {
+        let mut work = Box::pin(work);
+        match work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(done) => answer(self.reply, done),
+            Poll::Pending => self.spawn(work),
+        }
     }
 
     /// Answers a request that was begun in place, once the rest of its work is done.

@@ -21,17 +21,24 @@ const PARK_MAX: Duration = Duration::from_secs(100);
 /// Apache RocketMQ answers with no more, whatever a pull asks for, and callers rely on that.
 const MESSAGES_MAX: usize = 32;
 
+/// What reading may cost.
+pub(super) enum Effort {
+    Slight,
+    Scan,
+}
+
 impl Peer {
     /// Checks a pull and takes the commit that it carries. The future reads.
     pub(super) async fn pull(
         self: &Arc<Self>,
         request: &Frame,
-    ) -> Result<impl Future<Output = Answer> + use<>, Fault> {
+    ) -> Result<(impl Future<Output = Answer> + use<>, Effort), Fault> {
         let header: wire::Pull = request.header()?;
         let wire::Pull { ref group, ref topic, queue, flags, .. } = header;
         let broker = &self.broker;
         broker.pulls.check(group, topic).await?;
         let Subscribed { selector, is_broadcast } = self.subscription(&header)?;
+        let effort = if selector.reads_properties() { Effort::Scan } else { Effort::Slight };
         let wants = Wants {
             selector,
             messages_max: usize::try_from(header.messages_max).unwrap_or(1).min(MESSAGES_MAX),
@@ -47,7 +54,7 @@ impl Peer {
         let request = Request { group, topic, queue, offset, commit, is_broadcast, wants };
         let pull = broker.pulls.open(request).await?;
         let park = park_time(header.park_millis.filter(|_| flags & wire::MAY_PARK != 0));
-        Ok(self.clone().poll(pull, park))
+        Ok((self.clone().poll(pull, park), effort))
     }
 
     fn subscription(&self, pull: &wire::Pull) -> Result<Subscribed, Fault> {

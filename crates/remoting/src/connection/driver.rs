@@ -16,6 +16,9 @@ use crate::{Frame, Refusal, status};
 const READ_BYTES_MIN: usize = 4 << 10;
 const READ_BYTES_MAX: usize = 256 << 10;
 
+/// With this much in answers, the socket gets its turn before the next request.
+const WRITE_AHEAD_BYTES: usize = 64 << 10;
+
 /// How long a closing connection may take to answer and write what it has in hand.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -114,6 +117,10 @@ impl Driver {
 
     async fn serve(&self, session: &mut impl Session, mut request: Frame) {
         let shared = &*self.0.0;
+        // The peer can work on large answers while the next are made.
+        if shared.outbox.waiting_response_bytes() >= WRITE_AHEAD_BYTES {
+            tokio::task::yield_now().await;
+        }
         // Our own calls do not hold up reading: two busy ends would wait for each other.
         if shared.outbox.is_full_of_responses() {
             session.end_of_burst().await;

@@ -78,6 +78,10 @@ impl Outbox {
         state.response_backlog > BACKLOG_BYTES_MAX && !state.is_closed
     }
 
+    pub fn waiting_response_bytes(&self) -> usize {
+        self.state.lock().waiting.response_bytes
+    }
+
     pub async fn has_room(&self) {
         if self.is_full() {
             self.wait_while(Self::is_full).await;
@@ -120,7 +124,7 @@ impl Outbox {
                 self.filled.notified().await;
                 // The runtime runs a task that has just been woken next. Without this, each of the
                 // callers that one read has woken would get a write of its own.
-                if self.state.lock().waiting.response_bytes == 0 {
+                if self.waiting_response_bytes() == 0 {
                     tokio::task::yield_now().await;
                 }
                 continue;

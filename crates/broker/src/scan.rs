@@ -1,0 +1,138 @@
+//! The one way that consumers read a queue, for pulls and for receives.
+
+use kerolox_message::{QueueOffset, Record};
+use kerolox_store::{Span, StoreError, Wait};
+use tracing::error;
+
+use crate::Error;
+use crate::ledger::Ledger;
+use crate::pull::Wants;
+use crate::state::{QueueId, digests};
+
+/// A filter that matches little answers after this much work, with the offset that it reached.
+const SCANNED_SLOTS_MAX: u64 = 16_384;
+const SCANNED_BYTES_MAX: usize = 4 << 20;
+
+/// A walk along a queue that gathers what a reader wants. It starts on the runtime's thread, and
+/// moves to a blocking one if the index or the log is not in memory.
+pub(crate) struct Scan {
+    queue: QueueId,
+    end: QueueOffset,
+    wants: Wants,
+    scanned_bytes: usize,
+    pub next: QueueOffset,
+    pub found: Vec<(QueueOffset, Span)>,
+    pub records: Vec<u8>,
+}
+
+impl Scan {
+    pub fn new(queue: QueueId, offsets: std::ops::Range<QueueOffset>, wants: Wants) -> Self {
+        let end = offsets.end.min(offsets.start + SCANNED_SLOTS_MAX);
+        Self {
+            queue,
+            end,
+            wants: wants.within_limits(),
+            scanned_bytes: 0,
+            next: offsets.start,
+            found: Vec::new(),
+            records: Vec::new(),
+        }
+    }
+
+    pub async fn run(mut self, ledger: &Ledger) -> Result<Self, Error> {
+        if self.advance(ledger, Wait::No)? {
+            return Ok(self);
+        }
+        ledger.blocking(move |ledger| self.advance(ledger, Wait::Yes).map(|_| self)).await
+    }
+
+    /// Returns false if it stopped for want of a wait.
+    fn advance(&mut self, ledger: &Ledger, wait: Wait) -> Result<bool, Error> {
+        while self.next < self.end {
+            match self.step(ledger, wait) {
+                Ok(true) => {}
+                Ok(false) => return Ok(false),
+                // The good messages before it are served. The next read meets the fault again.
+                Err(_) if !self.found.is_empty() => break,
+                // It expired meanwhile, which the next read reports.
+                Err(StoreError::NotRetained(_)) if self.has_expired(ledger) => break,
+                Err(cause) => {
+                    error!("a consumer is held up: {cause}");
+                    return Err(cause.into());
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn has_expired(&self, ledger: &Ledger) -> bool {
+        let queue = ledger.state().queues.get(self.queue);
+        !(queue.min..queue.max).contains(&self.next)
+    }
+
+    /// Reads the candidates among the next slots.
+    fn step(&mut self, ledger: &Ledger, wait: Wait) -> Result<bool, StoreError> {
+        let Wants { selector, messages_max, bytes_max, .. } = &self.wants;
+        let (first, wanted) = (self.next, messages_max - self.found.len());
+        let left = (self.end.0 - first.0) as usize;
+        let limit = if selector.takes_all() { left.min(wanted) } else { left };
+        let Some(slots) = ledger.slots(self.queue, first, limit, wait)? else { return Ok(false) };
+
+        let digests = match selector.reads_properties() {
+            true => ledger.digests(self.queue, first, wait)?,
+            false => Some(Default::default()),
+        };
+        let Some((digests, skipped)) = digests else { return Ok(false) };
+        let mut digests = digests::read(&digests).skip(skipped).fuse();
+
+        // The more that has been read in vain, the more is read at once.
+        let bytes_in_vain = self.scanned_bytes.saturating_sub(self.records.len());
+        let (mut offsets, mut spans) = (Vec::new(), Vec::<Span>::new());
+        let (mut passed, mut bytes) = (first, 0);
+        for slot in &slots {
+            let digest = digests.next().flatten();
+            if selector.may_match(slot.tag)
+                && digest.is_none_or(|digest| selector.may_match_digest(digest))
+            {
+                let bytes_with = bytes + slot.span.size as usize;
+                let has_enough =
+                    spans.len() >= wanted || self.records.len() + bytes_with > *bytes_max;
+                if has_enough && bytes >= bytes_in_vain && !spans.is_empty() {
+                    break;
+                }
+                bytes = bytes_with;
+                offsets.push(passed);
+                spans.push(slot.span);
+            }
+            passed = passed + 1;
+        }
+
+        if !selector.reads_properties() {
+            self.records.reserve(bytes);
+        }
+        let mut is_full = false;
+        let is_done = ledger.reader.read(&spans, wait, |at, sealed| {
+            let (offset, position) = (offsets[at], spans[at].position);
+            self.next = offset;
+            let record = ledger.unseal(position, sealed)?;
+            if selector.matches(record.properties) {
+                if !self.found.is_empty() && self.records.len() + sealed.len() > *bytes_max {
+                    is_full = true;
+                    return Ok(false);
+                }
+                self.wants.write(ledger, Record { offset, position, ..record }, &mut self.records);
+                self.found.push((offset, spans[at]));
+            }
+            (self.next, self.scanned_bytes) = (offset + 1, self.scanned_bytes + sealed.len());
+            is_full = self.found.len() == *messages_max || self.records.len() >= *bytes_max;
+            Ok(!is_full)
+        })?;
+        if is_done && !is_full {
+            self.next = passed;
+        }
+        if is_full || slots.is_empty() || self.scanned_bytes >= SCANNED_BYTES_MAX {
+            self.end = self.next;
+        }
+        Ok(is_done)
+    }
+}
