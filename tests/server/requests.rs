@@ -181,7 +181,7 @@ async fn a_handle_or_id_that_is_malformed_or_forged_is_refused_by_name() {
         (batch(&"/".repeat(4000)), 29, "16384"),
         (on(370, &[("recallHandle", "djEgdCBicm9rZXItYSAxIGlkIDc=")]), 604, "no such timer"),
         (on(370, &[("recallHandle", "?")]), 604, "recall handle"),
-        (on(37, &end("8")), 604, "no such transaction"),
+        (on(37, &end("8")), 208, "no such transaction"),
         (on(37, &end("5")), 29, "decision 5"),
         (on(323, &[("msgId", "xyz")]), 29, "offset id"),
         (on(33, &[("offset", "7")]), 1, "no message lies"),

@@ -23,7 +23,7 @@ pub struct GroupConfig {
     pub may_broadcast: bool,
     /// Whether members hear at once when another joins or leaves.
     pub notifies_members: bool,
-    /// With none, a message that is sent back is dropped.
+    /// With none, a message that is sent back for a retry is dropped.
     pub retry_queues: u32,
     /// For clients that do not state their own limit.
     pub retries_max: i32,

@@ -71,7 +71,7 @@ impl Retries {
     ) -> Result<(), Error> {
         let config = self.groups.get(group).await?;
         let found = self.ledger.blocking(move |ledger| ledger.resolve(position)).await?;
-        if config.retry_queues == 0 {
+        if config.retry_queues == 0 && again != Again::Never {
             return Ok(());
         }
         let failed = found.record();

@@ -23,6 +23,9 @@ const ROUND_BYTES_MAX: usize = 2 << 20;
 /// Sleep runs by another clock than due times do. This bounds the error when that one is set.
 const SLEEP_MAX: Duration = Duration::from_millis(500);
 
+/// The copy of a leased message outlives its lease by at most this long.
+const LEASE_LOOK_INTERVAL: Duration = Duration::from_secs(600);
+
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 
 /// The commands of one round. A full disk refuses only those that carry a record.
@@ -52,7 +55,7 @@ impl Scheduler {
                 continue;
             }
             let first = held.take_alarm();
-            match self.round(first).await {
+            match self.catch_up(first).await {
                 Ok(Some(next)) => held.set_alarm(next),
                 Ok(None) => {}
                 Err(Error::Log(LogError::Failed(_))) => return,
@@ -69,16 +72,38 @@ impl Scheduler {
     }
 
     /// Deals with what is due from `first` on, and gives the first turn that it left.
-    async fn round(&self, first: Turn) -> Result<Option<Turn>, Error> {
-        let scheduler = self.clone();
-        let plan = move |ledger: &Ledger| scheduler.plan(first, ledger.now());
-        let (Round { copies, upkeep }, next) = self.ledger.blocking(plan).await?;
-        for (commands, priority) in [(upkeep, Priority::Upkeep), (copies, Priority::Message)] {
-            if !commands.is_empty() {
-                self.ledger.propose(commands, priority).outcomes().await?;
+    ///
+    /// A round is planned while the last is being committed, but proposed only after it, so that a
+    /// refusal cannot change the order of delivery.
+    async fn catch_up(&self, mut first: Turn) -> Result<Option<Turn>, Error> {
+        let mut last = self.propose(Commands::default(), Priority::Message);
+        loop {
+            let scheduler = self.clone();
+            let plan = move |ledger: &Ledger| scheduler.plan(first, ledger.now());
+            let (Round { copies, upkeep }, next) = self.ledger.blocking(plan).await?;
+            self.propose(upkeep, Priority::Upkeep).await?;
+            last.await?;
+            last = self.propose(copies, Priority::Message);
+            match next {
+                Some(turn @ [due, _]) if Timestamp(due) <= self.ledger.now() => first = turn,
+                _ => return last.await.map(|()| next),
             }
         }
-        Ok(next)
+    }
+
+    /// Proposes at once. The future waits until the commands are applied.
+    fn propose(
+        &self,
+        commands: Commands,
+        priority: Priority,
+    ) -> impl Future<Output = Result<(), Error>> + use<> {
+        let pending = (!commands.is_empty()).then(|| self.ledger.propose(commands, priority));
+        async move {
+            if let Some(pending) = pending {
+                pending.outcomes().await?;
+            }
+            Ok(())
+        }
     }
 
     fn plan(&self, mut first: Turn, now: Timestamp) -> Result<(Round, Option<Turn>), Error> {
@@ -135,6 +160,7 @@ impl Scheduler {
                     let (due, token) =
                         (lease.deadline + self.ledger.settings.retention, lease.token);
                     if due > now {
+                        let due = due.min(now + LEASE_LOOK_INTERVAL);
                         Command::Postpone { id, reason, due }.add_to(&mut round.upkeep);
                         return Ok(());
                     }

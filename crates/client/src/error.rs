@@ -130,6 +130,21 @@ pub enum Error {
         cause: String,
     },
 
+    /// A checker decided the transaction while the local one was still running, and that decision is
+    /// final. It may be the opposite of the local one.
+    #[error(
+        "a checker decided the transaction of message {} before its own {local:?} came; \
+         see whether they agree, and set a longer `check_immunity`",
+        receipt.id()
+    )]
+    #[non_exhaustive]
+    AlreadyDecided {
+        /// The half message.
+        receipt: Box<Receipt>,
+        /// What the local transaction said.
+        local: Decision,
+    },
+
     /// A request was stored, and no reply came in time. It may still be handled.
     #[error("request {id} got no reply in {waited:.1?}; check its consumer, or allow more time")]
     #[non_exhaustive]

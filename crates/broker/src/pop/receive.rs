@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use kerolox_message::{QueueOffset, Record, Timestamp};
 use kerolox_store::{Commands, Priority, StoreError};
+use tracing::error;
 
 use super::plan::{Idle, Work, plan};
 use super::{Pops, Request, token_after};
@@ -23,7 +24,7 @@ const QUEUES_MAX: usize = 64;
 /// It is also how soon a reader at its limit of leases looks again.
 const SLEEP_MAX: Duration = Duration::from_millis(500);
 
-const PAUSE_AFTER_FAILED_BURIAL: Duration = Duration::from_secs(60);
+const PAUSE_WHEN_STUCK: Duration = Duration::from_secs(60);
 
 /// A message whose retries have run out, with its offset, token and failures.
 type Spent = (QueueOffset, Timestamp, u32, Found);
@@ -197,18 +198,24 @@ impl Receive {
     ) -> Result<(), Error> {
         let Pops { ledger, groups, .. } = &self.pops;
         let ((group, queue), bytes_max) = (part.reader, haul.wants.bytes_max);
-        let read = ledger.blocking(move |ledger| read_leased(ledger, again, bytes_max)).await?;
+        let read = ledger.blocking(move |ledger| Ok(read_leased(ledger, again, bytes_max))).await?;
         let config = groups.get(&self.request.group).await?;
 
-        let (mut spent, mut gone) = (Vec::new(), Vec::new());
+        let (mut spent, mut gone, mut stuck) = (Vec::new(), Vec::new(), Vec::new());
         for (offset, Lease { token, deliveries, .. }, found) in read {
             let failures = deliveries - u32::from(part.grant.is_repeat);
             match found {
-                None => gone.push(Command::Acknowledge { group, queue, offset, token }),
-                Some(found) if i64::from(failures) > config.retries_max.max(0).into() => {
+                Err(Error::NoLease) => {
+                    gone.push(Command::Acknowledge { group, queue, offset, token })
+                }
+                Err(cause) => {
+                    error!("a received message cannot be delivered again: {cause}");
+                    stuck.push((offset, token));
+                }
+                Ok(found) if i64::from(failures) > config.retries_max.max(0).into() => {
                     spent.push((offset, token, failures, found));
                 }
-                Some(found) => {
+                Ok(found) => {
                     let (start, record) = (part.records.len(), found.record());
                     let record = Record { offset, reconsume_times: failures, ..record };
                     haul.wants.write(ledger, record, &mut part.records);
@@ -217,21 +224,20 @@ impl Receive {
                 }
             }
         }
-        ledger.commit(gone).await?;
         if !spent.is_empty() && self.bury(part.reader, &spent).await.is_err() {
-            // Say on a full disk. Left due, they would keep every other message from coming again.
-            let deadline = ledger.now() + PAUSE_AFTER_FAILED_BURIAL;
-            let postpone = |&(offset, token, ..): &Spent| Command::Extend {
-                group,
-                queue,
-                offset,
-                token,
-                new_token: token,
-                deadline,
-            };
-            ledger.commit(spent.iter().map(postpone).collect::<Vec<_>>()).await?;
+            stuck.extend(spent.iter().map(|&(offset, token, ..)| (offset, token)));
         }
-        Ok(())
+        // Damaged, or not buried for a full disk. Left due, they would keep all others from coming.
+        let deadline = ledger.now() + PAUSE_WHEN_STUCK;
+        gone.extend(stuck.into_iter().map(|(offset, token)| Command::Extend {
+            group,
+            queue,
+            offset,
+            token,
+            new_token: token,
+            deadline,
+        }));
+        Ok(ledger.commit(gone).await.map(drop)?)
     }
 
     /// Moves messages to the group's dead-letter topic, even on a broker that drains.
@@ -291,12 +297,12 @@ fn join(records: &mut Vec<u8>, more: Vec<u8>) {
     if records.is_empty() { *records = more } else { records.extend(more) }
 }
 
-/// Reads the first of the messages, up to about `bytes_max`. One that has expired is `None`.
+/// Reads the first of the messages, up to about `bytes_max`. One that has expired has no lease.
 fn read_leased(
     ledger: &Ledger,
     leases: Vec<(QueueOffset, Lease)>,
     bytes_max: usize,
-) -> Result<Vec<(QueueOffset, Lease, Option<Found>)>, Error> {
+) -> Vec<(QueueOffset, Lease, Result<Found, Error>)> {
     let (mut read, mut bytes) = (Vec::new(), 0);
     for (offset, lease) in leases {
         let found = match lease.source {
@@ -306,17 +312,15 @@ fn read_leased(
                 ledger.read_held(held).map(|(_, found)| found)
             }
         };
-        let found = match found {
-            // Retention has just copied it, and the next try reads the copy.
-            Err(Error::Store(StoreError::NotRetained(_))) => break,
-            Err(Error::NoLease) => None,
-            found => Some(found?),
-        };
+        // Retention has just copied it, and the next try reads the copy.
+        if matches!(found, Err(Error::Store(StoreError::NotRetained(_)))) {
+            break;
+        }
         bytes += found.as_ref().map_or(0, Found::size);
         read.push((offset, lease, found));
         if bytes >= bytes_max {
             break;
         }
     }
-    Ok(read)
+    read
 }

@@ -397,3 +397,15 @@ async fn leases_that_others_have_abandoned_stop_no_group() {
     acknowledge(&f, &handles).await;
     assert_eq!(receive(&f, wish(1)).await.0, "x:0");
 }
+
+#[tokio::test]
+async fn a_damaged_message_is_not_served_again_and_holds_up_no_other() {
+    let f = Fixture::new().await;
+    let damaged = f.send("orders", "damaged").await.position;
+    f.send("orders", "intact").await;
+    receive(&f, wish(2)).await;
+    f.disk.flip_bit(&f.segments()[0], damaged.0 as usize + 40);
+    f.advance(MINUTE);
+    assert_eq!(receive(&f, wish(1)).await.0, "");
+    assert_eq!(receive(&f, wish(1)).await.0, "intact:1");
+}

@@ -64,11 +64,21 @@ async fn only_the_position_of_a_stored_message_can_be_sent_back() {
 
     let mut accepted = Vec::new();
     for position in (0..end.0).chain([u64::MAX - 3, u64::MAX]).map(Position) {
-        match f.retries.send_back("billing", position, Again::Never, None).await {
+        match f.retries.send_back("billing", position, Again::Backoff, None).await {
             Ok(()) => accepted.push(position),
             Err(Error::NoMessage(_)) => {}
             Err(cause) => panic!("{position}: {cause}"),
         }
     }
     assert_eq!(accepted, [honest, carrier]);
+}
+
+#[tokio::test]
+async fn a_group_without_retry_queues_still_keeps_its_dead_letters() {
+    let f = Fixture::new().await;
+    let config = GroupConfig { retry_queues: 0, ..GroupConfig::default() };
+    f.groups.put("billing", config, Vec::new()).await.unwrap();
+    let position = f.send("orders", "dead").await.position;
+    f.retries.send_back("billing", position, Again::Never, None).await.unwrap();
+    assert_eq!(f.bodies("%DLQ%billing").await, ["dead"]);
 }

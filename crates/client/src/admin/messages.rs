@@ -175,7 +175,11 @@ impl Admin {
         all.sort_by_key(|found| (found.stored_at(), found.store_host(), found.log_offset()));
         all.dedup_by_key(|found| (found.queue().clone(), found.offset()));
         all.drain(..all.len().saturating_sub(MATCHES_MAX));
-        all.iter_mut().try_for_each(|found| found.inflate(INFLATED_BYTES_MAX))?;
+        let mut room = 4 * INFLATED_BYTES_MAX;
+        for found in &mut all {
+            found.inflate(INFLATED_BYTES_MAX.min(room))?;
+            room = room.saturating_sub(found.body().len());
+        }
         Ok(all)
     }
 

@@ -7,13 +7,19 @@ use crate::Error;
 pub struct Attempts {
     retries_left: u32,
     retries_not_durable: bool,
+    may_duplicate: bool,
     /// Of the errors so far, the one that says most about where the message may be.
     weightiest: Option<Error>,
 }
 
 impl Attempts {
     pub fn new(retries: u32, retries_not_durable: bool) -> Self {
-        Self { retries_left: retries, retries_not_durable, weightiest: None }
+        Self { retries_left: retries, retries_not_durable, may_duplicate: true, weightiest: None }
+    }
+
+    /// With `false`, no attempt follows one that may have stored the message.
+    pub fn may_duplicate(self, may_duplicate: bool) -> Self {
+        Self { may_duplicate, ..self }
     }
 
     pub fn is_last(&self) -> bool {
@@ -32,6 +38,7 @@ impl Attempts {
 
     fn may_pass(&self, error: &Error) -> bool {
         match error {
+            Error::NotDurable { .. } | Error::OutcomeUnknown { .. } if !self.may_duplicate => false,
             Error::NotDurable { .. } => self.retries_not_durable,
             Error::Refused { code: status::BUSY, .. } => true,
             other => other.blames_route(),

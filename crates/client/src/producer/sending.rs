@@ -49,7 +49,9 @@ impl<'a> Sending<'a> {
             parcel,
             deadline: now + settings.timeout,
             now,
-            attempts: Attempts::new(settings.retries, settings.retries_not_durable),
+            // A second half message would be a second transaction, which a checker would commit too.
+            attempts: Attempts::new(settings.retries, settings.retries_not_durable)
+                .may_duplicate(!message.is_half()),
             backoff: Backoff::default(),
             pinned: message.queue.clone(),
             tried: Vec::new(),

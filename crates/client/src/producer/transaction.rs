@@ -12,7 +12,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use kerolox_message::{OffsetId, QueueOffset, sys_flag};
 use kerolox_remoting::protocol::transaction::EndTransaction;
-use kerolox_remoting::{Frame, request};
+use kerolox_remoting::{Frame, request, status};
 
 use super::checks::{Checker, Registration};
 use super::{Producer, Receipt};
@@ -118,6 +118,7 @@ impl TransactionProducer {
     /// | `Ok` | committed | is delivered |
     /// | [`Error::RolledBack`] | rolled back | is not delivered |
     /// | [`Error::Undecided`] | ran | is left to a checker |
+    /// | [`Error::AlreadyDecided`] | ran | is as a checker decided meanwhile |
     /// | any other error | did not run | is left to a checker, if it was stored |
     ///
     /// Dropping the future also leaves it to a checker. While `local` runs, this client answers no
@@ -135,24 +136,35 @@ impl TransactionProducer {
                 message.get_topic()
             )));
         }
+        // Apache RocketMQ confirms the commit of such a message, and never delivers it.
+        if message.is_delayed() {
+            return Err(Error::invalid(
+                "a transaction's message cannot be delayed; remove the delay",
+            ));
+        }
         let _running = checker.occupy(message.get_id().unwrap_or_default());
         let traced = cluster.tracer.as_ref().map(|tracer| (tracer, message.clone()));
         let receipt = self.unhooked.send(message).await?;
 
         let outcome = guarded(async { local(receipt.clone()).await }).await;
         let decision = *outcome.as_ref().unwrap_or(&Decision::Unknown);
-        let settled = match outcome {
+        let was_first = match outcome {
             Ok(Decision::Unknown) => Err("the local transaction does not know its outcome".into()),
-            Ok(_) => self.end(&receipt, decision).await.map_err(|error| error.to_string()),
+            Ok(_) => match self.end(&receipt, decision).await {
+                Ok(()) => Ok(true),
+                Err(error) if error.code() == Some(status::NO_MESSAGE) => Ok(false),
+                Err(error) => Err(error.to_string()),
+            },
             Err(cause) => Err(printable(format_args!("the local transaction failed: {cause}"))),
         };
         if let Some((tracer, message)) = traced {
             let group = cluster.namespace().strip(&checker.group);
             tracer.ended(&group, Ending::local(&message, &receipt), decision);
         }
-        match (settled, decision) {
-            (Ok(()), Decision::Commit) => Ok(receipt),
-            (Ok(()), _) => Err(Error::RolledBack { id: receipt.id }),
+        match (was_first, decision) {
+            (Ok(false), local) => Err(Error::AlreadyDecided { receipt: receipt.into(), local }),
+            (Ok(true), Decision::Commit) => Ok(receipt),
+            (Ok(true), _) => Err(Error::RolledBack { id: receipt.id }),
             (Err(cause), local) => Err(Error::Undecided { receipt: receipt.into(), local, cause }),
         }
     }

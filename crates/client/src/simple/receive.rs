@@ -129,6 +129,10 @@ impl SimpleConsumer {
             failures.extend(route.check(Permission::READ).err());
             for broker in &route.brokers {
                 let is_readable = route.readable.iter().any(|queue| queue.broker() == broker.name);
+                if is_readable && broker.master().is_none() {
+                    let (address, cause) = (broker.name.clone(), "only its replicas are up".into());
+                    failures.push(Error::Unreachable { address, cause });
+                }
                 if let Some(master) = broker.master().filter(|_| is_readable).cloned() {
                     sources.push(Source {
                         topic,
@@ -190,6 +194,12 @@ impl SimpleConsumer {
                 Error::malformed(&master.address, format_args!("a message is damaged: {cause}"))
             },
         )?;
+        if all.len() > messages {
+            return Err(Error::malformed(
+                &master.address,
+                "it has more messages than were asked for",
+            ));
+        }
         Ok(Lease::read(group, &header.topic, &answer, all))
     }
 

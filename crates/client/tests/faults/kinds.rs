@@ -77,3 +77,40 @@ async fn an_offset_id_cannot_steer_the_client_to_another_server() {
     ));
     assert_eq!(stranger.count(request::VIEW), 0);
 }
+
+#[tokio::test]
+async fn a_half_message_is_never_delayed_nor_sent_twice() {
+    let fake = Fake::start().await;
+    fake.next(request::SEND_SHORT, [Answer::With(Frame::new(status::SYSTEM_ERROR))]);
+    let producer = fake.client().await.producer("p");
+    let tx = producer.transactional([TOPIC], |_| ready(Ok(Decision::Unknown))).await.unwrap();
+    let outcome = tx.send(message().delay_level(1), |_| ready(Ok(Decision::Commit))).await;
+    assert!(matches!(outcome, Err(Error::Invalid { .. })), "{outcome:?}");
+    let outcome = tx.send(message(), |_| ready(Ok(Decision::Commit))).await;
+    assert!(matches!(outcome, Err(Error::OutcomeUnknown { .. })), "{outcome:?}");
+    assert_eq!(fake.count(request::SEND_SHORT), 1);
+}
+
+#[tokio::test]
+async fn a_decision_that_comes_second_is_not_left_to_a_checker() {
+    let fake = Fake::start().await;
+    let offset_ids = OffsetId { host: fake.address, position: Position(9) }.to_string();
+    let stored = Frame::success().with_header(&Sent { offset_ids, ..Sent::default() });
+    fake.next(request::SEND_SHORT, [Answer::With(stored)]);
+    fake.next(request::END_TRANSACTION, [Answer::With(Frame::new(status::NO_MESSAGE))]);
+    let producer = fake.client().await.producer("p");
+    let tx = producer.transactional([TOPIC], |_| ready(Ok(Decision::Unknown))).await.unwrap();
+    let outcome = tx.send(message(), |_| ready(Ok(Decision::Commit))).await;
+    assert!(
+        matches!(outcome, Err(Error::AlreadyDecided { local: Decision::Commit, .. })),
+        "{outcome:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_receive_takes_no_more_than_it_asked_for() {
+    let fake = Fake::start().await;
+    fake.on(request::POP, |_| Answer::With(popped().with_body(pulled([0, 1].map(record)).body)));
+    let consumer = fake.client().await.consumer("g").subscribe(TOPIC, "*").simple().await.unwrap();
+    assert!(matches!(consumer.receive(1, LONG, LONG).await, Err(Error::Malformed { .. })));
+}

@@ -28,10 +28,8 @@ impl From<Error> for Fault {
             Error::Name(_) | Error::BadParameter(_) => status::BAD_PARAMETER,
             Error::IllegalMessage(_) => status::ILLEGAL_MESSAGE,
             Error::Forbidden(_) => status::NO_PERMISSION,
-            Error::IllegalOperation(_) | Error::NoTransaction | Error::NoTimer => {
-                status::ILLEGAL_OPERATION
-            }
-            Error::NoLease => status::NO_MESSAGE,
+            Error::IllegalOperation(_) | Error::NoTimer => status::ILLEGAL_OPERATION,
+            Error::NoLease | Error::NoTransaction => status::NO_MESSAGE,
             Error::BadFilter(_) => status::BAD_FILTER,
             Error::NoTopic(_) | Error::TopicDeleted => status::NO_TOPIC,
             Error::NoGroup(_) => status::NO_GROUP,
