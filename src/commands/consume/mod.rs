@@ -16,6 +16,9 @@ use super::connection::{Connection, interruption};
 /// For a consumer without `--group`. It is a broadcast member, so any number of them can share it.
 const ONLOOKERS: &str = "kerolox-consume";
 
+/// How long a line that is being written may hold up a stop.
+const WRITE_PATIENCE: Duration = Duration::from_secs(1);
+
 #[derive(clap::Args)]
 pub struct Flags {
     /// The topic
@@ -96,15 +99,21 @@ async fn print(mut stream: PullConsumer, flags: &Flags) -> Result<()> {
             Some(delivery) => delivery?,
         };
         // On a thread, so that a reader that does not read cannot keep us from stopping.
-        let write = spawn_blocking(move || writeln!(io::stdout(), "{}", format(&delivery)));
-        let written = tokio::select! {
+        let mut write = spawn_blocking(move || writeln!(io::stdout(), "{}", format(&delivery)));
+        let (written, is_last) = tokio::select! {
             biased;
-            written = write => written?,
-            () = &mut interrupted => return Ok(()),
+            written = &mut write => (written?, false),
+            () = &mut interrupted => match timeout(WRITE_PATIENCE, write).await {
+                Ok(written) => (written?, true),
+                Err(_) => return Ok(()),
+            },
         };
         match written {
             Err(cause) if cause.kind() == ErrorKind::BrokenPipe => return Ok(()),
             written => written.context("cannot write to standard output")?,
+        }
+        if is_last {
+            break;
         }
         printed += 1;
     }
