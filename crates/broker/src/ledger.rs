@@ -92,8 +92,16 @@ impl Ledger {
         &self,
         commands: I,
     ) -> impl Future<Output = Result<Vec<Outcome>, LogError>> + use<I> {
-        let commands = command::encode_all(commands);
-        let pending = (!commands.is_empty()).then(|| self.propose(commands, Priority::Upkeep));
+        self.submit(command::encode_all(commands), Priority::Upkeep)
+    }
+
+    /// Proposes commands at once, if there are any. The future waits until they are applied.
+    pub fn submit(
+        &self,
+        commands: Commands,
+        priority: Priority,
+    ) -> impl Future<Output = Result<Vec<Outcome>, LogError>> + use<> {
+        let pending = (!commands.is_empty()).then(|| self.propose(commands, priority));
         async move {
             match pending {
                 Some(pending) => pending.outcomes().await,

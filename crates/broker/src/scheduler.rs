@@ -76,33 +76,18 @@ impl Scheduler {
     /// A round is planned while the last is being committed, but proposed only after it, so that a
     /// refusal cannot change the order of delivery.
     async fn catch_up(&self, mut first: Turn) -> Result<Option<Turn>, Error> {
-        let mut last = self.propose(Commands::default(), Priority::Message);
+        let mut last = self.ledger.submit(Commands::default(), Priority::Message);
         loop {
             let scheduler = self.clone();
             let plan = move |ledger: &Ledger| scheduler.plan(first, ledger.now());
             let (Round { copies, upkeep }, next) = self.ledger.blocking(plan).await?;
-            self.propose(upkeep, Priority::Upkeep).await?;
+            self.ledger.submit(upkeep, Priority::Upkeep).await?;
             last.await?;
-            last = self.propose(copies, Priority::Message);
+            last = self.ledger.submit(copies, Priority::Message);
             match next {
                 Some(turn @ [due, _]) if Timestamp(due) <= self.ledger.now() => first = turn,
-                _ => return last.await.map(|()| next),
+                _ => return Ok(last.await.map(|_| next)?),
             }
-        }
-    }
-
-    /// Proposes at once. The future waits until the commands are applied.
-    fn propose(
-        &self,
-        commands: Commands,
-        priority: Priority,
-    ) -> impl Future<Output = Result<(), Error>> + use<> {
-        let pending = (!commands.is_empty()).then(|| self.ledger.propose(commands, priority));
-        async move {
-            if let Some(pending) = pending {
-                pending.outcomes().await?;
-            }
-            Ok(())
         }
     }
 

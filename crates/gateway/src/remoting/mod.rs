@@ -4,7 +4,8 @@
 //!
 //! - Sends, acknowledgements and decisions that arrived together go to the log together.
 //! - Requests whose order matters, such as heartbeats, commits and locks, are decided in place.
-//! - The rest run on tasks of their own, so that none holds up the connection.
+//! - The rest run on tasks of their own, so that none holds up the connection. A pull is first
+//!   tried in place.
 
 mod burst;
 mod catalog;
@@ -98,7 +99,7 @@ impl Peer {
         }
     }
 
-    /// Begins a request that is answered from a task of its own.
+    /// Begins a request whose answer may have to wait.
     async fn begin(self: &Arc<Self>, request: Frame, owed: Owed) {
         match request.code {
             request::PULL | request::LITE_PULL => match self.pull(&request).await {
