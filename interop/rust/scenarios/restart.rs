@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use kerolox_client::Error;
 use parking_lot::Mutex;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::fixture::{Fixture, await_value};
 use crate::inbox::Inbox;
@@ -16,6 +16,9 @@ pub const ALL: &[Scenario] = scenarios![sigterm, kill];
 
 /// More than a sender manages before its scenario's deadlines pass.
 const SENDS_MAX: u64 = 100_000;
+
+/// The Java broker registers every 30 s.
+const REGISTRATION_PATIENCE: Duration = Duration::from_secs(70);
 
 async fn sigterm(f: Fixture) -> Result<()> {
     ride_out(f, "stop").await
@@ -64,7 +67,15 @@ async fn ride_out(f: Fixture, ending: &str) -> Result<()> {
         let failed = matches!(send, Err(Error::Unreachable { .. } | Error::OutcomeUnknown { .. }));
         assert!(failed, "{send:?}");
         assert!(matches!(queues, Err(Error::NoNameServer { .. })), "{queues:?}");
-        catch_up().await
+        catch_up().await?;
+        // These clients kept their routes. The next scenario needs the name server to have them.
+        let admin = f.admin().await?;
+        let registered = async {
+            while admin.queues(&f.topic).await.is_err() {
+                sleep(Duration::from_millis(50)).await;
+            }
+        };
+        timeout(REGISTRATION_PATIENCE, registered).await.context("the broker did not register")
     };
     tokio::select! {
         () = traffic => anyhow::bail!("the traffic ran out"),
