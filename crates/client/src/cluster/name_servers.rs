@@ -22,6 +22,9 @@ const PAGE_BYTES_MAX: u64 = 16 << 10;
 /// The URL is read no more often than this, however many calls find no name server.
 const POLL_PAUSE: Duration = Duration::from_secs(1);
 
+/// How many servers are asked for a better answer. Of three, one that is cut off knows no master.
+const OPINIONS_MAX: usize = 3;
+
 #[derive(Clone, Debug)]
 pub enum Source {
     List(String),
@@ -31,7 +34,7 @@ pub enum Source {
 #[derive(Default)]
 pub struct NameServers {
     list: Mutex<Vec<Arc<Endpoint>>>,
-    /// Counts up as servers fail. The one at this place in the list, wrapping around, is asked first.
+    /// The one at this place in the list, wrapping around, is asked first, unless it has just failed.
     turn: AtomicUsize,
     polled_at: Mutex<Option<Instant>>,
 }
@@ -78,15 +81,42 @@ impl Cluster {
         self: &Arc<Self>,
         request: Frame,
     ) -> Result<(Arc<Endpoint>, Frame)> {
+        self.search_name_servers(request, |_| true).await
+    }
+
+    /// The same, but an answer that is not `wanted` has a few other servers asked. If they do no
+    /// better, the result is the first success, or else the last answer.
+    pub(super) async fn search_name_servers(
+        self: &Arc<Self>,
+        request: Frame,
+        is_wanted: impl Fn(&Frame) -> bool,
+    ) -> Result<(Arc<Endpoint>, Frame)> {
         let servers = self.name_servers();
         // One silent server must leave time for another.
-        let within = self.settings.request_timeout / servers.len().clamp(1, 3) as u32;
-        let first = self.name_servers.turn.load(Relaxed);
-        let mut causes = Vec::new();
-        for turn in first..first + servers.len() {
-            let server = &servers[turn % servers.len()];
+        let within = self.settings.request_timeout / servers.len().clamp(1, OPINIONS_MAX) as u32;
+        let (first, now) = (self.name_servers.turn.load(Relaxed), Instant::now());
+        let turns =
+            (first..first + servers.len()).map(|turn| (turn, &servers[turn % servers.len()]));
+        let mut turns = Vec::from_iter(turns);
+        turns.sort_by_cached_key(|(_, server)| !server.health.is_good(now));
+        let (mut causes, mut unwanted) = (Vec::new(), Vec::new());
+        for (turn, server) in turns {
+            // A second opinion is not worth the wait for a server that has just failed.
+            if unwanted.len() == OPINIONS_MAX
+                || !(unwanted.is_empty() || server.health.is_good(now))
+            {
+                break;
+            }
             let cause = match self.call(server, request.clone(), within).await {
-                Ok(response) if !is_unwell(response.code) => return Ok((server.clone(), response)),
+                Ok(response) if !is_unwell(response.code) => {
+                    server.health.answered(Duration::ZERO, now);
+                    if is_wanted(&response) {
+                        self.name_servers.turn.fetch_max(turn, Relaxed);
+                        return Ok((server.clone(), response));
+                    }
+                    unwanted.push((server.clone(), response));
+                    continue;
+                }
                 Ok(response) => {
                     printable(format_args!("{} (code {})", response.remark, response.code))
                 }
@@ -98,11 +128,22 @@ impl Cluster {
                 Err(other) => return Err(other),
             };
             causes.push(format!("{}: {cause}", server.address));
-            self.name_servers.turn.fetch_max(turn + 1, Relaxed);
+            server.health.failed(Instant::now());
+        }
+        if let Some(success) = unwanted.iter().position(|(_, it)| it.code == status::SUCCESS) {
+            unwanted.truncate(success + 1);
+        }
+        if let Some(answer) = unwanted.pop() {
+            return Ok(answer);
         }
         let cluster = self.clone();
         self.spawn(async move { cluster.poll_name_server_url().await });
         Err(Error::NoNameServer { cause: causes.join(", ") })
+    }
+
+    /// Has the next call begin with another server.
+    pub(super) fn change_name_server(&self) {
+        self.name_servers.turn.fetch_add(1, Relaxed);
     }
 
     pub(super) async fn poll_name_server_url(&self) {

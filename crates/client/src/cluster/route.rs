@@ -104,6 +104,14 @@ impl Route {
         broker.ok_or_else(|| Error::NoRoute { topic: queue.topic().into() })
     }
 
+    /// Whether some broker of an earlier route has a master here that it did not have there.
+    pub fn moves_a_master_of(&self, earlier: &Self) -> bool {
+        let address = |broker: &Broker| broker.master().map(|master| master.address.clone());
+        self.brokers.iter().filter(|broker| broker.master().is_some()).any(|new| {
+            earlier.brokers.iter().any(|old| old.name == new.name && address(old) != address(new))
+        })
+    }
+
     /// Fails if the topic has queues, and none of them allows what is `wanted`.
     pub fn check(&self, wanted: Permission) -> Result<()> {
         let queues = &self.source.queues;

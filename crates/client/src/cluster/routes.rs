@@ -1,7 +1,8 @@
 //! The cache of routes.
 //!
 //! A route is kept when its name server fails or forgets it, as one does for a while after a
-//! restart: brokers refuse what is really gone.
+//! restart: brokers refuse what is really gone. Name servers can disagree, most of all during a
+//! failover, so one that knows no master, or repeats a route that has failed, gives way to another.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use kerolox_message::name::TEMPLATE_TOPIC;
-use kerolox_remoting::protocol::route::GetRoute;
+use kerolox_remoting::protocol::route::{self as wire, GetRoute, MASTER_ID};
 use kerolox_remoting::{Frame, request, status};
 use parking_lot::RwLock;
 use tokio::time::Instant;
@@ -109,6 +110,10 @@ impl Cluster {
 
     /// Fetches a route into the cache. Callers that come meanwhile, or just after, share the result.
     pub async fn refresh_route(self: &Arc<Self>, topic: &str) -> Result<Arc<Route>> {
+        self.refresh(topic, false).await
+    }
+
+    async fn refresh(self: &Arc<Self>, topic: &str, is_doubted: bool) -> Result<Arc<Route>> {
         self.namespace().topic(topic)?;
         let asked_at = Instant::now();
         let fetch = self.routes.write(topic, |entry| entry.fetch.clone());
@@ -118,7 +123,13 @@ impl Cluster {
         {
             return outcome.clone();
         }
+        let doubted = self.routes.0.read().get(topic).and_then(|entry| entry.own.clone());
         let outcome = self.fetch_route(topic).await;
+        if let (true, Some(doubted), Ok(fetched)) = (is_doubted, doubted, &outcome)
+            && Arc::ptr_eq(&doubted, fetched)
+        {
+            self.change_name_server();
+        }
         *last = Some((Instant::now(), outcome.clone()));
         outcome
     }
@@ -128,7 +139,7 @@ impl Cluster {
         let qualified = self.namespace().topic(topic)?;
         let header = GetRoute { topic: qualified.clone(), standard_json: None };
         let request = Frame::new(request::ROUTE).with_header(&header);
-        let (server, response) = self.call_name_server(request).await?;
+        let (server, response) = self.search_name_servers(request, names_every_master).await?;
         let source = match response.code {
             status::SUCCESS => response.json().map_err(|cause| server.malformed(cause))?,
             status::NO_TOPIC => return Err(Error::NoRoute { topic: topic.into() }),
@@ -137,15 +148,17 @@ impl Cluster {
         let route = Route::new(topic, qualified, source, |address| self.broker_at(address));
         let route = Arc::new(route.map_err(|cause| Error::malformed(&server.address, cause))?);
 
+        let mut has_moved = false;
         let unchanged = self.routes.write(topic, |entry| {
             entry.borrowed = None;
+            has_moved = entry.own.as_ref().is_some_and(|old| route.moves_a_master_of(old));
             let unchanged = entry.own.clone().filter(|old| old.source == route.source);
             entry.own = Some(unchanged.clone().unwrap_or_else(|| route.clone()));
             unchanged
         });
         Ok(unchanged.unwrap_or_else(|| {
             self.heartbeat_due.notify_one();
-            self.consumers().iter().for_each(|consumer| consumer.route_changed(topic));
+            self.consumers().iter().for_each(|consumer| consumer.route_changed(topic, has_moved));
             route
         }))
     }
@@ -154,7 +167,7 @@ impl Cluster {
     pub fn doubt_route(self: &Arc<Self>, topic: &str) -> tokio::task::JoinHandle<Option<()>> {
         let (cluster, topic) = (self.clone(), topic.to_owned());
         self.spawn(async move {
-            if let Err(error) = cluster.refresh_route(&topic).await {
+            if let Err(error) = cluster.refresh(&topic, true).await {
                 debug!(topic, "keeping the earlier route: {error}");
                 cluster.routes.write(&topic, |entry| entry.borrowed = None);
             }
@@ -182,4 +195,12 @@ impl Cluster {
         };
         stream::iter(topics).for_each_concurrent(REFRESHES_AT_ONCE, refresh).await;
     }
+}
+
+fn names_every_master(response: &Frame) -> bool {
+    let has_masters = |route: wire::Route| {
+        !route.brokers.is_empty()
+            && route.brokers.iter().all(|broker| broker.addresses.contains_key(&MASTER_ID))
+    };
+    response.code == status::SUCCESS && response.json().is_ok_and(has_masters)
 }

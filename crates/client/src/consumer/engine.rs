@@ -140,7 +140,13 @@ impl Engine {
         self.rebalance_due.notify_one();
     }
 
-    pub fn route_changed(&self, topic: &str) {
+    /// If a master `has_moved`, pulls begin anew: the old one may never answer those that it holds.
+    pub fn route_changed(&self, topic: &str, has_moved: bool) {
+        if has_moved {
+            let state = self.state.lock();
+            let lanes = state.backlog.lanes().filter(|lane| lane.hold.queue.topic() == topic);
+            lanes.for_each(|lane| lane.hold.pull_outdated.notify_one());
+        }
         if self.wishes.lock().interest.topics().contains(topic) {
             self.rebalance_soon();
         }

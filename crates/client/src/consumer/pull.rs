@@ -8,7 +8,7 @@ use bytes::Bytes;
 use kerolox_remoting::protocol::pull::{HAS_FILTER, MAY_PARK, Pull, Pulled};
 use kerolox_remoting::protocol::route::MASTER_ID;
 use kerolox_remoting::{Frame, request, status};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
 
 use super::lane::Plan;
@@ -25,6 +25,9 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The least time between pulls that get nowhere, from a broker that does not hold them.
 const FRUITLESS_PAUSE: Duration = Duration::from_millis(50);
+
+/// The longest pause after an error that a new route may mend.
+const ROUTE_PAUSE_MAX: Duration = Duration::from_secs(1);
 
 /// An answer shares the connection's buffer, and keeps all of it alive. Behind this many
 /// unfinished messages it will be kept for long, so it is copied out.
@@ -67,13 +70,18 @@ impl Tenure {
                 Err(error) => {
                     engine.cluster.recorder.pulled.record(1, false, began.elapsed());
                     self.report(&error);
-                    if error.blames_route() {
-                        engine.cluster.doubt_route(hold.queue.topic());
-                    }
                     // A broker that has crashed may have lost the last commit.
                     drop(hold.saved.try_lock().map(|mut saved| saved.take()));
                     node = MASTER_ID;
-                    backoff.next()
+                    let pause = backoff.next();
+                    if error.blames_route() {
+                        engine.cluster.doubt_route(hold.queue.topic());
+                        // A route with a new master ends the pause.
+                        let _ = timeout(pause.min(ROUTE_PAUSE_MAX), hold.pull_outdated.notified())
+                            .await;
+                        continue;
+                    }
+                    pause
                 }
             };
             if !pause.is_zero() {

@@ -26,6 +26,11 @@ impl Attempts {
         self.retries_left == 0
     }
 
+    /// Whether an attempt that got no answer would be followed by another.
+    pub fn may_abandon(&self) -> bool {
+        self.may_duplicate && !self.is_last()
+    }
+
     /// Records a failure. Returns the error of the whole send if there is to be no other attempt.
     pub fn fail(&mut self, error: Error, has_time: bool) -> Option<Error> {
         let goes_on = has_time && self.retries_left > 0 && self.may_pass(&error);

@@ -1,6 +1,7 @@
 //! One send, from its first attempt to its last.
 
 use std::fmt::Display;
+use std::future::pending;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use kerolox_message::name::TEMPLATE_TOPIC;
 use kerolox_message::{Permission, Properties, Timestamp, property};
 use kerolox_remoting::protocol::send::{Send, Sent};
 use kerolox_remoting::{CallError, Connection, Frame, status};
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::attempts::Attempts;
 use super::steering::{self, Fitness};
@@ -21,6 +22,10 @@ use crate::{Message, Queue};
 
 /// How long a retry waits for a fresh route before it makes do with the old one.
 const ROUTE_PATIENCE: Duration = Duration::from_millis(300);
+
+/// A send without an answer has the route read after the first time, and then after each second one.
+const STALL: Duration = Duration::from_millis(500);
+const STALL_POLL: Duration = Duration::from_millis(200);
 
 pub struct Sending<'a> {
     cluster: &'a Arc<Cluster>,
@@ -73,8 +78,15 @@ impl<'a> Sending<'a> {
                 let (route, index, connection) = self.connect().await?;
                 let (queue, target) = (&route.writable[index], &route.targets[index]);
                 let request = self.request(&route, queue)?;
-                let response = connection.call(request, self.deadline - self.now).await;
-                let outcome = self.read(response, queue, target);
+                let outcome = tokio::select! {
+                    biased;
+                    response = connection.call(request, self.deadline - self.now) => {
+                        self.read(response, queue, target)
+                    }
+                    () = self.until_master_moves(queue, target) => {
+                        Err(self.unknown(queue, &"another node became the master before it answered"))
+                    }
+                };
                 self.judge(queue, target, outcome.as_ref().err());
                 outcome
             };
@@ -83,6 +95,30 @@ impl<'a> Sending<'a> {
                 Err(error) => Box::pin(self.recover(error)).await?,
             }
         }
+    }
+
+    /// A master whose machine is lost closes no connection, so a send that stays unanswered has
+    /// the route read again. It returns only if the send is to move on to a new master.
+    async fn until_master_moves(&self, queue: &Queue, target: &Target) {
+        sleep_until(self.now + STALL).await;
+        let (topic, queues) = (self.message.get_topic(), self.settings.new_topic_queues);
+        loop {
+            let _ = self.cluster.doubt_route(topic).await;
+            let route = self.cluster.cached_route_for_sending(topic, queues);
+            let master = route.and_then(|route| route.broker(queue).ok()?.master().cloned());
+            if master.is_some_and(|master| master.for_sends().address != target.address) {
+                break;
+            }
+            sleep(STALL_POLL).await;
+        }
+        if !self.attempts.may_abandon() {
+            pending().await
+        }
+    }
+
+    fn unknown(&self, queue: &Queue, cause: &dyn Display) -> Error {
+        let id = self.message.id.clone().unwrap_or_default();
+        Error::OutcomeUnknown { queue: queue.clone(), id, cause: printable(cause) }
     }
 
     pub async fn one_way(&mut self) -> Result<()> {
@@ -193,11 +229,7 @@ impl<'a> Sending<'a> {
         target: &Target,
     ) -> Result<Receipt> {
         let id = || self.message.id.clone().unwrap_or_default();
-        let unknown = |cause: &dyn Display| Error::OutcomeUnknown {
-            queue: queue.clone(),
-            id: id(),
-            cause: printable(cause),
-        };
+        let unknown = |cause: &dyn Display| self.unknown(queue, cause);
         let timeout = self.settings.timeout;
         let response = response.map_err(|cause| match cause {
             CallError::TimedOut(_) => unknown(&format_args!("no answer came in {timeout:.1?}")),

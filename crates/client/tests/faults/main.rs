@@ -2,6 +2,7 @@
 
 mod closing;
 mod consuming;
+mod failing_over;
 mod fake;
 mod finding;
 mod kinds;
