@@ -1,12 +1,15 @@
 //! Development tasks, run as `cargo xtask`.
 
 mod bench;
+mod cluster;
 mod interop;
 mod jvm;
 mod launch;
 mod process;
 mod server;
 mod sql;
+mod wait;
+mod wire;
 mod workspace;
 
 use anyhow::Result;
@@ -18,6 +21,8 @@ use clap::Parser;
 enum Task {
     /// Measure Kerolox beside Apache RocketMQ and the floor.
     Bench(bench::Options),
+    /// Put clusters of real processes through faults, under stock clients and ours.
+    Cluster(cluster::Options),
     /// Be the floor of the benchmark, which starts this by itself.
     #[command(hide = true)]
     Floor(bench::floor::Options),
@@ -32,6 +37,7 @@ enum Task {
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Bench(options) => bench::run(&options),
+        Task::Cluster(options) => cluster::run(&options),
         Task::Floor(options) => bench::floor::serve(&options),
         Task::Interop(options) => interop::run(&options),
         Task::Launch(options) => launch::run(&options),

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 /// Short, because a benchmark times start-up through these waits.
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
@@ -78,13 +78,30 @@ impl Process {
         if let Some(status) = self.child.try_wait()? {
             bail!("`{}` had already ended ({status})", self.name);
         }
-        kill_process(Pid::from_child(&self.child), Signal::TERM)?;
+        self.signal(Signal::TERM)?;
+        self.wait(patience)
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
+    /// Sends SIGSTOP, and returns once every thread has stopped.
+    pub fn pause(&self) -> Result<()> {
+        self.signal(Signal::STOP)?;
+        let id = WaitId::Pid(Pid::from_child(&self.child));
+        waitid(id, WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)?;
+        Ok(())
+    }
+
+    /// Waits for the exit that a signal has asked for. A process that outlasts `patience` is killed.
+    pub fn wait(mut self, patience: Duration) -> Result<ExitStatus> {
         let deadline = Instant::now() + patience;
         loop {
             if let Some(status) = self.child.try_wait()? {
                 return Ok(status);
             }
-            ensure!(Instant::now() < deadline, "`{}` ran {patience:?} past SIGTERM", self.name);
+            ensure!(Instant::now() < deadline, "`{}` ran {patience:?} past its signal", self.name);
             thread::sleep(POLL_INTERVAL);
         }
     }

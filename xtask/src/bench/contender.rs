@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::floor::Floor;
 use super::load::{self, Kind, Shape};
 use super::plan::Plan;
+use super::replicas::Replicas;
 use crate::server::{Java, Kerolox, Server, Spec};
 use crate::workspace;
 
@@ -28,6 +29,10 @@ pub enum Contender {
     Floor,
     /// The floor, with an `fdatasync` before it answers.
     FloorSync,
+    /// Three Apache RocketMQ brokers in controller mode: synchronous flush, two of three in sync.
+    JavaReplicas,
+    /// Three Kerolox nodes.
+    Replicas,
 }
 
 impl Contender {
@@ -38,21 +43,27 @@ impl Contender {
             Self::Sync => "Kerolox sync",
             Self::Floor => "floor",
             Self::FloorSync => "floor sync",
+            Self::JavaReplicas => "Java, 3 replicas",
+            Self::Replicas => "Kerolox, 3 replicas",
         }
+    }
+
+    pub fn is_java(self) -> bool {
+        matches!(self, Self::Java | Self::JavaReplicas)
     }
 
     /// How to launch it, built if need be. `None` for the floor, which is no broker.
     pub fn spec(self, plan: &Plan) -> Result<Option<Spec>> {
         let flush = match self {
             Self::Floor | Self::FloorSync => return Ok(None),
-            Self::Java => {
+            Self::Java | Self::JavaReplicas => {
                 let mut java = Java::new(Java::REFERENCE);
                 java.heap_mib = JAVA_HEAP_MIB;
                 java.jvm_options = JVM_OPTIONS.map(String::from).into();
                 return Ok(Some(Spec::Java(java)));
             }
             Self::Async => "async",
-            Self::Sync => "sync",
+            Self::Sync | Self::Replicas => "sync",
         };
         let arguments = vec!["--flush".into(), flush.into()];
         let binary = plan.binary.clone().map_or_else(workspace::build_kerolox, Ok)?;
@@ -68,6 +79,11 @@ impl Contender {
         // What earlier runs left to write back is not this server's to pay for.
         rustix::fs::sync();
         let running = match spec {
+            Some(spec) if matches!(self, Self::JavaReplicas | Self::Replicas) => {
+                let replicas = Replicas::start(spec)?;
+                load::create_topic(replicas.leader(), shape)?;
+                Running::Replicas(Box::new(replicas))
+            }
             Some(spec) => {
                 let server = Server::start(spec)?;
                 load::create_topic(server.ports().broker(), shape)?;
@@ -84,6 +100,7 @@ impl Contender {
 pub enum Running {
     Broker(Server),
     Floor(Floor),
+    Replicas(Box<Replicas>),
 }
 
 impl Running {
@@ -91,6 +108,7 @@ impl Running {
         match self {
             Self::Broker(server) => server.ports().broker(),
             Self::Floor(floor) => floor.address(),
+            Self::Replicas(replicas) => replicas.leader(),
         }
     }
 
@@ -98,6 +116,7 @@ impl Running {
         match self {
             Self::Broker(server) => server.pids(),
             Self::Floor(floor) => vec![floor.pid()],
+            Self::Replicas(replicas) => replicas.pids(),
         }
     }
 
@@ -111,6 +130,7 @@ impl Running {
         match self {
             Self::Broker(server) => server.finish(),
             Self::Floor(_) => Ok(()),
+            Self::Replicas(replicas) => replicas.finish(),
         }
     }
 }

@@ -5,12 +5,14 @@
 
 mod case;
 mod contender;
+mod counters;
 mod figure;
 pub mod floor;
 mod load;
 mod machine;
 mod plan;
 mod program;
+mod replicas;
 mod report;
 mod usage;
 mod warm_up;

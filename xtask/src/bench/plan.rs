@@ -61,7 +61,8 @@ impl Plan {
         let ((), peak) = usage::with_peak_memory(broker, || {
             let duration = Duration::from_secs(self.warm_up);
             let limit = Limit { duration, messages: setup.messages_max / 3 * 2 };
-            let warm_up = warm_up::run(&[broker, setup.client_pid], limit, &mut load)?;
+            let pids = [setup.server.pids(), vec![setup.client_pid]].concat();
+            let warm_up = warm_up::run(&pids, limit, &mut load)?;
             samples.push(WARM_UP, warm_up.elapsed.as_secs_f64());
             samples.is_cold = !warm_up.has_settled;
 

@@ -47,8 +47,9 @@ fn cell(figure: Figure, column: &Column, columns: &[Column]) -> String {
     let Some(samples) = &column.samples else { return "failed".to_owned() };
     let Some(own) = samples.value(figure) else { return String::new() };
     let shown = number(own, figure.decimals);
-    match value(figure, Contender::Java, columns) {
-        Some(java) if figure.is_compared && column.contender != Contender::Java => {
+    let java = columns.iter().find(|column| column.contender.is_java());
+    match java.and_then(|java| java.samples.as_ref()?.value(figure)) {
+        Some(java) if figure.is_compared && !column.contender.is_java() => {
             format!("{shown} ({})", ratio(own / java))
         }
         _ => shown,

@@ -13,7 +13,7 @@ use crate::{jvm, process, workspace};
 /// A short run gains nothing from the optimising compiler, which would take half of the CPU.
 pub const QUICK_JIT: &str = "-XX:TieredStopAtLevel=1";
 
-const JAVA_4_VERSION: &str = "4.9.8";
+pub const JAVA_4_VERSION: &str = "4.9.8";
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Client {
@@ -67,7 +67,7 @@ impl Client {
 }
 
 /// Compiles directories under `interop`, and returns the class path to run them with.
-fn javac(version: &str, directories: &[&str], classes: &Path) -> Result<String> {
+pub fn javac(version: &str, directories: &[&str], classes: &Path) -> Result<String> {
     // The admin tools bring the client of the same version with them.
     let libraries = jvm::classpath("rocketmq-tools", version)?;
     let mut javac = Command::new("javac");

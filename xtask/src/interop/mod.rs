@@ -3,7 +3,7 @@
 //! Each client gets a server of its own, so they run side by side and one's restart scenarios do
 //! not disturb another's.
 
-mod client;
+pub mod client;
 mod driver;
 
 use std::thread;

@@ -4,6 +4,7 @@
 //! one for the replication port; they still advertise only loopback addresses.
 
 use std::fs;
+use std::net::SocketAddr;
 use std::process::Command;
 
 use anyhow::Result;
@@ -57,18 +58,19 @@ impl Java {
         Self { version, heap_mib: 1024, broker_conf: Vec::new(), jvm_options: Vec::new() }
     }
 
-    pub(super) fn nameserver(&self, site: &Site) -> Result<Launch> {
+    pub(super) fn nameserver(&self, site: &Site, more_conf: &[String]) -> Result<Launch> {
         let data = site.data.path().display();
         let conf = [
             format!("listenPort={}", site.ports.nameserver().port()),
             format!("kvConfigPath={data}/kvConfig.json"),
         ];
+        let (conf, own) = ([&conf, more_conf].concat(), site.ports.nameserver());
         let command =
-            self.command(site, "namesrv", "NamesrvStartup", NAMESERVER_HEAP_MIB, &conf)?;
+            self.command(site, own, "namesrv", "NamesrvStartup", NAMESERVER_HEAP_MIB, &conf)?;
         Ok(Launch { name: "namesrv", command, ready: "The Name Server boot success" })
     }
 
-    pub(super) fn broker(&self, site: &Site) -> Result<Launch> {
+    pub(super) fn broker(&self, site: &Site, nameserver: SocketAddr) -> Result<Launch> {
         let data = site.data.path().display();
         let mut conf = vec![
             "brokerClusterName=DefaultCluster".to_owned(),
@@ -76,18 +78,20 @@ impl Java {
             "brokerIP1=127.0.0.1".to_owned(),
             "brokerIP2=127.0.0.1".to_owned(),
             format!("listenPort={}", site.ports.broker().port()),
-            format!("namesrvAddr={}", site.ports.nameserver()),
+            format!("namesrvAddr={nameserver}"),
             format!("storePathRootDir={data}/store"),
             format!("storePathCommitLog={data}/store/commitlog"),
         ];
         conf.extend_from_slice(&self.broker_conf);
-        let command = self.command(site, "broker", "BrokerStartup", self.heap_mib, &conf)?;
+        let command =
+            self.command(site, nameserver, "broker", "BrokerStartup", self.heap_mib, &conf)?;
         Ok(Launch { name: "broker", command, ready: "The broker[" })
     }
 
     fn command(
         &self,
         site: &Site,
+        nameserver: SocketAddr,
         module: &str,
         main_class: &str,
         heap_mib: u32,
@@ -100,7 +104,7 @@ impl Java {
         fs::write(conf_directory.join(format!("logback_{module}.xml")), LOGBACK)?;
 
         let classpath = jvm::classpath(&format!("rocketmq-{module}"), &self.version)?;
-        let mut command = jvm::java(&classpath, &site.logs, site.ports.nameserver());
+        let mut command = jvm::java(&classpath, &site.logs, nameserver);
         command
             .env("ROCKETMQ_HOME", site.data.path())
             .args([format!("-Xms{heap_mib}m"), format!("-Xmx{heap_mib}m")])

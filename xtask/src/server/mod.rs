@@ -5,8 +5,11 @@
 //! under `target/xtask/logs`, so an early return keeps the evidence; [`Server::finish`] is the
 //! ending for a run that went well.
 
+pub mod group;
 mod java;
+mod java_group;
 mod kerolox;
+mod name_server;
 mod ports;
 
 use std::fs;
@@ -18,7 +21,9 @@ use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 pub use self::java::Java;
+pub use self::java_group::JavaGroup;
 pub use self::kerolox::Kerolox;
+pub use self::name_server::NameServer;
 pub use self::ports::Ports;
 use crate::process::Process;
 use crate::workspace;
@@ -40,6 +45,25 @@ struct Site {
     logs: PathBuf,
 }
 
+impl Site {
+    fn new() -> Result<Self> {
+        let ports = Ports::free()?;
+        // Under `target` because the system's temporary directory may not be a real disk.
+        let data = tempfile::tempdir_in(workspace::scratch("data")?)?;
+        let logs = tempfile::Builder::new()
+            .prefix(&format!("{}-", ports.nameserver().port()))
+            .tempdir_in(workspace::scratch("logs")?)?
+            .keep();
+        Ok(Self { ports, data, logs })
+    }
+
+    fn start(&self, Launch { name, mut command, ready }: Launch) -> Result<Process> {
+        let log = self.logs.join(format!("{name}.log"));
+        Process::spawn_until(&mut command, &log, ready, PATIENCE)
+            .with_context(|| format!("starting the server; see {}", log.display()))
+    }
+}
+
 /// One process of a server, and the start of the line that it prints once it serves.
 struct Launch {
     name: &'static str,
@@ -58,14 +82,7 @@ pub struct Server {
 impl Server {
     /// Starts a server with no data and returns once it is ready.
     pub fn start(spec: Spec) -> Result<Self> {
-        let ports = Ports::free()?;
-        // Under `target` because the system's temporary directory may not be a real disk.
-        let data = tempfile::tempdir_in(workspace::scratch("data")?)?;
-        let logs = tempfile::Builder::new()
-            .prefix(&format!("{}-", ports.nameserver().port()))
-            .tempdir_in(workspace::scratch("logs")?)?
-            .keep();
-        let mut server = Self { spec, processes: Vec::new(), site: Site { ports, data, logs } };
+        let mut server = Self { spec, processes: Vec::new(), site: Site::new()? };
         server.start_again()?;
         Ok(server)
     }
@@ -75,13 +92,13 @@ impl Server {
         assert!(self.processes.is_empty(), "the server is still running");
         let launches = match &self.spec {
             Spec::Kerolox(kerolox) => vec![kerolox.launch(&self.site)],
-            Spec::Java(java) => vec![java.nameserver(&self.site)?, java.broker(&self.site)?],
+            Spec::Java(java) => vec![
+                java.nameserver(&self.site, &[])?,
+                java.broker(&self.site, self.site.ports.nameserver())?,
+            ],
         };
-        for Launch { name, mut command, ready } in launches {
-            let log = self.site.logs.join(format!("{name}.log"));
-            let process = Process::spawn_until(&mut command, &log, ready, PATIENCE)
-                .with_context(|| format!("starting the server; see {}", log.display()))?;
-            self.processes.push(process);
+        for launch in launches {
+            self.processes.push(self.site.start(launch)?);
         }
         Ok(())
     }

@@ -41,6 +41,11 @@ impl Ports {
         self.address(3)
     }
 
+    /// Where a broker listens for its replicas.
+    pub fn peer(self) -> SocketAddr {
+        self.address(4)
+    }
+
     fn address(self, index: u16) -> SocketAddr {
         (Ipv4Addr::LOCALHOST, self.first + index).into()
     }

@@ -1,9 +1,12 @@
 //! The cases. To add one, write a module with a [`Case`] and list it in [`CASES`].
 
 mod backlog;
+mod catch_up;
+mod failover;
 mod key_query;
 mod many_timers;
 mod pop;
+mod replicated;
 mod rust_client;
 mod send;
 mod sql;
@@ -29,6 +32,13 @@ pub const CASES: &[Case] = &[
     many_timers::CASE,
     key_query::CASE,
     stock_client::CASE,
+    replicated::CASE,
+    failover::KILLED,
+    failover::PAUSED,
+    failover::STOCK,
+    failover::BALANCED,
+    catch_up::BY_LOG,
+    catch_up::BY_SNAPSHOT,
     rust_client::SEND,
     rust_client::CONSUME,
     rust_client::MEMORY,

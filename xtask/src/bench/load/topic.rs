@@ -4,32 +4,19 @@ use std::net::SocketAddr;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use kerolox_message::{Permission, name};
-use kerolox_remoting::protocol::admin::PutTopic;
+use anyhow::{Result, ensure};
 use kerolox_remoting::protocol::offset::{AboutQueue, Offset};
 use kerolox_remoting::{Frame, request};
 
 use super::link::{Link, PATIENCE};
 use super::{Producer, Shape, TOPIC};
+use crate::wire;
 
 /// Long enough that asking takes next to nothing from the server.
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 pub fn create_topic(broker: SocketAddr, shape: Shape) -> Result<()> {
-    let request = Frame::new(request::PUT_TOPIC).with_header(&PutTopic {
-        topic: TOPIC.into(),
-        template: Some(name::TEMPLATE_TOPIC.into()),
-        read_queues: shape.queues,
-        write_queues: shape.queues,
-        permission: Permission::READ_WRITE,
-        filter_type: Some("SINGLE_TAG".into()),
-        sys_flag: Some(0),
-        ordered: Some(false),
-        attributes: None,
-    });
-    Link::connect(broker)?.call(&request).context("creating the topic")?;
-    Ok(())
+    wire::create_topic(broker, TOPIC, shape.queues)
 }
 
 /// The sum of its queues' maximum offsets.

@@ -1,0 +1,81 @@
+//! `cargo xtask cluster`: clusters of real processes, put through faults under stock clients and
+//! ours. See `docs/testing.md`.
+//!
+//! A [scenario](scenario) starts a [group](crate::server::group) and a [load](load), does its harm,
+//! and has the [history](history) [audited](audit). Scenarios mostly wait, so they run side by side.
+
+mod audit;
+pub mod history;
+pub mod load;
+pub mod program;
+mod scenario;
+
+use std::path::PathBuf;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use self::program::Library;
+use self::scenario::{SCENARIOS, Scenario, Stage};
+use crate::workspace;
+
+/// Between the starts of scenarios, so that the longest get their clients first.
+const STAGGER: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Run only the scenarios whose names contain one of these, such as `leader.` or `snapshot`.
+    scenarios: Vec<String>,
+    /// How often the scenarios that repeat a fault do so.
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// Fixes the choices of the scenarios, but not the timing of the processes.
+    #[arg(long)]
+    seed: Option<u64>,
+    /// Run this `kerolox`, and do not build one.
+    #[arg(long, value_name = "PATH")]
+    binary: Option<PathBuf>,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let filters = &options.scenarios;
+    let is_chosen = |(name, _): &&Scenario| {
+        filters.is_empty() || filters.iter().any(|filter| name.contains(filter))
+    };
+    let chosen = Vec::from_iter(SCENARIOS.iter().filter(is_chosen));
+    ensure!(!chosen.is_empty(), "no scenario's name contains any of {filters:?}");
+    // Built first, so that no compiler starves a node.
+    let binary =
+        options.binary.clone().map_or_else(workspace::build_kerolox, Ok)?.canonicalize()?;
+    Library::ALL.into_iter().try_for_each(Library::prepare)?;
+
+    let seed = options.seed.unwrap_or_else(|| fastrand::u32(..).into());
+    let failed = thread::scope(|scope| {
+        let runs = Vec::from_iter(chosen.iter().map(|scenario| {
+            let stage = Stage::new(binary.clone(), options.rounds, seed);
+            let run = scope.spawn(|| play(scenario, stage));
+            thread::sleep(STAGGER);
+            run
+        }));
+        runs.into_iter().map(|run| run.join()).filter(|passed| !matches!(passed, Ok(true))).count()
+    });
+    println!("cluster: {} passed, {failed} failed, with --seed {seed}", chosen.len() - failed);
+    if failed > 0 {
+        // Not an `Err`, whose message would come after the closing line.
+        std::process::exit(1);
+    }
+    Ok(())
+}
+
+/// Prints the verdict, and returns whether it passed.
+fn play(&(name, scenario): &Scenario, mut stage: Stage) -> bool {
+    let began = Instant::now();
+    let outcome = scenario(&mut stage);
+    let line = format!("{name:<26} {:>5.0} s", began.elapsed().as_secs_f64());
+    match &outcome {
+        Ok(summary) => println!("ok    {line}  {summary}"),
+        Err(error) => println!("FAIL  {line}  {error:#}\n      logs: {:?}", stage.logs),
+    }
+    outcome.is_ok()
+}
