@@ -21,6 +21,7 @@ pub struct Server {
     pub nameserver: SocketAddr,
     pub broker: SocketAddr,
     pub vip: SocketAddr,
+    pub grpc: SocketAddr,
 }
 
 /// The command, with free ports unless `flags` names others.
@@ -36,6 +37,7 @@ pub fn command(role: &str, data: &Path, flags: &[&str]) -> Command {
         ("--nameserver-port", "broker"),
         ("--broker-port", "nameserver"),
         ("--vip-port", "nameserver"),
+        ("--grpc-port", "nameserver"),
     ];
     for (port, role_without) in ports {
         if role != role_without && !flags.contains(&port) {
@@ -68,8 +70,9 @@ impl Server {
             let line = printed.iter().find_map(|line| line.strip_prefix(label));
             line.unwrap_or("127.0.0.1:0").split_whitespace().next().unwrap().parse().unwrap()
         };
-        let [nameserver, broker, vip] = ["name server", "broker", "VIP port"].map(address);
-        Self { process, data, nameserver, broker, vip }
+        let [nameserver, broker, vip, grpc] =
+            ["name server", "broker", "VIP port", "gRPC"].map(address);
+        Self { process, data, nameserver, broker, vip, grpc }
     }
 
     pub fn stop(&mut self, signal: Signal) -> ExitStatus {

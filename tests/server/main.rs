@@ -8,6 +8,7 @@ mod harness;
 
 mod codes;
 mod frames;
+mod grpc;
 mod lifecycle;
 mod requests;
 mod roles;

@@ -20,6 +20,7 @@ pub fn run(options: &Options) -> Result<()> {
     })?;
     println!("name server  {}", server.ports().nameserver());
     println!("broker       {}", server.ports().broker());
+    println!("gRPC         {}", server.ports().grpc());
     println!("processes    {:?}", server.pids());
     println!("logs         {}", server.logs().display());
     println!("ready; press Enter to stop");

@@ -18,7 +18,7 @@ use crate::state::{Outcome, QueueId, Reason};
 use crate::topics::{TopicConfig, Topics};
 
 /// The delay of each level from 1 on, in seconds.
-const LEVELS: [u64; 18] =
+pub const LEVELS: [u64; 18] =
     [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
 
 /// A first retry waits this level, and each later one the next.

@@ -20,6 +20,8 @@ pub(crate) const QUEUES_MAX: u32 = 65_536;
 /// The most queues that a topic made on first send gets.
 const TEMPLATE_QUEUES: u32 = 8;
 
+const MESSAGE_TYPE: &str = "message.type";
+
 /// Attributes that set a topic's own retention, in hours and in bytes. -1 leaves it to the broker.
 const RETENTION_HOURS: &str = "reserve.time";
 const RETENTION_BYTES: &str = "reserve.bytes";
@@ -57,6 +59,12 @@ impl TopicConfig {
         self.read_queues.max(self.write_queues)
     }
 
+    /// The one type of message that the topic is declared to take, such as `FIFO`.
+    pub fn message_type(&self) -> Option<&str> {
+        let declared = self.attributes.get(MESSAGE_TYPE).map(String::as_str);
+        declared.filter(|&declared| !matches!(declared, "MIXED" | "UNSPECIFIED"))
+    }
+
     pub(crate) fn retention(&self) -> Option<Duration> {
         let hours: u64 = self.attributes.get(RETENTION_HOURS)?.parse().ok()?;
         Some(Duration::from_secs(hours.saturating_mul(3600)))
@@ -85,9 +93,7 @@ impl TopicConfig {
 fn check_attribute(key: &str, value: &str) -> Result<(), Error> {
     let one_of = |values: &[&str]| (values.contains(&value), values.join(", "));
     let (is_legal, expected) = match key {
-        "message.type" => {
-            one_of(&["NORMAL", "FIFO", "DELAY", "TRANSACTION", "MIXED", "UNSPECIFIED"])
-        }
+        MESSAGE_TYPE => one_of(&["NORMAL", "FIFO", "DELAY", "TRANSACTION", "MIXED", "UNSPECIFIED"]),
         "cleanup.policy" => one_of(&["DELETE"]),
         "queue.type" => one_of(&["SimpleCQ"]),
         RETENTION_HOURS | RETENTION_BYTES => {
@@ -185,7 +191,18 @@ impl Topics {
     }
 
     pub fn get(&self, name: &str) -> Result<TopicConfig, Error> {
-        Ok(self.ledger.state().catalog.topic(name)?.config.clone())
+        self.inspect(name, TopicConfig::clone)
+    }
+
+    /// Looks at a topic's settings in place. Commits wait for `look`.
+    pub fn inspect<T>(&self, name: &str, look: impl FnOnce(&TopicConfig) -> T) -> Result<T, Error> {
+        Ok(look(&self.ledger.state().catalog.topic(name)?.config))
+    }
+
+    /// Makes a topic for a client that has no say in its settings, if the broker's allow that.
+    pub async fn create(&self, name: &str) -> Result<(), Error> {
+        name::check_topic(name)?;
+        self.create_from(name, name::TEMPLATE_TOPIC, TEMPLATE_QUEUES).await
     }
 
     pub fn count(&self) -> usize {

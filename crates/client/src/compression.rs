@@ -1,7 +1,8 @@
 //! Compressing a body, and inflating one within a limit.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 
+use kerolox_message::compression::{self, InflateError};
 use kerolox_message::sys_flag;
 
 /// Upstream's level, for zlib and zstd alike.
@@ -50,24 +51,10 @@ fn lz4(body: &[u8]) -> io::Result<Vec<u8>> {
 
 /// Inflates a body whose `sysFlag` says that it is compressed. Reads no further than the limit.
 pub fn inflate(body: &[u8], flags: i32, bytes_max: usize) -> Result<Vec<u8>, String> {
-    let damaged = |cause| format!("its compressed body is damaged ({cause}); check its producer");
-    let decoder: Box<dyn Read> = match flags & sys_flag::CODEC {
-        0 | sys_flag::CODEC_ZLIB => Box::new(flate2::bufread::ZlibDecoder::new(body)),
-        sys_flag::CODEC_LZ4 => Box::new(lz4_flex::frame::FrameDecoder::new(body)),
-        sys_flag::CODEC_ZSTD => Box::new(zstd::Decoder::with_buffer(body).map_err(damaged)?),
-        other => {
-            return Err(format!("its compression {} is unknown; check its producer", other >> 8));
-        }
-    };
-    let mut inflated = Vec::new();
-    let one_more = (bytes_max as u64).saturating_add(1);
-    decoder.take(one_more).read_to_end(&mut inflated).map_err(damaged)?;
-    if inflated.len() > bytes_max {
-        return Err(format!(
-            "its body inflates past {bytes_max} bytes; raise the consumer's `max_body_bytes`"
-        ));
-    }
-    Ok(inflated)
+    compression::inflate(body, flags, bytes_max).map_err(|cause| match cause {
+        InflateError::TooLarge(_) => format!("{cause}; raise the consumer's `max_body_bytes`"),
+        _ => cause.to_string(),
+    })
 }
 
 #[cfg(test)]

@@ -3,4 +3,5 @@
 //!
 //! Internal to Kerolox: only `kerolox-client` is a public API.
 
+pub mod grpc;
 pub mod remoting;

@@ -3,6 +3,7 @@
 //! No I/O here. Internal to Kerolox: only `kerolox-client` is a public API.
 
 pub mod batch;
+pub mod compression;
 mod id;
 pub mod name;
 mod number;

@@ -11,6 +11,8 @@ pub const CLUSTER: &str = "CLUSTER";
 pub const REGION: &str = "MSG_REGION";
 pub const TRACE_ON: &str = "TRACE_ON";
 pub const SHARDING_KEY: &str = "__SHARDINGKEY";
+pub const BORN_HOST: &str = "__BORNHOST";
+pub const TRACE_CONTEXT: &str = "TRACE_CONTEXT";
 
 pub const DELAY_LEVEL: &str = "DELAY";
 pub const TIMER_DELAY_SECONDS: &str = "TIMER_DELAY_SEC";

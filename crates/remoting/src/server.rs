@@ -2,11 +2,13 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{debug, warn};
@@ -23,7 +25,12 @@ pub struct Server {
     slots: Arc<Semaphore>,
     stopping: CancellationToken,
     tasks: TaskTracker,
+    other: Option<Other>,
 }
+
+/// Another protocol on the same ports: how it is known, and what serves it.
+type Other = (fn(u8) -> bool, Arc<dyn Fn(TcpStream, SocketAddr) -> Served + Send + Sync>);
+type Served = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 impl Server {
     pub fn new(options: Options, connections_max: usize) -> Self {
@@ -33,21 +40,60 @@ impl Server {
             slots: Arc::new(Semaphore::new(connections_max)),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
+            other: None,
         }
+    }
+
+    /// Shares the ports of [`Self::listen`] with another protocol, which `is_other` knows by a
+    /// connection's first byte.
+    pub fn sharing_with<F: Future<Output = ()> + Send + 'static>(
+        mut self,
+        is_other: fn(u8) -> bool,
+        serve: impl Fn(TcpStream, SocketAddr) -> F + Send + Sync + 'static,
+    ) -> Self {
+        self.other = Some((is_other, Arc::new(move |socket, peer| Box::pin(serve(socket, peer)))));
+        self
     }
 
     /// Serves each connection to `listener` with a session that `open` makes for it.
     pub fn listen<S: Session>(
         &self,
         listener: TcpListener,
-        open: impl Fn(Connection) -> S + Send + 'static,
+        open: impl Fn(Connection) -> S + Send + Sync + 'static,
     ) {
-        let (options, limit) = (self.options.clone(), self.connections_max);
-        let (slots, stopping, tasks) =
-            (self.slots.clone(), self.stopping.clone(), self.tasks.clone());
+        let (options, stopping) = (self.options.clone(), self.stopping.clone());
+        let (other, open) = (self.other.clone(), Arc::new(open));
+        self.accept(listener, move |mut socket, peer| {
+            let (options, closing) = (options.clone(), stopping.child_token());
+            let (other, open) = (other.clone(), open.clone());
+            async move {
+                if let Some((is_other, serve)) = other {
+                    let mut first = [0];
+                    let peeked = timeout(options.idle_timeout, socket.peek(&mut first));
+                    match closing.run_until_cancelled(peeked).await {
+                        Some(Ok(Ok(1))) if is_other(first[0]) => return serve(socket, peer).await,
+                        Some(Ok(Ok(1))) => {}
+                        _ => return debug!(%peer, "a connection ended before its first byte"),
+                    }
+                }
+                let (connection, driver) = Connection::closed_by(closing, peer, options);
+                let (input, output) = socket.split();
+                log_end(peer, driver.run(input, output, open(connection)).await);
+            }
+        });
+    }
+
+    /// Hands each connection to `listener` to `serve`. Stopping waits for what that returns.
+    pub fn accept<F: Future<Output = ()> + Send + 'static>(
+        &self,
+        listener: TcpListener,
+        serve: impl Fn(TcpStream, SocketAddr) -> F + Send + 'static,
+    ) {
+        let (limit, slots) = (self.connections_max, self.slots.clone());
+        let (stopping, tasks) = (self.stopping.clone(), self.tasks.clone());
         self.tasks.spawn(async move {
             while let Some(accepted) = stopping.run_until_cancelled(listener.accept()).await {
-                let (mut socket, peer) = match accepted {
+                let (socket, peer) = match accepted {
                     Ok(accepted) => accepted,
                     Err(cause) => {
                         warn!("cannot accept a connection: {cause}");
@@ -60,16 +106,13 @@ impl Server {
                     warn!(%peer, "refused a connection: {limit} are open, which is the limit");
                     continue;
                 };
-                let (connection, driver) =
-                    Connection::closed_by(stopping.child_token(), peer, options.clone());
-                let session = open(connection);
+                if let Err(cause) = socket.set_nodelay(true) {
+                    log_end(peer, Err(cause));
+                    continue;
+                }
+                let served = serve(socket, peer);
                 tasks.spawn(async move {
-                    let outcome = async {
-                        socket.set_nodelay(true)?;
-                        let (input, output) = socket.split();
-                        driver.run(input, output, session).await
-                    };
-                    log_end(peer, outcome.await);
+                    served.await;
                     drop(slot);
                 });
             }

@@ -10,6 +10,7 @@ use kerolox_message::{Permission, name};
 use kerolox_store::Options;
 
 use super::address::Advertise;
+use super::grpc::GrpcFlags;
 
 /// Less would leave no room for a few of the largest messages.
 const RETENTION_SIZE_MIN: ByteSize = ByteSize::mib(16);
@@ -31,6 +32,9 @@ pub struct BrokerFlags {
     /// The broker's second port, which older clients use [default: the broker port less 2]
     #[arg(long, value_name = "PORT", help_heading = "Network")]
     vip_port: Option<u16>,
+
+    #[command(flatten)]
+    pub grpc: GrpcFlags,
 
     /// The cluster that the broker belongs to
     #[arg(long, value_name = "NAME", default_value = "DefaultCluster", value_parser = parse_name)]

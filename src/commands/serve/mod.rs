@@ -4,6 +4,7 @@
 mod address;
 mod broker;
 mod broker_flags;
+mod grpc;
 mod nameserver;
 mod ports;
 mod routes;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use kerolox_broker::topics::{Later, Routes, TopicConfig};
+use kerolox_gateway::grpc;
 use kerolox_gateway::remoting::topic_config;
 use kerolox_message::Permission;
 use kerolox_nameserver::{LocalBroker, NameServer, Registrar};
@@ -69,10 +70,7 @@ impl Routes for Entry {
 
     fn readable_queues<'a>(&'a self, topic: &'a str) -> Later<'a, Option<Vec<(String, u32)>>> {
         Box::pin(async move {
-            let route = match self {
-                Self::Local(broker) => broker.route(topic),
-                Self::Remote(registrar) => registrar.route(topic).await,
-            };
+            let route = grpc::Directory::route(self, topic).await;
             let readable =
                 route?.queues.into_iter().filter(|on| on.permission.allows(Permission::READ));
             Some(readable.map(|on| (on.broker_name, on.read_queues)).collect())

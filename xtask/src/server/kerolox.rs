@@ -30,6 +30,7 @@ impl Kerolox {
             .args(["--nameserver-port", &site.ports.nameserver().port().to_string()])
             .args(["--broker-port", &site.ports.broker().port().to_string()])
             .args(["--vip-port", &site.ports.vip().port().to_string()])
+            .args(["--grpc-port", &site.ports.grpc().port().to_string()])
             .args(&self.arguments);
         Launch { name: "kerolox", command, ready: "ready" }
     }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 /// server is restarting.
 const CANDIDATES: Range<u16> = 12_000..32_000;
 
-/// Name server, VIP, one unused, broker, and the Java broker's replication port.
+/// Name server, VIP, gRPC, broker, and the Java broker's replication port.
 const BLOCK_LENGTH: u16 = 5;
 
 /// A block of adjacent ports: clients find the VIP port by subtracting 2 from the broker's.
@@ -35,6 +35,10 @@ impl Ports {
 
     pub fn vip(self) -> SocketAddr {
         self.address(1)
+    }
+
+    pub fn grpc(self) -> SocketAddr {
+        self.address(2)
     }
 
     pub fn broker(self) -> SocketAddr {

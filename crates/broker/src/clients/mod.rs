@@ -83,7 +83,7 @@ pub struct Subscribed {
     pub is_broadcast: bool,
 }
 
-pub(crate) fn check_client_id(id: &str) -> Result<(), Error> {
+pub fn check_client_id(id: &str) -> Result<(), Error> {
     if id.is_empty() || id.len() > CLIENT_ID_BYTES_MAX {
         return Err(Error::BadParameter(format!(
             "the client id has {} bytes; give one of 1 to {CLIENT_ID_BYTES_MAX}",
@@ -144,6 +144,12 @@ impl Clients {
             self.notify([group]);
         }
         Ok(())
+    }
+
+    /// Keeps a link in all of its groups, for a heartbeat that does not list them. False if it is
+    /// in no consumer group.
+    pub fn stay(&self, link: u64) -> bool {
+        self.roster.write().stay(link, self.ledger.now())
     }
 
     pub fn leave_producers(&self, link: u64, group: &str) {

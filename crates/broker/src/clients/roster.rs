@@ -111,9 +111,23 @@ impl<T> Groups<T> {
         memberships.iter().filter_map(|(link, group)| Some(self.leave(*link, group)?.0)).collect()
     }
 
-    fn disconnect(&mut self, link: u64) -> Vec<Name> {
+    fn memberships(&self, link: u64) -> Vec<(u64, Name)> {
         let from_link = self.by_link.range((link, Name::default())..);
-        self.leave_all(from_link.take_while(|(other, _)| *other == link).cloned().collect())
+        from_link.take_while(|(other, _)| *other == link).cloned().collect()
+    }
+
+    fn disconnect(&mut self, link: u64) -> Vec<Name> {
+        self.leave_all(self.memberships(link))
+    }
+
+    /// False if the link is in no group.
+    fn stay(&mut self, link: u64, now: Timestamp) -> bool {
+        let memberships = self.memberships(link);
+        for (_, group) in &memberships {
+            let member = self.members.get_mut(group).and_then(|members| members.get_mut(&link));
+            member.into_iter().for_each(|member| member.heard_at = now);
+        }
+        !memberships.is_empty()
     }
 
     fn expire(&mut self, now: Timestamp) -> Vec<Name> {
@@ -186,6 +200,11 @@ impl Roster {
             old.client.id != client.id || topics(&old.role.consumer) != topics(&consumer)
         });
         Ok(Joined { needs_rebalance, conflicts })
+    }
+
+    pub fn stay(&mut self, link: u64, now: Timestamp) -> bool {
+        self.producers.stay(link, now);
+        self.consumers.stay(link, now)
     }
 
     pub fn leave_producers(&mut self, link: u64, group: &str) {
@@ -279,8 +298,12 @@ fn shared_id(a: &Member<Consuming>, b: &Member<Consuming>) -> Option<Conflict> {
     (a.client.id == b.client.id).then(|| Conflict::ClientId { id: a.client.id.clone(), addresses })
 }
 
-/// Members that broadcast each read everything, so they may differ.
+/// Members that broadcast each read everything, so they may differ. One that has announced no
+/// subscription is not compared.
 fn mismatch(a: &Member<Consuming>, b: &Member<Consuming>) -> Option<Conflict> {
+    if [a, b].iter().any(|member| member.role.consumer.subscriptions.is_empty()) {
+        return None;
+    }
     let lacks = |one: &Consuming, other: &Consuming| {
         let mut own = one
             .consumer

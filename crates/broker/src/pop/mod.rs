@@ -12,15 +12,17 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
-use kerolox_message::{QueueOffset, Timestamp};
-use kerolox_store::Priority;
+use kerolox_message::{QueueOffset, Record, Timestamp};
+use kerolox_store::{Commands, Priority};
 use tokio::sync::Mutex;
 
+use receive::read_leased;
 pub use receive::{Receive, Received};
 
 use crate::batch::Batch;
 use crate::command::Command;
 use crate::groups::Groups;
+use crate::index::Found;
 use crate::ledger::Ledger;
 use crate::offsets::{check_room, first_offset};
 use crate::pull::{Wants, check_reader};
@@ -30,6 +32,9 @@ use crate::stats::Stats;
 use crate::{Error, Name};
 
 const ATTEMPT_BYTES_MAX: usize = 1024;
+
+/// A message whose retries have run out, with its offset, token and failures.
+type Spent = (QueueOffset, Timestamp, u32, Found);
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -150,6 +155,67 @@ impl Pops {
             [Outcome::Done] => Ok(new_token),
             _ => Err(Error::NoLease),
         }
+    }
+
+    /// Keeps messages invisible for this long from now, under the handles that they have.
+    ///
+    /// It proposes at once, and passes over the leases that have ended.
+    pub fn renew<'a, I: IntoIterator<Item = &'a Handle>>(
+        &self,
+        handles: I,
+        invisible: Duration,
+    ) -> impl Future<Output = Result<(), Error>> + use<I> {
+        let deadline = self.ledger.now() + invisible;
+        let commands =
+            handles.into_iter().filter_map(|handle @ &Handle { offset, token, .. }| {
+                let (group, queue) = self.reader(handle).ok()?;
+                Some(Command::Extend { group, queue, offset, token, new_token: token, deadline })
+            });
+        let committed = self.ledger.commit(commands.collect::<Vec<_>>());
+        async move { Ok(committed.await.map(drop)?) }
+    }
+
+    pub fn is_leased(&self, handle: &Handle) -> bool {
+        self.reader(handle).is_ok()
+    }
+
+    /// Moves a message to the group's dead-letter topic, for a consumer that has given up on it.
+    pub async fn give_up(&self, handle: &Handle) -> Result<(), Error> {
+        let (reader, &Handle { offset, token, .. }) = (self.reader(handle)?, handle);
+        let read = move |ledger: &Ledger| loop {
+            let lease = ledger.state().progress.leases.current(reader, offset, token);
+            let lease = lease.ok_or(Error::NoLease)?;
+            // With nothing read, retention has just copied the message and changed its lease.
+            if let Some((.., found)) = read_leased(ledger, vec![(offset, lease)], 1).pop() {
+                return Ok((offset, token, lease.deliveries, found?));
+            }
+            let now = ledger.state().progress.leases.current(reader, offset, token);
+            if now.is_some_and(|now| now.source == lease.source) {
+                return Err(Error::NoLease);
+            }
+        };
+        let spent = self.ledger.blocking(read).await?;
+        match self.bury(&handle.group, reader, &[spent]).await?[..] {
+            [Outcome::Stored { .. }] => Ok(()),
+            _ => Err(Error::NoLease),
+        }
+    }
+
+    /// Moves messages to the group's dead-letter topic, even on a broker that drains.
+    async fn bury(
+        &self,
+        group_name: &str,
+        (group, queue): Reader,
+        spent: &[Spent],
+    ) -> Result<Vec<Outcome>, Error> {
+        let (topic, to) = self.retries.dead_letter_queue(group_name).await?;
+        let mut commands = Commands::default();
+        for &(offset, token, failures, ref found) in spent {
+            let command = Command::Bury { group, queue, offset, token, to };
+            let failed = Record { reconsume_times: failures - 1, ..found.record() };
+            self.retries.add_copy(&failed, (&topic, to), None, &command, &mut commands);
+        }
+        Ok(self.ledger.propose(commands, Priority::Message).outcomes().await?)
     }
 
     fn reader(&self, handle: &Handle) -> Result<Reader, Error> {

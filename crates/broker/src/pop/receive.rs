@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use kerolox_message::{QueueOffset, Record, Timestamp};
-use kerolox_store::{Commands, Priority, StoreError};
+use kerolox_store::StoreError;
 use tracing::error;
 
 use super::plan::{Idle, Work, plan};
@@ -25,9 +25,6 @@ const QUEUES_MAX: usize = 64;
 const SLEEP_MAX: Duration = Duration::from_millis(500);
 
 const PAUSE_WHEN_STUCK: Duration = Duration::from_secs(60);
-
-/// A message whose retries have run out, with its offset, token and failures.
-type Spent = (QueueOffset, Timestamp, u32, Found);
 
 #[derive(Debug, Default)]
 pub struct Received {
@@ -224,7 +221,9 @@ impl Receive {
                 }
             }
         }
-        if !spent.is_empty() && self.bury(part.reader, &spent).await.is_err() {
+        if !spent.is_empty()
+            && self.pops.bury(&self.request.group, part.reader, &spent).await.is_err()
+        {
             stuck.extend(spent.iter().map(|&(offset, token, ..)| (offset, token)));
         }
         // Damaged, or not buried for a full disk. Left due, they would keep all others from coming.
@@ -238,19 +237,6 @@ impl Receive {
             deadline,
         }));
         Ok(ledger.commit(gone).await.map(drop)?)
-    }
-
-    /// Moves messages to the group's dead-letter topic, even on a broker that drains.
-    async fn bury(&self, (group, queue): Reader, spent: &[Spent]) -> Result<(), Error> {
-        let Pops { ledger, retries, .. } = &self.pops;
-        let (topic, to) = retries.dead_letter_queue(&self.request.group).await?;
-        let mut commands = Commands::default();
-        for &(offset, token, failures, ref found) in spent {
-            let command = Command::Bury { group, queue, offset, token, to };
-            let failed = Record { reconsume_times: failures - 1, ..found.record() };
-            retries.add_copy(&failed, (&topic, to), None, &command, &mut commands);
-        }
-        Ok(ledger.propose(commands, Priority::Message).outcomes().await.map(drop)?)
     }
 
     /// Logs the leases. A part that an acknowledgement or a reset has overtaken is left out.
@@ -298,7 +284,7 @@ fn join(records: &mut Vec<u8>, more: Vec<u8>) {
 }
 
 /// Reads the first of the messages, up to about `bytes_max`. One that has expired has no lease.
-fn read_leased(
+pub(super) fn read_leased(
     ledger: &Ledger,
     leases: Vec<(QueueOffset, Lease)>,
     bytes_max: usize,

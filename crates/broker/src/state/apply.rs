@@ -149,6 +149,8 @@ impl State {
                 if self.catalog.has_topic(to.topic)
                     && self.progress.end_lease((group, queue), offset, token)
                 {
+                    let is_unblocked = self.is_unblocked((group, queue));
+                    effects.stirred_queues.extend(is_unblocked.then_some(queue));
                     return append(self, to, effects);
                 }
                 false

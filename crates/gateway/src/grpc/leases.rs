@@ -1,0 +1,171 @@
+//! What a consumer does with a received message: acknowledge it, put it off, or give it up.
+
+use std::fmt;
+use std::time::Duration;
+
+use kerolox_broker::pop::Handle;
+use kerolox_broker::{Error, Name};
+use kerolox_grpc::schema::{
+    self as wire, AckMessageRequest, AckMessageResponse, AckMessageResultEntry,
+    ChangeInvisibleDurationRequest, ChangeInvisibleDurationResponse, Code,
+    ForwardMessageToDeadLetterQueueRequest, ForwardMessageToDeadLetterQueueResponse, Resource,
+    Status,
+};
+use kerolox_message::{QueueOffset, Timestamp};
+
+use super::call::Call;
+use super::refusal::{self, Fault, bad_handle, overall, refuse};
+
+const INVISIBLE_MAX: Duration = Duration::from_secs(12 * 3600);
+
+/// A lease as a client holds it. All of it is in the log, so it outlasts a restart or a failover.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct ReceiptHandle {
+    pub queue: u32,
+    pub offset: QueueOffset,
+    pub token: Timestamp,
+    /// `None` if the lease is renewed.
+    pub expires_at: Option<Timestamp>,
+}
+
+impl fmt::Display for ReceiptHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { queue, offset, token, expires_at } = self;
+        write!(f, "{queue} {offset} {token} {}", expires_at.unwrap_or_default())
+    }
+}
+
+impl ReceiptHandle {
+    fn read(text: &str, now: Timestamp) -> Result<Self, Fault> {
+        let mut numbers = text.split(' ').map(|word| word.parse::<u64>().ok());
+        let mut parse = || {
+            let mut next = || numbers.next()?;
+            let handle = Self {
+                queue: next()?.try_into().ok()?,
+                offset: QueueOffset(next()?),
+                token: Timestamp(next()?),
+                expires_at: Some(Timestamp(next()?)).filter(|time| time.0 > 0),
+            };
+            numbers.next().is_none().then_some(handle)
+        };
+        match parse() {
+            None => Err(bad_handle("this broker gave no such handle; use the message's own")),
+            Some(Self { expires_at: Some(time), .. }) if time < now => Err(bad_handle(
+                "the receipt handle is expired, and the message comes again; \
+                 ask for a longer invisible duration",
+            )),
+            Some(handle) => Ok(handle),
+        }
+    }
+
+    pub fn of(self, group: &Name, topic: &Name) -> Handle {
+        let Self { queue, offset, token, .. } = self;
+        Handle { group: group.clone(), topic: topic.clone(), queue, offset, token }
+    }
+}
+
+/// A push consumer repeats its call for ever, unless it is told that the handle is bad.
+fn lease_fault(error: Error) -> Fault {
+    match error {
+        Error::NoTopic(_) | Error::NoGroup(_) => bad_handle(error),
+        _ => error.into(),
+    }
+}
+
+fn handle(group: &Option<Resource>, topic: &Option<Resource>, text: &str) -> Result<Handle, Fault> {
+    let (group, topic) = (refusal::group(group)?.into(), refusal::topic(topic)?.into());
+    Ok(ReceiptHandle::read(text, Timestamp::now())?.of(&group, &topic))
+}
+
+impl Call {
+    pub(super) async fn acknowledge(
+        &self,
+        request: AckMessageRequest,
+    ) -> Result<AckMessageResponse, Fault> {
+        let group = refusal::group(&request.group)?.into();
+        let (topic, now) = (refusal::topic(&request.topic)?.into(), Timestamp::now());
+        if request.entries.is_empty() {
+            return refuse(Code::BadRequest, "the request names no message; give a receipt handle");
+        }
+        let (mut entries, mut handles) = (Vec::new(), Vec::new());
+        for wire::AckMessageEntry { message_id, receipt_handle } in request.entries {
+            let read = ReceiptHandle::read(&receipt_handle, now);
+            let status = read.map(|read| handles.push(read.of(&group, &topic))).err();
+            let status = status.map(|Fault(status)| status);
+            entries.push(AckMessageResultEntry { message_id, receipt_handle, status });
+        }
+        let verdicts = self.broker.pops.acknowledge(&handles).await;
+        for (entry, verdict) in
+            entries.iter_mut().filter(|each| each.status.is_none()).zip(verdicts)
+        {
+            entry.status =
+                Some(verdict.map_or_else(|cause| lease_fault(cause).0, |()| Status::ok()));
+        }
+        Ok(AckMessageResponse { status: overall(entries.iter().map(|each| &each.status)), entries })
+    }
+
+    /// Also how a push consumer reports a failure. The lease gets a new handle, and so is no
+    /// longer renewed.
+    pub(super) async fn change_invisibility(
+        &self,
+        request: ChangeInvisibleDurationRequest,
+    ) -> Result<ChangeInvisibleDurationResponse, Fault> {
+        let changed = async {
+            let invisible = self.invisible(request.invisible_duration, Duration::ZERO)?;
+            let old = handle(&request.group, &request.topic, &request.receipt_handle)?;
+            let token = self.broker.pops.extend(&old, invisible).await.map_err(lease_fault)?;
+            let expires_at = Some(Timestamp::now() + invisible);
+            Ok(ReceiptHandle { queue: old.queue, offset: old.offset, token, expires_at })
+        };
+        // The Java SDK goes on with the handle in the response, even after a refusal.
+        let (status, receipt_handle) = match changed.await {
+            Ok(new) => (Status::ok(), new.to_string()),
+            Err(Fault(status)) => (status, request.receipt_handle),
+        };
+        Ok(ChangeInvisibleDurationResponse { status: Some(status), receipt_handle })
+    }
+
+    pub(super) async fn give_up(
+        &self,
+        request: ForwardMessageToDeadLetterQueueRequest,
+    ) -> Result<ForwardMessageToDeadLetterQueueResponse, Fault> {
+        let handle = handle(&request.group, &request.topic, &request.receipt_handle)?;
+        self.broker.pops.give_up(&handle).await.map_err(lease_fault)?;
+        Ok(Status::ok().into())
+    }
+
+    /// Applications look for the first words of these refusals.
+    pub(super) fn invisible(
+        &self,
+        given: Option<wire::Duration>,
+        least: Duration,
+    ) -> Result<Duration, Fault> {
+        let most = INVISIBLE_MAX.min(self.broker.settings.timer_limit);
+        let fault = match given.unwrap_or_default().get() {
+            Some(time) if (least..=most).contains(&time) => return Ok(time),
+            Some(time) if time > most => "large",
+            _ => "small",
+        };
+        let (least, most) = (least.as_millis(), most.as_millis());
+        let remark = format_args!("the invisibleTime is too {fault}; give {least} to {most} ms");
+        refuse(Code::IllegalInvisibleTime, remark)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_handle_reads_back_until_it_expires() {
+        let (offset, token) = (QueueOffset(7), Timestamp(100));
+        let renewed = ReceiptHandle { queue: 3, offset, token, expires_at: None };
+        let timed = ReceiptHandle { expires_at: Some(Timestamp(200)), ..renewed };
+        let read = |text: &str, now| ReceiptHandle::read(text, Timestamp(now)).ok();
+        assert_eq!(read(&renewed.to_string(), u64::MAX), Some(renewed));
+        assert_eq!([200, 201].map(|now| read(&timed.to_string(), now)), [Some(timed), None]);
+        for text in ["", "3 7 100", "3 7 100 0 0", "-1 7 100 0", "4294967296 7 100 0"] {
+            assert_eq!(read(text, 0), None, "{text:?}");
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Checks a new message's fields, and encodes them as the properties that remoting clients know.
+
+use kerolox_grpc::schema::{Code, Message, MessageType, SystemProperties};
+use kerolox_message::property;
+
+use super::refusal::{Fault, refuse};
+
+const USER_PROPERTIES_MAX: usize = 128;
+
+/// With the tag and the keys.
+const USER_BYTES_MAX: usize = 16 << 10;
+
+const GROUP_BYTES_MAX: usize = 64;
+const ID_BYTES_MAX: usize = 256;
+
+/// RocketMQ's own properties, sorted. A client of this protocol neither sets nor sees them.
+#[rustfmt::skip]
+const SYSTEM: [&str; 52] = [
+    "1ST_POP_TIME", "ARRIVE_TIME", "BORN_TIMESTAMP", "BUYER_ID", "CLUSTER", "CONSUME_START_TIME",
+    "CORRECTION_FLAG", "CORRELATION_ID", "DELAY", "DLQ_ORIGIN_MESSAGE_ID", "DLQ_ORIGIN_TOPIC",
+    "DUP_INFO", "EXTEND_UNIQ_INFO", "INNER_MULTI_QUEUE_OFFSET", "INSTANCE_ID", "KEYS", "MAX_OFFSET",
+    "MAX_RECONSUME_TIMES", "MIN_OFFSET", "MQ2_FLAG", "MSG_REGION", "MSG_TYPE", "ORIGIN_MESSAGE_ID",
+    "PGROUP", "POP_CK", "POP_CK_OFFSET", "PUSH_REPLY_TIME", "REAL_QID", "REAL_TOPIC",
+    "RECONSUME_TIME", "REPLY_TO_CLIENT", "RETRY_TOPIC", "TAGS", "TIMER_DELAY_LEVEL",
+    "TIMER_DELAY_MS", "TIMER_DELAY_SEC", "TIMER_DELIVER_MS", "TIMER_DEL_UNIQKEY",
+    "TIMER_DEQUEUE_MS", "TIMER_ENQUEUE_MS", "TIMER_OUT_MS", "TIMER_ROLL_TIMES", "TRACE_ON",
+    "TRANSFER_FLAG", "TRAN_MSG", "TRAN_PREPARED_QUEUE_OFFSET", "TTL", "UNIQ_KEY", "WAIT",
+    "__BORNHOST", "__CRC32#", "__SHARDINGKEY",
+];
+
+pub(super) fn is_system(key: &str) -> bool {
+    SYSTEM.binary_search(&key).is_ok()
+}
+
+pub(super) fn message_group(system: &SystemProperties) -> Option<&str> {
+    system.message_group.as_deref().filter(|group| !group.is_empty())
+}
+
+/// What a message asks for decides its type, whatever it calls itself.
+pub(super) fn message_type(system: &SystemProperties) -> Result<MessageType, Fault> {
+    let is_lite = system.lite_topic.as_ref().is_some_and(|topic| !topic.is_empty());
+    if is_lite || system.priority.is_some() || MessageType::try_from(system.message_type).is_err() {
+        let remark = "lite topics and priorities are not supported; send a message without them";
+        return refuse(Code::Unsupported, remark);
+    }
+    Ok(match system.message_type() {
+        MessageType::Transaction => MessageType::Transaction,
+        _ if system.delivery_timestamp.is_some() => MessageType::Delay,
+        _ if message_group(system).is_some() => MessageType::Fifo,
+        _ => MessageType::Normal,
+    })
+}
+
+pub(super) fn encode(
+    message: &Message,
+    system: &SystemProperties,
+    topic: &str,
+) -> Result<String, Fault> {
+    check(message, system)?;
+    let mut encoded = String::with_capacity(192);
+    let mut push = |key: &str, value: &str| {
+        if !value.is_empty() {
+            property::push(&mut encoded, key, value);
+        }
+    };
+    message.user_properties.iter().for_each(|(key, value)| push(key, value));
+    push(property::UNIQUE_ID, &system.message_id);
+    push(property::TAGS, system.tag());
+    push(property::KEYS, &system.keys.join(" "));
+    push(property::SHARDING_KEY, system.message_group());
+    push(property::TRACE_CONTEXT, system.trace_context());
+    push(property::BORN_HOST, &system.born_host);
+    if let Some(due) = &system.delivery_timestamp {
+        push(property::TIMER_DELIVER_AT, &due.get().to_string());
+    }
+    if system.message_type() == MessageType::Transaction {
+        push(property::TRANSACTION_PREPARED, "true");
+        push(property::PRODUCER_GROUP, topic);
+        let immunity = system.orphaned_transaction_recovery_duration.as_ref();
+        if let Some(immunity) = immunity.and_then(|immunity| immunity.get()) {
+            push(property::CHECK_IMMUNITY_SECONDS, &immunity.as_secs().to_string());
+        }
+    }
+    Ok(encoded)
+}
+
+fn check(message: &Message, system: &SystemProperties) -> Result<(), Fault> {
+    let SystemProperties { message_id: id, keys, .. } = system;
+    if id.is_empty() || id.len() > ID_BYTES_MAX {
+        let remark =
+            format_args!("the message id has {} bytes; give 1 to {ID_BYTES_MAX}", id.len());
+        return refuse(Code::IllegalMessageId, remark);
+    }
+    check_word(id, "the message id", Code::IllegalMessageId)?;
+    check_word(system.tag(), "the tag", Code::IllegalMessageTag)?;
+    if system.tag().contains('|') {
+        let remark = "the tag holds '|', which filters put between tags; choose another";
+        return refuse(Code::IllegalMessageTag, remark);
+    }
+    keys.iter().try_for_each(|key| check_word(key, "a key", Code::IllegalMessageKey))?;
+    check_word(system.message_group(), "the message group", Code::IllegalMessageGroup)?;
+    if system.message_group().len() > GROUP_BYTES_MAX {
+        let remark =
+            format_args!("the message group is too long; give at most {GROUP_BYTES_MAX} bytes");
+        return refuse(Code::IllegalMessageGroup, remark);
+    }
+    check_text(&system.born_host, "the born host", Code::BadRequest)?;
+    check_text(system.trace_context(), "the trace context", Code::BadRequest)?;
+
+    let mut bytes = system.tag().len() + keys.iter().map(String::len).sum::<usize>();
+    for (key, value) in &message.user_properties {
+        if is_system(key) {
+            let remark = format_args!("property {key} is RocketMQ's own; choose another name");
+            return refuse(Code::IllegalMessagePropertyKey, remark);
+        }
+        check_text(key, "the name of a property", Code::IllegalMessagePropertyKey)?;
+        check_text(value, "the value of a property", Code::IllegalMessagePropertyKey)?;
+        bytes += key.len() + value.len();
+    }
+    let count = message.user_properties.len();
+    if count > USER_PROPERTIES_MAX || bytes > USER_BYTES_MAX {
+        let remark = format_args!(
+            "the message has {count} properties, of {bytes} bytes with its tag and keys; \
+             the limits are {USER_PROPERTIES_MAX} and {USER_BYTES_MAX}"
+        );
+        return refuse(Code::MessagePropertiesTooLarge, remark);
+    }
+    Ok(())
+}
+
+/// Empty text counts as none.
+fn check_word(text: &str, what: &str, code: Code) -> Result<(), Fault> {
+    if !text.is_empty() && text.trim().is_empty() {
+        return refuse(code, format_args!("{what} is only white space; give it a character"));
+    }
+    check_text(text, what, code)
+}
+
+/// The separators of properties are control characters too.
+fn check_text(text: &str, what: &str, code: Code) -> Result<(), Fault> {
+    match text.chars().find(|each| each.is_control()) {
+        Some(found) => {
+            refuse(code, format_args!("{what} holds {found:?}; use no control character"))
+        }
+        None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_system_names_are_sorted_for_their_search() {
+        assert!(super::SYSTEM.is_sorted());
+    }
+}

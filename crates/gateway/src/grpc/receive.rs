@@ -1,0 +1,201 @@
+//! Receiving, with long polling.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{Stream, stream};
+use kerolox_broker::pop::{Handle, Receive, Received, Request};
+use kerolox_broker::pull::Wants;
+use kerolox_broker::{Dialect, Name, Selector};
+use kerolox_grpc::schema::{
+    Code, FilterExpression, FilterType, Message, ReceiveMessageRequest, ReceiveMessageResponse,
+    Status,
+};
+use kerolox_message::{Record, Records, Timestamp};
+use tokio::time::{Instant, timeout_at};
+
+use super::call::Call;
+use super::delivery;
+use super::leases::ReceiptHandle;
+use super::refusal::{self, Fault, refuse};
+
+/// Applications count on getting no more than this.
+pub(super) const BATCH_MAX: usize = 32;
+
+pub(super) const WAIT_MAX: Duration = Duration::from_secs(20);
+
+/// The least that a simple consumer may ask for.
+const INVISIBLE_MIN: Duration = Duration::from_secs(10);
+
+/// An empty answer leaves this long before the client's deadline, if its wait would not.
+const WAY_BACK: Duration = Duration::from_millis(500);
+
+pub(super) fn filter(expression: &Option<FilterExpression>) -> (Dialect, &str) {
+    match expression {
+        Some(given) if given.r#type() == FilterType::Sql => (Dialect::Sql, &given.expression),
+        Some(given) => (Dialect::Tags, &given.expression),
+        None => (Dialect::Tags, "*"),
+    }
+}
+
+impl Call {
+    /// The response is a status, the messages, and the time of delivery.
+    pub(super) async fn receive(
+        self,
+        asked: ReceiveMessageRequest,
+    ) -> Result<impl Stream<Item = ReceiveMessageResponse>, Fault> {
+        let (until, is_renewed) = (self.wait_until(&asked)?, asked.auto_renew);
+        let request = Box::pin(self.request(asked)).await?;
+        let (group, topic) = (request.group.clone(), request.topic.clone());
+        let (queue, invisible) = (request.queue, request.invisible);
+        let receive = Box::pin(self.broker.pops.open(request)).await?;
+
+        let mut received = self.take(&receive).await?;
+        if received.is_none() {
+            let place = self.lines.join((group.clone(), topic.clone(), queue));
+            if let Some(_first) = self.park(until, place.first()).await {
+                while received.is_none() && self.park(until, receive.arrival()).await.is_some() {
+                    received = self.take(&receive).await?;
+                }
+            }
+        }
+        let Some(Received { token, records, .. }) = received else {
+            return refuse(Code::MessageNotFound, "no new message");
+        };
+        self.charge.add(records.len());
+        let expires_at = (!is_renewed).then(|| Timestamp::now() + invisible);
+        let messages = Messages {
+            call: self,
+            group,
+            topic,
+            token,
+            expires_at,
+            records,
+            read: 0,
+            renewed: vec![],
+        };
+        let messages = messages.map(|message| ReceiveMessageResponse {
+            message: Some(message),
+            ..ReceiveMessageResponse::default()
+        });
+        let end = ReceiveMessageResponse {
+            delivery_timestamp: Some(Timestamp::now().into()),
+            ..ReceiveMessageResponse::default()
+        };
+        Ok(stream::iter([Status::ok().into()].into_iter().chain(messages).chain([end])))
+    }
+
+    async fn request(&self, asked: ReceiveMessageRequest) -> Result<Request, Fault> {
+        let queue = asked.message_queue.unwrap_or_default();
+        let (topic, group) = (refusal::topic(&queue.topic)?, refusal::group(&asked.group)?);
+        let Ok(count @ 1..) = usize::try_from(asked.batch_size) else {
+            return refuse(Code::BadRequest, "the batch size is not positive; ask for 1 or more");
+        };
+        let invisible = match asked.auto_renew {
+            true => self.setup.limits.lease,
+            false => self.invisible(asked.invisible_duration, INVISIBLE_MIN)?,
+        };
+        let (dialect, expression) = filter(&asked.filter_expression);
+        // A filter takes many times its text once it is parsed.
+        self.charge.reserve(16 * expression.len())?;
+        let selector = Arc::new(Selector::parse(dialect, expression)?);
+        let is_ordered = self.broker.groups.get(group).await?.is_ordered;
+        Ok(Request {
+            group: group.into(),
+            topic: topic.into(),
+            // A simple consumer names the queues in turn, and expects the messages of all.
+            queue: queue.id.try_into().ok().filter(|_| is_ordered && asked.auto_renew),
+            invisible,
+            starts_from_min: false,
+            is_ordered,
+            attempt: asked.attempt_id.filter(|id| !id.is_empty()).map(Into::into),
+            wants: Wants {
+                selector,
+                messages_max: count.min(BATCH_MAX),
+                bytes_max: usize::MAX,
+                is_ipv4_only: false,
+            },
+        })
+    }
+
+    fn wait_until(&self, asked: &ReceiveMessageRequest) -> Result<Instant, Fault> {
+        let now = Instant::now();
+        let left = self.deadline.map_or(Duration::MAX, |deadline| deadline - now);
+        let wait = match asked.long_polling_timeout.as_ref().map(|time| time.get()) {
+            Some(Some(wait)) => wait,
+            Some(None) => {
+                return refuse(
+                    Code::IllegalPollingTime,
+                    "the polling time is negative; give 0 or more",
+                );
+            }
+            // Older SDKs only set their deadline to the wait and their request timeout.
+            None => left.saturating_sub(*self.session.request_timeout.lock() / 2),
+        };
+        Ok(now + wait.min(WAIT_MAX).min(left.saturating_sub(WAY_BACK)))
+    }
+
+    async fn take(&self, receive: &Receive) -> Result<Option<Received>, Fault> {
+        // A client that does not read its answers gets no more.
+        self.charge.reserve(0)?;
+        // Boxed, so that a parked receive stays small.
+        let received = Box::pin(receive.take()).await?;
+        Ok(Some(received).filter(|received| !received.queues.is_empty()))
+    }
+
+    /// `None` if the wait or the session ended first.
+    async fn park<T>(&self, until: Instant, event: impl Future<Output = T>) -> Option<T> {
+        if Instant::now() >= until {
+            return None;
+        }
+        timeout_at(until, self.session.ended.run_until_cancelled(event)).await.ok()?
+    }
+}
+
+/// Turns records into messages as the connection takes them, so that few are inflated at once.
+struct Messages {
+    call: Call,
+    group: Name,
+    topic: Name,
+    token: Timestamp,
+    /// `None` if the leases are renewed.
+    expires_at: Option<Timestamp>,
+    records: Vec<u8>,
+    read: usize,
+    renewed: Vec<Handle>,
+}
+
+impl Iterator for Messages {
+    type Item = Message;
+
+    fn next(&mut self) -> Option<Message> {
+        let bytes = Records(&self.records[self.read..]).next().and_then(Result::ok);
+        let Some((bytes, Ok(record))) = bytes.map(|bytes| (bytes, Record::parse(bytes))) else {
+            self.renew();
+            return None;
+        };
+        self.read += bytes.len();
+        let (&Record { queue, offset, .. }, token) = (&record, self.token);
+        let mut message = delivery::message(&record);
+        self.call.charge.add(message.body.len().saturating_sub(record.body.len()));
+        let handle = ReceiptHandle { queue, offset, token, expires_at: self.expires_at };
+        message.system_properties.as_mut()?.receipt_handle = Some(handle.to_string());
+        if self.expires_at.is_none() {
+            self.renewed.push(handle.of(&self.group, &self.topic));
+        }
+        Some(message)
+    }
+}
+
+impl Messages {
+    /// Only once all are on their way: SDKs drop a response that breaks off, and its messages must
+    /// then come again.
+    fn renew(&mut self) {
+        let (Call { session, .. }, pops) = (&self.call, &self.call.broker.pops);
+        let handles = std::mem::take(&mut self.renewed);
+        session.renewals.lock().add(handles, Instant::now(), |handle| pops.is_leased(handle));
+        if session.ended.is_cancelled() {
+            self.call.end([session.clone()]);
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The one table from the broker's errors to status codes, and the checks that most calls share.
+
+use kerolox_broker::Error;
+use kerolox_grpc::schema::{Code, Resource, Status};
+use kerolox_message::name;
+use kerolox_store::LogError;
+
+/// A refusal by the broker or by the protocol, so that `?` takes both.
+#[derive(Debug)]
+pub(super) struct Fault(pub Status);
+
+pub(super) fn refuse<T>(code: Code, remark: impl ToString) -> Result<T, Fault> {
+    Err(Fault(Status::new(code, remark)))
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        let code = match error {
+            Error::Name(_)
+            | Error::BadParameter(_)
+            | Error::IllegalMessage(_)
+            | Error::IllegalOperation(_)
+            | Error::NoTimer => Code::BadRequest,
+            Error::Forbidden(_) => Code::Forbidden,
+            Error::BadFilter(_) => Code::IllegalFilterExpression,
+            Error::NoLease => return bad_handle(error),
+            Error::NoTransaction => Code::InvalidTransactionId,
+            Error::NoTopic(_) | Error::TopicDeleted => Code::TopicNotFound,
+            Error::NoGroup(_) => Code::ConsumerGroupNotFound,
+            Error::NoMessage(_)
+            | Error::NoSubscription { .. }
+            | Error::StaleSubscription { .. } => Code::NotFound,
+            Error::Log(LogError::Overloaded) => Code::TooManyRequests,
+            Error::Limit { .. } | Error::Log(_) | Error::Store(_) => Code::InternalServerError,
+        };
+        Self(Status::new(code, error))
+    }
+}
+
+/// Applications look for the code's name in the message.
+pub(super) fn bad_handle(cause: impl std::fmt::Display) -> Fault {
+    Fault(Status::new(Code::InvalidReceiptHandle, format_args!("INVALID_RECEIPT_HANDLE: {cause}")))
+}
+
+/// The telemetry stream is refused with a status of gRPC's own, as SDKs look for no other there.
+impl From<Fault> for tonic::Status {
+    fn from(Fault(status): Fault) -> Self {
+        match status.code() {
+            Code::TooManyRequests => Self::resource_exhausted(status.message),
+            Code::Unsupported => Self::unimplemented(status.message),
+            Code::InternalServerError => Self::unavailable(status.message),
+            _ => Self::invalid_argument(status.message),
+        }
+    }
+}
+
+/// The status of a response with entries: theirs, if they agree.
+pub(super) fn overall<'a>(entries: impl IntoIterator<Item = &'a Option<Status>>) -> Option<Status> {
+    let mut statuses = entries.into_iter().flatten();
+    let first = statuses.next()?;
+    Some(match statuses.all(|other| other.code == first.code) {
+        true => first.clone(),
+        false => Status::new(Code::MultipleResults, "the entries have different results"),
+    })
+}
+
+/// A topic's name. Like Apache RocketMQ, this protocol passes over namespaces.
+pub(super) fn topic(resource: &Option<Resource>) -> Result<&str, Fault> {
+    let topic = resource.as_ref().map_or("", |resource| &resource.name);
+    name::check_topic(topic).or_else(|cause| refuse(Code::IllegalTopic, cause))?;
+    if name::is_system_topic(topic) || topic.starts_with(name::RETRY_PREFIX) {
+        let remark =
+            format_args!("{topic} is a system topic, closed to this protocol; name another");
+        return refuse(Code::IllegalTopic, remark);
+    }
+    Ok(topic)
+}
+
+pub(super) fn group(resource: &Option<Resource>) -> Result<&str, Fault> {
+    let group = resource.as_ref().map_or("", |resource| &resource.name);
+    name::check_group(group).or_else(|cause| refuse(Code::IllegalConsumerGroup, cause))?;
+    Ok(group)
+}

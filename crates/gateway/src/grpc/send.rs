@@ -1,0 +1,193 @@
+//! Sending. The messages of one request are checked and stored together, or not at all.
+
+use bytes::Bytes;
+use kerolox_broker::Error;
+use kerolox_broker::send::{Receipt, Send, Stage};
+use kerolox_broker::topics::TopicConfig;
+use kerolox_grpc::schema::{
+    Code, Encoding, Message, MessageType, SendMessageRequest, SendMessageResponse, SendResultEntry,
+    Status, SystemProperties,
+};
+use kerolox_message::batch::Entry;
+use kerolox_message::compression::{InflateError, inflate};
+use kerolox_message::{BODY_BYTES_MAX, Properties, Timestamp, name};
+use kerolox_remoting::protocol::timer::RecallHandle;
+
+use super::call::Call;
+use super::properties;
+use super::refusal::{self, Fault, overall, refuse};
+use super::routes::declared_type;
+
+/// Where the messages of one request go.
+struct Target<'a> {
+    topic: &'a str,
+    declared: Option<MessageType>,
+    queues: u32,
+    /// For the messages that have no message group, so that they stay in their order.
+    any_queue: u32,
+    /// What is left for their bodies.
+    room: usize,
+}
+
+impl Call {
+    pub(super) async fn send(
+        &self,
+        request: SendMessageRequest,
+    ) -> Result<SendMessageResponse, Fault> {
+        let Some(first) = request.messages.first() else {
+            return refuse(Code::MessageCorrupted, "the request has no message; give one");
+        };
+        let topic = refusal::topic(&first.topic)?;
+        let (mut target, mut stage) = (self.target(topic).await?, Stage::default());
+        let mut systems = Vec::with_capacity(request.messages.len());
+        for message in &request.messages {
+            let system = message.system_properties.as_deref();
+            let Some(system) = system.filter(|_| message.topic == first.topic) else {
+                let remark = "a message has no system properties, or another topic than the \
+                              first; send each topic's messages apart";
+                return refuse(Code::MessageCorrupted, remark);
+            };
+            self.stage(&mut stage, &mut target, message, system).await?;
+            systems.push(system);
+        }
+        // A producer need not have declared the topic, and must be found for its checks.
+        if systems.iter().any(|system| system.message_type() == MessageType::Transaction) {
+            self.join(vec![topic.into()], None).await?;
+        }
+
+        let receipts = self.broker.sends.submit(&mut stage).receipts().await;
+        let entries: Vec<_> =
+            receipts.zip(systems).map(|(receipt, system)| self.entry(receipt, system)).collect();
+        Ok(SendMessageResponse {
+            status: overall(entries.iter().map(|each| &each.status)),
+            entries,
+        })
+    }
+
+    async fn target<'a>(&self, topic: &'a str) -> Result<Target<'a>, Error> {
+        let topics = &self.broker.topics;
+        let look = |config: &TopicConfig| (declared_type(config), config.write_queues.max(1));
+        let (declared, queues) = match topics.inspect(topic, look) {
+            Ok(found) => found,
+            Err(_) => Box::pin(topics.create(topic)).await.and(topics.inspect(topic, look))?,
+        };
+        let any_queue = fastrand::u32(..queues);
+        Ok(Target { topic, declared, queues, any_queue, room: BODY_BYTES_MAX })
+    }
+
+    async fn stage(
+        &self,
+        stage: &mut Stage,
+        target: &mut Target<'_>,
+        message: &Message,
+        system: &SystemProperties,
+    ) -> Result<(), Fault> {
+        let (topic, kind, now) =
+            (target.topic, properties::message_type(system)?, Timestamp::now());
+        if let Some(declared) = target.declared.filter(|&declared| declared != kind) {
+            let remark = format_args!(
+                "topic {topic:?} takes only messages of type {declared:?}, and this is of type \
+                 {kind:?}; send it to another, or change the topic's message.type"
+            );
+            return refuse(Code::MessagePropertyConflictWithType, remark);
+        }
+        let limit = self.broker.settings.timer_limit;
+        let delay = system.delivery_timestamp.as_ref().map(|due| due.get().since(now));
+        if let Some(delay) = delay.filter(|&delay| delay > limit) {
+            let (delay, limit) = (delay.as_secs(), limit.as_secs());
+            let remark = format_args!("the message is due in {delay} s; the limit is {limit} s");
+            return refuse(Code::IllegalDeliveryTime, remark);
+        }
+        let body = body(message, system, target.room)?;
+        target.room -= body.len();
+        let encoded = properties::encode(message, system, topic)?;
+
+        let group = properties::message_group(system);
+        let send = Send {
+            topic,
+            queue: Some(group.map_or(target.any_queue, |group| queue_of(group, target.queues))),
+            template: (name::TEMPLATE_TOPIC, target.queues),
+            sys_flag: 0,
+            born_at: system.born_timestamp.as_ref().map_or(now, |born| born.get()),
+            born_host: self.peer.address,
+            reconsume_times: 0,
+            reconsume_times_max: None,
+            messages: &[Entry { flag: 0, body: &body, properties: Properties(&encoded) }],
+            is_batch: false,
+        };
+        Ok(self.broker.sends.stage(stage, &send).await?)
+    }
+
+    fn entry(&self, receipt: Result<Receipt, Error>, system: &SystemProperties) -> SendResultEntry {
+        let mut entry =
+            SendResultEntry { message_id: system.message_id.clone(), ..SendResultEntry::default() };
+        let Receipt { offset, position, timer, .. } = match receipt {
+            Ok(receipt) => receipt,
+            Err(cause) => return SendResultEntry { status: Some(Fault::from(cause).0), ..entry },
+        };
+        if system.message_type() == MessageType::Transaction {
+            entry.transaction_id = position.to_string();
+        }
+        if let Some((topic, due)) = timer {
+            let (broker_name, unique_id) =
+                (self.broker.settings.broker_name.clone(), entry.message_id.clone());
+            let position = Some(position);
+            entry.recall_handle =
+                RecallHandle { topic, broker_name, due, unique_id, position }.encode();
+        }
+        SendResultEntry { status: Some(Status::ok()), offset: offset.0 as i64, ..entry }
+    }
+}
+
+/// A compressed body is stored inflated, since few remoting clients read gzip.
+fn body(message: &Message, system: &SystemProperties, room: usize) -> Result<Bytes, Fault> {
+    let body = match system.body_encoding() {
+        Encoding::Gzip => inflate(&message.body, 0, room).map(Bytes::from),
+        _ if message.body.len() > room => Err(InflateError::TooLarge(room)),
+        _ => Ok(message.body.clone()),
+    };
+    match body {
+        Ok(body) if body.is_empty() => {
+            refuse(Code::MessageBodyEmpty, "a message has an empty body; give it at least one byte")
+        }
+        Ok(body) => Ok(body),
+        Err(InflateError::TooLarge(_)) => refuse(
+            Code::MessageBodyTooLarge,
+            format_args!(
+                "the bodies of one request have at most {BODY_BYTES_MAX} bytes; send less"
+            ),
+        ),
+        Err(cause) => refuse(Code::MessageCorrupted, format_args!("a message is refused: {cause}")),
+    }
+}
+
+/// The queue that Apache RocketMQ gives a message group, by Java's hash of its name.
+fn queue_of(group: &str, queues: u32) -> u32 {
+    let step = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());
+    jump(group.encode_utf16().fold(0, step).into(), queues)
+}
+
+/// Lamping and Veach's consistent hash: when queues are added, a key stays or moves to a new one.
+fn jump(key: i64, buckets: u32) -> u32 {
+    let (mut state, mut bucket) = (key as u64, 0);
+    loop {
+        state = state.wrapping_mul(2_862_933_555_777_941_757).wrapping_add(1);
+        let draw = f64::from(((state >> 33) as i32).wrapping_add(1)) / f64::from(1_u32 << 31);
+        match u32::try_from((f64::from(bucket + 1) / draw) as i32) {
+            Ok(next) if next < buckets => bucket = next,
+            _ => return bucket,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_group_has_the_queue_that_guava_gives_it() {
+        let groups = ["a", "order-42", "订单😀", "a-name-whose-hash-overflows"];
+        assert_eq!(groups.map(|group| queue_of(group, 8)), [0, 3, 0, 5]);
+        assert_eq!(groups.map(|group| queue_of(group, 1000)), [346, 753, 283, 137]);
+    }
+}

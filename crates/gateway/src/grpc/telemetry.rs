@@ -1,0 +1,231 @@
+//! What a client says of itself, and what it is told: settings, heartbeats and transaction checks.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{Stream, stream};
+use kerolox_broker::clients::{Client, Consumer, Link, Manner, Subscription};
+use kerolox_broker::groups::GroupConfig;
+use kerolox_broker::{Error, Name, retry};
+use kerolox_grpc::schema::{
+    self as wire, ClientType, Code, CustomizedBackoff, ExponentialBackoff, HeartbeatRequest,
+    HeartbeatResponse, Metric, NotifyClientTerminationRequest, NotifyClientTerminationResponse,
+    Publishing, RecoverOrphanedTransactionCommand, RetryPolicy, Settings, Status, TelemetryCommand,
+};
+use kerolox_message::{BODY_BYTES_MAX, Record};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+use tonic::Streaming;
+
+use super::budget::{Budget, Charge};
+use super::call::Call;
+use super::delivery;
+use super::receive::{BATCH_MAX, WAIT_MAX, filter};
+use super::refusal::{self, Fault, refuse};
+use super::sessions::{Caller, Session};
+
+/// About what a command takes in memory, beside a message's body and properties.
+const COMMAND_BYTES: usize = 1024;
+
+/// The way into a telemetry stream. What waits in it counts against its connection's budget.
+#[derive(Clone)]
+pub(super) struct Outbox {
+    commands: mpsc::UnboundedSender<(TelemetryCommand, Arc<Charge>)>,
+    budget: Budget,
+}
+
+/// One telemetry stream.
+struct Exchange {
+    call: Call,
+    incoming: Streaming<TelemetryCommand>,
+    outgoing: mpsc::UnboundedReceiver<(TelemetryCommand, Arc<Charge>)>,
+    outbox: Outbox,
+}
+
+impl Exchange {
+    /// SDKs reopen a stream that ends, even as they shut down. So it ends only when the client or
+    /// the door does, whatever becomes of the session.
+    async fn next(&mut self) -> Result<Option<TelemetryCommand>, tonic::Status> {
+        loop {
+            let command = tokio::select! {
+                () = self.call.stopping.cancelled() => None,
+                Some((command, _)) = self.outgoing.recv() => return Ok(Some(command)),
+                command = self.incoming.message() => command?,
+            };
+            let Some(command) = command else { return Ok(None) };
+            self.call.charge.clear();
+            // Clients' other commands answer questions that are never asked here.
+            if let Some(settings) = command.settings {
+                let settings = Some(Box::pin(self.settle(settings)).await?);
+                return Ok(Some(TelemetryCommand { settings, ..Status::ok().into() }));
+            }
+        }
+    }
+
+    async fn settle(&mut self, settings: Box<Settings>) -> Result<Box<Settings>, Fault> {
+        let Call { peer, session, .. } = &self.call;
+        let caller = Caller { id: &session.id, connection: peer.id, address: peer.address };
+        self.call.session =
+            peer.door.sessions.hear(&caller, || session.language, Instant::now())?;
+        *self.call.session.outbox.lock() = Some(self.outbox.clone());
+        self.call.settle(settings).await
+    }
+}
+
+impl Call {
+    pub(super) fn telemetry(
+        self,
+        incoming: Streaming<TelemetryCommand>,
+    ) -> impl Stream<Item = Result<TelemetryCommand, tonic::Status>> {
+        let (commands, outgoing) = mpsc::unbounded_channel();
+        let outbox = Outbox { commands, budget: self.peer.budget.clone() };
+        let exchange = Exchange { call: self, incoming, outgoing, outbox };
+        stream::try_unfold(exchange, |mut exchange| async move {
+            Ok(exchange.next().await?.map(|command| (command, exchange)))
+        })
+    }
+
+    /// Has the client join its groups, and fills in the settings that are the server's to decide.
+    /// SDKs adopt those as they stand, zeros included.
+    async fn settle(&self, mut settings: Box<Settings>) -> Result<Box<Settings>, Fault> {
+        if let Some(timeout) = settings.request_timeout.as_ref().and_then(wire::Duration::get) {
+            *self.session.request_timeout.lock() = timeout;
+        }
+        let client_type = settings.client_type();
+        let policy = match (client_type, &mut settings.publishing, &mut settings.subscription) {
+            (ClientType::Producer, Some(publishing), None) => self.publish(publishing).await?,
+            (ClientType::PushConsumer | ClientType::SimpleConsumer, None, Some(subscription)) => {
+                self.subscribe(subscription).await?
+            }
+            _ => {
+                let remark = "this type of client is not supported; \
+                              use a producer, a push consumer or a simple consumer";
+                return refuse(Code::Unsupported, remark);
+            }
+        };
+        (settings.backoff_policy, settings.metric) = (Some(policy), Some(Metric { on: false }));
+        Ok(settings)
+    }
+
+    async fn publish(&self, publishing: &mut Publishing) -> Result<RetryPolicy, Fault> {
+        let topics = publishing.topics.iter().map(|topic| Some(topic.clone()));
+        let topics = topics.map(|topic| refusal::topic(&topic).map(Name::from));
+        self.join(topics.collect::<Result<_, _>>()?, None).await?;
+
+        (publishing.max_body_size, publishing.validate_message_type) =
+            (BODY_BYTES_MAX as i32, true);
+        let backoff = ExponentialBackoff {
+            initial: Some(Duration::from_millis(10).into()),
+            max: Some(Duration::from_secs(1).into()),
+            multiplier: 2.0,
+        };
+        Ok(RetryPolicy {
+            max_attempts: 3,
+            exponential_backoff: Some(backoff),
+            customized_backoff: None,
+        })
+    }
+
+    async fn subscribe(&self, wishes: &mut wire::Subscription) -> Result<RetryPolicy, Fault> {
+        let subscription = |entry: &wire::SubscriptionEntry| {
+            let (dialect, expression) = filter(&entry.expression);
+            let topic = refusal::topic(&entry.topic)?.into();
+            Ok(Subscription { topic, dialect, expression: expression.into(), version: 0 })
+        };
+        let subscriptions = wishes.subscriptions.iter().map(subscription);
+        let subscriptions = subscriptions.collect::<Result<_, Fault>>()?;
+        let group = refusal::group(&wishes.group)?;
+        self.join(Vec::new(), Some(consumer(group, subscriptions))).await?;
+
+        let config = match self.broker.groups.get(group).await {
+            // Its receives say so. Some SDKs would wait for their settings for ever.
+            Err(Error::NoGroup(_)) => GroupConfig::default(),
+            config => config?,
+        };
+        wishes.fifo = Some(config.is_ordered);
+        wishes.receive_batch_size = Some(BATCH_MAX as i32);
+        wishes.long_polling_timeout = Some(WAIT_MAX.into());
+        let next = retry::LEVELS.map(|seconds| Duration::from_secs(seconds).into()).into();
+        Ok(RetryPolicy {
+            max_attempts: config.retries_max.max(0).saturating_add(1),
+            exponential_backoff: None,
+            customized_backoff: Some(CustomizedBackoff { next }),
+        })
+    }
+
+    /// This protocol has no producer groups: the name of a topic stands in for one.
+    pub(super) async fn join(
+        &self,
+        topics: Vec<Name>,
+        consumer: Option<Consumer>,
+    ) -> Result<(), Fault> {
+        let (session, clients) = (&self.session, &self.broker.clients);
+        let client = Client {
+            id: session.id.clone(),
+            language: session.language,
+            version: kerolox_remoting::VERSION,
+            link: session.clone(),
+        };
+        let joined = clients.heartbeat(client, topics, consumer.into_iter().collect()).await;
+        if session.ended.is_cancelled() {
+            clients.disconnect(session.link);
+        }
+        Ok(joined?)
+    }
+
+    pub(super) async fn heartbeat(
+        &self,
+        request: HeartbeatRequest,
+    ) -> Result<HeartbeatResponse, Fault> {
+        let is_member = self.broker.clients.stay(self.session.link);
+        let consumes =
+            matches!(request.client_type(), ClientType::PushConsumer | ClientType::SimpleConsumer);
+        // After a restart, the Go SDK takes minutes to send its settings again.
+        if consumes && !is_member {
+            let consumer = consumer(refusal::group(&request.group)?, Vec::new());
+            self.join(Vec::new(), Some(consumer)).await?;
+        }
+        Ok(Status::ok().into())
+    }
+
+    pub(super) async fn terminate(
+        &self,
+        _: NotifyClientTerminationRequest,
+    ) -> Result<NotifyClientTerminationResponse, Fault> {
+        self.end(self.sessions.take(&self.session.id));
+        Ok(Status::ok().into())
+    }
+}
+
+fn consumer(group: &str, subscriptions: Vec<Subscription>) -> Consumer {
+    Consumer { group: group.into(), manner: Manner::Pop, subscriptions, ..Consumer::default() }
+}
+
+impl Link for Session {
+    fn id(&self) -> u64 {
+        self.link
+    }
+
+    fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Its members do not share queues out, so they need not know.
+    fn members_changed(&self, _: &str) {}
+
+    fn check_transaction(&self, half: &Record<'_>) -> bool {
+        let Some(Outbox { commands, budget }) = self.outbox.lock().clone() else { return false };
+        let (message, charge) = (delivery::message(half), budget.charge());
+        let bytes = COMMAND_BYTES + message.body.len() + half.properties.0.len();
+        let check = RecoverOrphanedTransactionCommand {
+            message: Some(message),
+            transaction_id: half.position.to_string(),
+        };
+        let command = TelemetryCommand {
+            recover_orphaned_transaction_command: Some(check.into()),
+            ..Status::ok().into()
+        };
+        charge.reserve(bytes).is_ok() && commands.send((command, charge)).is_ok()
+    }
+}

@@ -1,0 +1,206 @@
+//! The gRPC door's limits and timers, made small enough to reach. The binary's tests have the rest.
+
+#![allow(clippy::unwrap_used)]
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use kerolox_broker::topics::{Later, Routes, TopicConfig};
+use kerolox_broker::{Broker, Settings, SystemClock};
+use kerolox_gateway::grpc::{Directory, Door, Limits, Setup, Tls};
+use kerolox_grpc::client::{Client, ask};
+use kerolox_grpc::schema::{
+    ClientType, Code, HeartbeatRequest, Message, NotifyClientTerminationRequest,
+    ReceiveMessageRequest, Resource,
+};
+use kerolox_remoting::protocol::route::Route;
+use kerolox_store::SimulatedDisk;
+use tokio::io::AsyncReadExt;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+
+/// Well short of a receive's longest wait, and of the default lease.
+const PROMPTLY: Duration = Duration::from_secs(10);
+const LONG: Duration = Duration::from_secs(20);
+
+struct NoNameServer;
+
+impl Routes for NoNameServer {
+    fn update(&self, _: &str, _: Option<&TopicConfig>) {}
+
+    fn published(&self) -> Later<'_, ()> {
+        Box::pin(async {})
+    }
+
+    fn readable_queues<'a>(&'a self, _: &'a str) -> Later<'a, Option<Vec<(String, u32)>>> {
+        Box::pin(async { None })
+    }
+}
+
+impl Directory for NoNameServer {
+    fn route<'a>(&'a self, _: &'a str) -> Later<'a, Option<Route>> {
+        Box::pin(async { None })
+    }
+}
+
+struct Fixture {
+    broker: Arc<Broker>,
+    setup: Setup,
+    door: Door,
+}
+
+impl Fixture {
+    /// With one message in topic `t`.
+    async fn new(limits: Limits) -> Self {
+        let (disk, routes) = (Arc::new(SimulatedDisk::default()), Arc::new(NoNameServer));
+        let broker = Broker::open(disk, Settings::default(), Arc::new(SystemClock), routes.clone());
+        let broker = Arc::new(broker.await.unwrap());
+        let setup = Setup { tls: Tls::generate().unwrap(), directory: routes, limits };
+        let fixture = Self { door: Door::open(broker.clone(), setup.clone()), broker, setup };
+        let (producer, _) = fixture.connect("producer").await;
+        assert_eq!(producer.code(ask::send([ask::message("t", "m")])).await.unwrap(), Code::Ok);
+        producer.call(NotifyClientTerminationRequest::default()).await.unwrap();
+        fixture
+    }
+
+    /// Aborting the task cuts the connection.
+    async fn connect(&self, id: &str) -> (Client, JoinHandle<()>) {
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let served = tokio::spawn(self.door.serve(far, "127.0.0.1:1".parse().unwrap()));
+        (Client::over(near, id).await.unwrap(), served)
+    }
+
+    async fn until_members(&self, count: usize) {
+        let deadline = Instant::now() + PROMPTLY;
+        while self.broker.clients.member_ids("g").len() != count {
+            assert!(Instant::now() < deadline, "the group never had {count} members");
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    }
+}
+
+async fn push(client: &Client, wait: Duration) -> Vec<Message> {
+    let request = ReceiveMessageRequest { auto_renew: true, ..ask::receive("g", "t", wait) };
+    client.receive(request).await.unwrap().messages
+}
+
+async fn heartbeat(client: &Client) -> Code {
+    let client_type = ClientType::PushConsumer.into();
+    client.code(HeartbeatRequest { group: Resource::named("g"), client_type }).await.unwrap()
+}
+
+#[tokio::test]
+async fn a_push_consumers_lease_is_renewed_under_its_first_handle() {
+    let lease = Duration::from_secs(2);
+    let f = Fixture::new(Limits { lease, ..Limits::default() }).await;
+    let ((slow, _), (other, _)) = (f.connect("slow").await, f.connect("other").await);
+    let held = push(&slow, LONG).await;
+    assert_eq!(push(&other, lease * 5 / 2).await, []);
+    assert_eq!(slow.code(ask::acknowledge("g", &held)).await.unwrap(), Code::Ok);
+}
+
+#[tokio::test]
+async fn renewals_end_for_a_handler_that_hangs() {
+    let (lease, renewed) = (Duration::from_millis(300), Duration::from_secs(1));
+    let f = Fixture::new(Limits { lease, renewed, ..Limits::default() }).await;
+    let (hung, _) = f.connect("hung").await;
+    assert_eq!(push(&hung, LONG).await.len(), 1);
+    assert_eq!(push(&hung, PROMPTLY).await[0].system().delivery_attempt, Some(2));
+}
+
+#[tokio::test]
+async fn a_client_that_goes_in_any_way_frees_its_leases_receives_and_membership() {
+    for way in ["terminates", "is cut off", "falls silent"] {
+        let silence = Duration::from_secs(if way == "falls silent" { 2 } else { 120 });
+        let lease = Duration::from_secs(if way == "falls silent" { 3 } else { 60 });
+        let f = Fixture::new(Limits { silence, lease, ..Limits::default() }).await;
+        let (leaver, served) = f.connect("leaver").await;
+        assert_eq!(push(&leaver, LONG).await.len(), 1);
+        let parked = leaver.receive(ask::receive("g", "t", LONG));
+        let leave = async {
+            assert_eq!(heartbeat(&leaver).await, Code::Ok);
+            f.until_members(1).await;
+            match way {
+                "terminates" => drop(leaver.call(NotifyClientTerminationRequest::default()).await),
+                "is cut off" => served.abort(),
+                _ => {}
+            }
+            f.until_members(0).await;
+        };
+        let (parked, ()) = tokio::join!(timeout(PROMPTLY, parked), leave);
+        assert!(parked.unwrap().is_err() == (way == "is cut off"), "{way}");
+
+        let (heir, _) = f.connect("heir").await;
+        assert_eq!(push(&heir, PROMPTLY).await[0].system().delivery_attempt, Some(2), "{way}");
+    }
+}
+
+#[tokio::test]
+async fn a_door_that_stops_answers_parked_receives_and_the_next_takes_its_handles() {
+    let mut f = Fixture::new(Limits::default()).await;
+    let (client, served) = f.connect("c").await;
+    let mut telemetry = client.telemetry(ask::consumer("g", "t")).await.unwrap();
+    assert!(telemetry.message().await.unwrap().is_some());
+    let held = push(&client, LONG).await;
+    let stop = async {
+        heartbeat(&client).await;
+        f.door.stop().await;
+    };
+    let parked = timeout(PROMPTLY, client.receive(ask::receive("g", "t", LONG)));
+    let (parked, ()) = tokio::join!(biased; parked, stop);
+    assert_eq!(parked.unwrap().unwrap().status.code(), Code::MessageNotFound);
+    assert_eq!(telemetry.message().await.unwrap(), None);
+    served.await.unwrap();
+    f.until_members(0).await;
+
+    f.door = Door::open(f.broker.clone(), f.setup.clone());
+    let (client, _) = f.connect("c").await;
+    assert_eq!(push(&client, Duration::from_millis(1500)).await, []);
+    assert_eq!(client.code(ask::acknowledge("g", &held)).await.unwrap(), Code::Ok);
+}
+
+#[tokio::test]
+async fn sessions_are_bounded_and_one_that_ends_makes_room() {
+    let f = Fixture::new(Limits { sessions: 1, ..Limits::default() }).await;
+    let ((first, served), (second, _)) = (f.connect("first").await, f.connect("second").await);
+    assert_eq!(heartbeat(&first).await, Code::Ok);
+    assert_eq!(heartbeat(&second).await, Code::TooManyRequests);
+    served.abort();
+    f.until_members(0).await;
+    assert_eq!(heartbeat(&second).await, Code::Ok);
+}
+
+#[tokio::test]
+async fn calls_past_the_limit_of_streams_wait_their_turn() {
+    let f = Fixture::new(Limits { streams: 2, ..Limits::default() }).await;
+    let (client, _) = f.connect("c").await;
+    assert_eq!(push(&client, LONG).await.len(), 1);
+    let (wait, start) = (Duration::from_millis(300), Instant::now());
+    join_all((0..5).map(|_| push(&client, wait))).await;
+    assert!(start.elapsed() >= 3 * wait, "five receives parked two at a time");
+}
+
+#[tokio::test]
+async fn a_connections_memory_is_bounded_and_given_back() {
+    let f = Fixture::new(Limits { held_bytes: 100_000, ..Limits::default() }).await;
+    let (client, _) = f.connect("c").await;
+    let send = async |bytes| client.code(ask::send([ask::message("t", vec![7; bytes])])).await;
+    assert_eq!(send(100_001).await.unwrap_err().code(), tonic::Code::ResourceExhausted);
+    for _ in 0..5 {
+        assert_eq!(send(90_000).await.unwrap(), Code::Ok);
+    }
+}
+
+#[tokio::test]
+async fn a_connection_that_makes_no_call_is_closed() {
+    let f = Fixture::new(Limits { silence: Duration::from_secs(1), ..Limits::default() }).await;
+    // Nothing, the start of a TLS handshake, and the start of HTTP/2's preface.
+    let wait = async |start: &[u8]| {
+        let (mut near, far) = tokio::io::duplex(1024);
+        tokio::io::AsyncWriteExt::write_all(&mut near, start).await.unwrap();
+        tokio::spawn(f.door.serve(far, "127.0.0.1:1".parse().unwrap()));
+        timeout(PROMPTLY, near.read_to_end(&mut Vec::new())).await.is_ok()
+    };
+    assert_eq!(join_all([&b""[..], b"\x16", b"PRI"].map(|start| wait(start))).await, [true; 3]);
+}

@@ -1,0 +1,14 @@
+//! The wire of RocketMQ's gRPC protocol, `apache.rocketmq.v2.MessagingService`: its messages, its
+//! calls, and their codec.
+//!
+//! Internal to Kerolox: only `kerolox-client` is a public API.
+
+#[cfg(feature = "client")]
+pub mod client;
+mod codec;
+pub mod schema;
+
+pub use codec::{Codec, ENTRIES_MAX};
+
+/// The metadata that names a client. All of its calls carry the same.
+pub const CLIENT_ID: &str = "x-mq-client-id";

@@ -1,0 +1,64 @@
+//! The gRPC port, its flags, and what its door needs.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use kerolox_broker::topics::Later;
+use kerolox_gateway::grpc::{Directory, Limits, Setup, Tls};
+use kerolox_remoting::protocol::route::Route;
+use tracing::warn;
+
+use super::ports::Port;
+use super::routes::Entry;
+
+const DEFAULT_PORT: u16 = 8081;
+
+#[derive(Args)]
+pub struct GrpcFlags {
+    /// The port that the 5.x SDKs are pointed at [default: 8081, if it is free]
+    #[arg(long, value_name = "PORT", help_heading = "Network")]
+    grpc_port: Option<u16>,
+
+    /// The certificate chain for gRPC, in PEM [default: one that is generated at each start]
+    #[arg(long, value_name = "FILE", requires = "tls_key", help_heading = "Network")]
+    tls_cert: Option<PathBuf>,
+
+    /// That certificate's private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert", help_heading = "Network")]
+    tls_key: Option<PathBuf>,
+}
+
+impl GrpcFlags {
+    /// Many programs use the default port, so a broker that is not told to take it can do without.
+    pub fn listen(&self, ip: IpAddr) -> Result<Option<Port>> {
+        match Port::listen(ip, self.grpc_port.unwrap_or(DEFAULT_PORT), "--grpc-port") {
+            Err(cause) if self.grpc_port.is_none() => {
+                warn!("gRPC is served on the broker port alone: {cause:#}");
+                Ok(None)
+            }
+            port => port.map(Some),
+        }
+    }
+
+    pub fn setup(&self, routes: Arc<Entry>) -> Result<Setup> {
+        let tls = match self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
+            Some((chain, key)) => Tls::load(chain, key).context("--tls-cert and --tls-key")?,
+            None => Tls::generate()?,
+        };
+        Ok(Setup { tls, directory: routes, limits: Limits::default() })
+    }
+}
+
+impl Directory for Entry {
+    fn route<'a>(&'a self, topic: &'a str) -> Later<'a, Option<Route>> {
+        Box::pin(async move {
+            match self {
+                Self::Local(broker) => broker.route(topic),
+                Self::Remote(registrar) => registrar.route(topic).await,
+            }
+        })
+    }
+}
