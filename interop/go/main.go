@@ -45,6 +45,9 @@ func main() {
 	if nameServer == "" || broker == "" {
 		log.Fatal("NAMESRV_ADDR and BROKER_ADDR are not set; run this through `cargo xtask interop`")
 	}
+	if grpcEndpoint != "" {
+		scenarios = grpcScenarios
+	}
 	filters := os.Args[1:]
 	chosen := slices.DeleteFunc(scenarios, func(s scenario) bool {
 		matches := func(filter string) bool { return strings.Contains(s.name, filter) }

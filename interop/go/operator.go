@@ -13,6 +13,8 @@ import (
 
 const (
 	queryByKey          = 12
+	putTopic            = 17
+	putGroup            = 200
 	consumerConnections = 203
 	producerConnections = 204
 	resetOffset         = 222
@@ -31,14 +33,18 @@ type answer struct {
 
 // call makes one request of the broker, on a connection of its own.
 func call(code int, header fields) answer {
+	return callWith(code, header, "")
+}
+
+func callWith(code int, header fields, body string) answer {
 	connection := must(net.Dial("tcp", broker))
 	defer connection.Close()
 	check(connection.SetDeadline(time.Now().Add(patience)))
 
 	text := must(json.Marshal(map[string]any{"code": code, "language": "GO", "version": 317, "extFields": header}))
-	frame := binary.BigEndian.AppendUint32(nil, uint32(4+len(text)))
+	frame := binary.BigEndian.AppendUint32(nil, uint32(4+len(text)+len(body)))
 	frame = binary.BigEndian.AppendUint32(frame, uint32(len(text)))
-	must(connection.Write(append(frame, text...)))
+	must(connection.Write(append(append(frame, text...), body...)))
 
 	var length uint32
 	check(binary.Read(connection, binary.BigEndian, &length))

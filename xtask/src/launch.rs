@@ -15,7 +15,9 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let mut server = Server::start(match &options.java {
-        Some(version) => Spec::Java(Java::new(version)),
+        Some(version) => {
+            Spec::Java(Java { has_proxy: !version.starts_with("4."), ..Java::new(version) })
+        }
         None => Spec::Kerolox(Kerolox::build()?),
     })?;
     println!("name server  {}", server.ports().nameserver());

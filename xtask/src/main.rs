@@ -6,6 +6,7 @@ mod interop;
 mod jvm;
 mod launch;
 mod process;
+mod schema;
 mod server;
 mod sql;
 mod wait;
@@ -26,10 +27,12 @@ enum Task {
     /// Be the floor of the benchmark, which starts this by itself.
     #[command(hide = true)]
     Floor(bench::floor::Options),
-    /// Run the scenarios of stock Java and Go clients.
+    /// Run the scenarios of stock Java, Go and Node.js clients.
     Interop(interop::Options),
     /// Start a throwaway server on free loopback ports.
     Launch(launch::Options),
+    /// Compare our schema of the gRPC protocol with that of Apache RocketMQ.
+    Schema,
     /// Compare our SQL92 evaluator with that of Apache RocketMQ.
     Sql(sql::Options),
 }
@@ -41,6 +44,7 @@ fn main() -> Result<()> {
         Task::Floor(options) => bench::floor::serve(&options),
         Task::Interop(options) => interop::run(&options),
         Task::Launch(options) => launch::run(&options),
+        Task::Schema => schema::run(),
         Task::Sql(options) => sql::run(&options),
     }
 }

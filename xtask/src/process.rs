@@ -41,7 +41,7 @@ impl Process {
     }
 
     /// Starts `command` with its output appended to `log`, and returns once it has printed a
-    /// line that starts with `ready`.
+    /// line that starts or ends with `ready`.
     pub fn spawn_until(
         command: &mut Command,
         log: &Path,
@@ -56,7 +56,10 @@ impl Process {
         loop {
             let printed = fs::read(log)?;
             let printed = String::from_utf8_lossy(&printed[earlier_runs..]);
-            if printed.lines().any(|line| line.starts_with(ready)) {
+            if printed
+                .lines()
+                .any(|line| line.starts_with(ready) || line.ends_with(&format!(" {ready}")))
+            {
                 return Ok(process);
             }
             if let Some(status) = process.child.try_wait()? {

@@ -202,5 +202,5 @@ async fn a_connection_that_makes_no_call_is_closed() {
         tokio::spawn(f.door.serve(far, "127.0.0.1:1".parse().unwrap()));
         timeout(PROMPTLY, near.read_to_end(&mut Vec::new())).await.is_ok()
     };
-    assert_eq!(join_all([&b""[..], b"\x16", b"PRI"].map(|start| wait(start))).await, [true; 3]);
+    assert_eq!(join_all([&b""[..], b"\x16", b"PRI"].map(wait)).await, [true; 3]);
 }

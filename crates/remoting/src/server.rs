@@ -77,8 +77,9 @@ impl Server {
                     }
                 }
                 let (connection, driver) = Connection::closed_by(closing, peer, options);
-                let (input, output) = socket.split();
-                log_end(peer, driver.run(input, output, open(connection)).await);
+                let ((input, output), session) = (socket.split(), open(connection));
+                drop(open);
+                log_end(peer, driver.run(input, output, session).await);
             }
         });
     }

@@ -75,11 +75,15 @@ final class Fixture implements AutoCloseable {
 
     /** Creates or updates a topic, and waits until its route says so. */
     void putTopic(String name, int readQueues, int writeQueues, int permission) throws Exception {
-        var config = new TopicConfig(name, readQueues, writeQueues, permission);
+        putTopic(new TopicConfig(name, readQueues, writeQueues, permission));
+    }
+
+    void putTopic(TopicConfig config) throws Exception {
+        var wanted = List.of(config.getReadQueueNums(), config.getWriteQueueNums(), config.getPerm());
         // Each try asks again: the Java name server can lose an update that races with another.
-        awaitEqual(List.of(readQueues, writeQueues, permission), () -> {
+        awaitEqual(wanted, () -> {
             admin().createAndUpdateTopicConfig(BROKER, config);
-            return route(name);
+            return route(config.getTopicName());
         }, "the route");
     }
 
@@ -222,6 +226,11 @@ final class Fixture implements AutoCloseable {
         client.setInstanceName(topic + "_" + clientCount++);
         client.setMqClientApiTimeout(CALL_TIMEOUT_MS);
         return client;
+    }
+
+    /** Has this done when the scenario ends, before what was started earlier is shut down. */
+    void atEnd(Runnable shutdown) {
+        shutdowns.push(shutdown);
     }
 
     @Override

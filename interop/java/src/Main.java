@@ -50,8 +50,12 @@ public final class Main {
     private Main() {}
 
     public static void main(String[] filters) throws InterruptedException {
+        run(Stream.concat(Compat.FAMILIES.stream(), FAMILIES.stream()).toList(), filters);
+    }
+
+    static void run(List<Class<?>> families, String[] filters) throws InterruptedException {
         System.setOut(System.err); // Some of the client's libraries log to stdout.
-        List<Method> chosen = Stream.concat(Compat.FAMILIES.stream(), FAMILIES.stream())
+        List<Method> chosen = families.stream()
                 .flatMap(family -> Stream.of(family.getDeclaredMethods())
                         .filter(method -> method.isAnnotationPresent(Scenario.class))
                         .sorted(Comparator.comparing(Method::getName)))

@@ -14,6 +14,7 @@ use crate::{jvm, process, workspace};
 pub const QUICK_JIT: &str = "-XX:TieredStopAtLevel=1";
 
 pub const JAVA_4_VERSION: &str = "4.9.8";
+const JAVA_GRPC_VERSION: &str = "5.2.0";
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Client {
@@ -25,6 +26,12 @@ pub enum Client {
     Go,
     /// `kerolox-client`, with Java 5 as its peer.
     Rust,
+    /// The gRPC SDK `rocketmq-client-java`, with Java 5 as its peer.
+    JavaGrpc,
+    /// The gRPC SDK for Go, at the version in `interop/go/go.mod`.
+    GoGrpc,
+    /// The gRPC SDK for Node.js, at the version in `interop/node/package.json`.
+    Node,
 }
 
 /// A client's scenarios, compiled.
@@ -34,7 +41,9 @@ pub struct Program {
 }
 
 enum Artifact {
-    Classpath(String),
+    /// A class path, and a main class.
+    Java(String, &'static str),
+    Script(PathBuf),
     Executable(PathBuf),
     /// An executable, and the class path of the Java program that it starts.
     WithPeer(PathBuf, String),
@@ -47,19 +56,33 @@ impl Client {
             Self::Java5 => "java5",
             Self::Go => "go",
             Self::Rust => "rust",
+            Self::JavaGrpc => "java-grpc",
+            Self::GoGrpc => "go-grpc",
+            Self::Node => "node",
         }
+    }
+
+    pub fn speaks_grpc(self) -> bool {
+        matches!(self, Self::JavaGrpc | Self::GoGrpc | Self::Node)
     }
 
     pub fn build(self) -> Result<Program> {
         let output = workspace::scratch(&format!("interop/{}", self.name()))?;
         let artifact = match self {
             Self::Java4 => {
-                Artifact::Classpath(javac(JAVA_4_VERSION, &["java/src", "java/v4"], &output)?)
+                let classes = javac(JAVA_4_VERSION, &["java/src", "java/v4"], &output)?;
+                Artifact::Java(classes, "interop.Main")
             }
             Self::Java5 => {
-                Artifact::Classpath(javac(Java::REFERENCE, &["java/src", "java/v5"], &output)?)
+                let classes = javac(Java::REFERENCE, &["java/src", "java/v5"], &output)?;
+                Artifact::Java(classes, "interop.Main")
             }
-            Self::Go => build_go(&output)?,
+            Self::JavaGrpc => {
+                let classes = javac_for_grpc(&["java/src", "java/v5", "java/grpc"], &output)?;
+                Artifact::Java(classes, "interop.GrpcMain")
+            }
+            Self::Go | Self::GoGrpc => build_go(&output)?,
+            Self::Node => install_node()?,
             Self::Rust => build_rust(&output)?,
         };
         Ok(Program { client: self, artifact })
@@ -69,7 +92,18 @@ impl Client {
 /// Compiles directories under `interop`, and returns the class path to run them with.
 pub fn javac(version: &str, directories: &[&str], classes: &Path) -> Result<String> {
     // The admin tools bring the client of the same version with them.
-    let libraries = jvm::classpath("rocketmq-tools", version)?;
+    javac_with(jvm::classpath("rocketmq-tools", version)?, directories, classes)
+}
+
+/// The same for programs that use the gRPC SDK, beside the reference's client and tools.
+pub fn javac_for_grpc(directories: &[&str], classes: &Path) -> Result<String> {
+    // First, as both have the protocol's classes, and the SDK needs its own build of them.
+    let sdk = jvm::classpath("rocketmq-client-java", JAVA_GRPC_VERSION)?;
+    let tools = jvm::classpath("rocketmq-tools", Java::REFERENCE)?;
+    javac_with(format!("{sdk}:{tools}"), directories, classes)
+}
+
+fn javac_with(libraries: String, directories: &[&str], classes: &Path) -> Result<String> {
     let mut javac = Command::new("javac");
     javac.arg(format!("-J{QUICK_JIT}")).args(["-Xlint:all", "-Werror", "-proc:none"]);
     javac.args(["-encoding", "UTF-8", "-classpath", &libraries, "-d"]).arg(classes);
@@ -90,6 +124,12 @@ fn build_go(directory: &Path) -> Result<Artifact> {
     Ok(Artifact::Executable(executable))
 }
 
+fn install_node() -> Result<Artifact> {
+    let directory = workspace::root().join("interop/node");
+    process::output(Command::new("npm").current_dir(&directory).arg("ci"))?;
+    Ok(Artifact::Script(directory.join("main.js")))
+}
+
 fn build_rust(classes: &Path) -> Result<Artifact> {
     workspace::build(&["--package=kerolox-client", "--package=kerolox-interop", "--examples"])?;
     let peer = javac(Java::REFERENCE, &["rust/peer"], classes)?;
@@ -107,18 +147,27 @@ impl Program {
             java
         };
         let mut command = match &self.artifact {
-            Artifact::Classpath(classpath) => java(classpath, "interop.Main"),
+            Artifact::Java(classpath, main_class) => java(classpath, *main_class),
+            Artifact::Script(path) => {
+                let mut node = Command::new("node");
+                node.arg(path);
+                node
+            }
             Artifact::Executable(path) => Command::new(path),
             Artifact::WithPeer(path, classpath) => {
                 let peer = java(classpath, "peer.Peer");
                 let arguments = Vec::from_iter(peer.get_args()).join("\n".as_ref());
                 let mut program = Command::new(path);
                 program.env("CLASSPATH", classpath).env("PEER_ARGUMENTS", arguments);
-                program.env("SERVER", if server.is_java() { "java" } else { "kerolox" });
                 program
             }
         };
+        match self.client.speaks_grpc() {
+            true => command.env("GRPC_ADDR", server.ports().grpc().to_string()),
+            false => command.env_remove("GRPC_ADDR"),
+        };
         command
+            .env("SERVER", if server.is_java() { "java" } else { "kerolox" })
             .env("HOME", home)
             .env("NAMESRV_ADDR", nameserver.to_string())
             .env("BROKER_ADDR", broker.to_string());

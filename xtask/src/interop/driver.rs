@@ -1,7 +1,7 @@
 //! The conversation with one scenario program.
 //!
-//! The program finds the server through `NAMESRV_ADDR` and `BROKER_ADDR`, takes name filters as
-//! arguments, and prints these lines:
+//! The program finds the server through `NAMESRV_ADDR`, `BROKER_ADDR` and, if it is to speak gRPC,
+//! `GRPC_ADDR`. `SERVER` is `kerolox` or `java`. It takes name filters as arguments, and prints these lines:
 //!
 //! | Line | Meaning |
 //! |---|---|
@@ -63,7 +63,7 @@ impl Tally {
 
     fn conclude(&mut self, scenario: &str) -> String {
         let took = self.pending.remove(scenario).map(|began| began.elapsed()).unwrap_or_default();
-        format!("{:<6} {scenario:<44} {:>5.1} s", self.client.name(), took.as_secs_f64())
+        format!("{:<9} {scenario:<44} {:>5.1} s", self.client.name(), took.as_secs_f64())
     }
 }
 

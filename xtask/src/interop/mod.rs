@@ -1,11 +1,12 @@
 //! `cargo xtask interop`: the scenarios under `interop/`, run by stock RocketMQ clients and ours.
 //!
 //! Each client gets a server of its own, so they run side by side and one's restart scenarios do
-//! not disturb another's.
+//! not disturb another's. Those that speak gRPC run after the others, to leave each enough CPU.
 
 pub mod client;
 mod driver;
 
+use std::path::PathBuf;
 use std::thread;
 
 use anyhow::{Result, ensure};
@@ -14,6 +15,7 @@ use clap::ValueEnum;
 use self::client::Client;
 use self::driver::Tally;
 use crate::server::{Java, Kerolox, Server, Spec};
+use crate::workspace;
 
 const JAVA_4_SERVER_VERSION: &str = "4.9.7";
 
@@ -42,6 +44,9 @@ pub struct Options {
     /// Use only this client. May be repeated.
     #[arg(long = "client", value_enum)]
     clients: Vec<Client>,
+    /// Run this `kerolox`, and do not build one.
+    #[arg(long, value_name = "PATH")]
+    binary: Option<PathBuf>,
     /// Run only the scenarios whose names contain one of these, such as `send.` or `dead-letter`.
     scenarios: Vec<String>,
 }
@@ -57,24 +62,36 @@ enum Against {
 
 pub fn run(options: &Options) -> Result<()> {
     let spec = match options.against {
-        Against::Kerolox => Spec::Kerolox(kerolox_server()?),
+        Against::Kerolox => Spec::Kerolox(kerolox_server(options.binary.clone())?),
         Against::Java => Spec::Java(small_java_server(Java::REFERENCE)),
         Against::Java4 => Spec::Java(small_java_server(JAVA_4_SERVER_VERSION)),
     };
-    let clients = match options.clients.as_slice() {
+    let mut clients = match options.clients.as_slice() {
         [] => Client::value_variants(),
         chosen => chosen,
-    };
+    }
+    .to_vec();
+    if let Against::Java4 = options.against {
+        clients.retain(|client| !client.speaks_grpc());
+    }
     // Built first, so that no compiler competes with a scenario that is timing something.
     let programs = clients.iter().map(|client| client.build()).collect::<Result<Vec<_>>>()?;
 
-    let tallies: Vec<Tally> = thread::scope(|scope| {
-        let runs: Vec<_> = programs
-            .iter()
-            .map(|program| scope.spawn(|| run_client(program, &spec, &options.scenarios)))
-            .collect();
-        runs.into_iter().map(|run| run.join().expect("a client's thread panicked")).collect()
-    });
+    let side_by_side = |speaks_grpc| -> Vec<Tally> {
+        let mut spec = spec.clone();
+        if let Spec::Java(java) = &mut spec {
+            java.has_proxy = speaks_grpc;
+        }
+        thread::scope(|scope| {
+            let runs: Vec<_> = programs
+                .iter()
+                .filter(|program| program.client.speaks_grpc() == speaks_grpc)
+                .map(|program| scope.spawn(|| run_client(program, &spec, &options.scenarios)))
+                .collect();
+            runs.into_iter().map(|run| run.join().expect("a client's thread panicked")).collect()
+        })
+    };
+    let tallies: Vec<_> = [false, true].into_iter().flat_map(side_by_side).collect();
     let passed: usize = tallies.iter().map(|tally| tally.passed).sum();
     let failed: usize = tallies.iter().map(|tally| tally.failed).sum();
     ensure!(passed + failed > 0, "no scenario's name contains any of {:?}", options.scenarios);
@@ -94,7 +111,7 @@ fn run_client(program: &client::Program, spec: &Spec, filters: &[String]) -> Tal
         if outcome.is_ok() && tally.failed == 0 {
             return server.finish();
         }
-        println!("logs  {:<6} {}", program.client.name(), server.logs().display());
+        println!("logs  {:<9} {}", program.client.name(), server.logs().display());
         outcome
     });
     if let Err(error) = outcome {
@@ -103,10 +120,9 @@ fn run_client(program: &client::Program, spec: &Spec, filters: &[String]) -> Tal
     tally
 }
 
-fn kerolox_server() -> Result<Kerolox> {
-    let mut kerolox = Kerolox::build()?;
-    kerolox.arguments.extend(KEROLOX_ARGUMENTS.iter().map(ToString::to_string));
-    Ok(kerolox)
+fn kerolox_server(binary: Option<PathBuf>) -> Result<Kerolox> {
+    let binary = binary.map_or_else(workspace::build_kerolox, Ok)?;
+    Ok(Kerolox { binary, arguments: KEROLOX_ARGUMENTS.iter().map(ToString::to_string).collect() })
 }
 
 /// Several of these share a small machine with their clients.

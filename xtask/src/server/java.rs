@@ -1,10 +1,11 @@
 //! How to launch Apache RocketMQ's name server and broker from their Maven artifacts.
 //!
 //! Version 5 binds its client ports to loopback. Version 4 has no such setting, and neither has
-//! one for the replication port; they still advertise only loopback addresses.
+//! one for the replication port or the proxy's ports; they still advertise only loopback addresses.
 
 use std::fs;
 use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
@@ -46,6 +47,8 @@ pub struct Java {
     pub broker_conf: Vec<String>,
     /// Further options of both JVMs.
     pub jvm_options: Vec<String>,
+    /// Whether the broker runs inside the proxy, in its local mode, and so serves gRPC too.
+    pub has_proxy: bool,
 }
 
 impl Java {
@@ -55,7 +58,13 @@ impl Java {
     /// The given release, with a 1 GiB heap and otherwise its own defaults.
     pub fn new(version: &str) -> Self {
         let version = version.to_owned();
-        Self { version, heap_mib: 1024, broker_conf: Vec::new(), jvm_options: Vec::new() }
+        Self {
+            version,
+            heap_mib: 1024,
+            broker_conf: Vec::new(),
+            jvm_options: Vec::new(),
+            has_proxy: false,
+        }
     }
 
     pub(super) fn nameserver(&self, site: &Site, more_conf: &[String]) -> Result<Launch> {
@@ -65,8 +74,9 @@ impl Java {
             format!("kvConfigPath={data}/kvConfig.json"),
         ];
         let (conf, own) = ([&conf, more_conf].concat(), site.ports.nameserver());
-        let command =
-            self.command(site, own, "namesrv", "NamesrvStartup", NAMESERVER_HEAP_MIB, &conf)?;
+        let mut command =
+            self.command(site, own, "namesrv", "NamesrvStartup", NAMESERVER_HEAP_MIB)?;
+        command.arg("-c").arg(write_conf(site, "namesrv", &conf)?);
         Ok(Launch { name: "namesrv", command, ready: "The Name Server boot success" })
     }
 
@@ -83,9 +93,29 @@ impl Java {
             format!("storePathCommitLog={data}/store/commitlog"),
         ];
         conf.extend_from_slice(&self.broker_conf);
-        let command =
-            self.command(site, nameserver, "broker", "BrokerStartup", self.heap_mib, &conf)?;
+        let conf_file = write_conf(site, "broker", &conf)?;
+        if self.has_proxy {
+            return self.proxy(site, nameserver, &conf_file);
+        }
+        let mut command =
+            self.command(site, nameserver, "broker", "BrokerStartup", self.heap_mib)?;
+        command.arg("-c").arg(conf_file);
         Ok(Launch { name: "broker", command, ready: "The broker[" })
+    }
+
+    fn proxy(&self, site: &Site, nameserver: SocketAddr, broker_conf: &Path) -> Result<Launch> {
+        // The proxy has a limit on timers of its own, which is to be the broker's if that is set.
+        let seconds =
+            self.broker_conf.iter().find_map(|line| line.strip_prefix("timerMaxDelaySec="));
+        let limit = seconds.map(|seconds| format!(r#","maxDelayTimeMills":{seconds}000"#));
+        let (port, limit) = (site.ports.grpc().port(), limit.unwrap_or_default());
+        let conf_file = broker_conf.with_file_name("rmq-proxy.json");
+        let addresses = r#""localServeAddr":"127.0.0.1","remotingListenPort":0"#;
+        fs::write(&conf_file, format!(r#"{{"grpcServerPort":{port},{addresses}{limit}}}"#))?;
+
+        let mut command = self.command(site, nameserver, "proxy", "ProxyStartup", self.heap_mib)?;
+        command.args(["-pm", "local", "-pc"]).arg(conf_file).arg("-bc").arg(broker_conf);
+        Ok(Launch { name: "proxy", command, ready: "rocketmq-proxy startup successfully" })
     }
 
     fn command(
@@ -95,14 +125,7 @@ impl Java {
         module: &str,
         main_class: &str,
         heap_mib: u32,
-        conf: &[String],
     ) -> Result<Command> {
-        let conf_directory = site.data.path().join("conf");
-        let conf_file = conf_directory.join(format!("{module}.conf"));
-        fs::create_dir_all(&conf_directory)?;
-        fs::write(&conf_file, format!("bindAddress=127.0.0.1\n{}\n", conf.join("\n")))?;
-        fs::write(conf_directory.join(format!("logback_{module}.xml")), LOGBACK)?;
-
         let classpath = jvm::classpath(&format!("rocketmq-{module}"), &self.version)?;
         let mut command = jvm::java(&classpath, &site.logs, nameserver);
         command
@@ -110,9 +133,16 @@ impl Java {
             .args([format!("-Xms{heap_mib}m"), format!("-Xmx{heap_mib}m")])
             .args(JVM_OPTIONS)
             .args(&self.jvm_options)
-            .arg(format!("org.apache.rocketmq.{module}.{main_class}"))
-            .arg("-c")
-            .arg(conf_file);
+            .arg(format!("org.apache.rocketmq.{module}.{main_class}"));
         Ok(command)
     }
+}
+
+fn write_conf(site: &Site, module: &str, conf: &[String]) -> Result<PathBuf> {
+    let directory = site.data.path().join("conf");
+    let file = directory.join(format!("{module}.conf"));
+    fs::create_dir_all(&directory)?;
+    fs::write(&file, format!("bindAddress=127.0.0.1\n{}\n", conf.join("\n")))?;
+    fs::write(directory.join(format!("logback_{module}.xml")), LOGBACK)?;
+    Ok(file)
 }

@@ -64,7 +64,7 @@ impl Site {
     }
 }
 
-/// One process of a server, and the start of the line that it prints once it serves.
+/// One process of a server, and the start or end of the line that it prints once it serves.
 struct Launch {
     name: &'static str,
     command: Command,

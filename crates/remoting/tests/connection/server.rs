@@ -5,7 +5,10 @@ use tokio::net::{TcpListener, TcpStream};
 
 use crate::*;
 
-async fn listen<S: Session>(server: &Server, open: impl Fn() -> S + Send + 'static) -> SocketAddr {
+async fn listen<S: Session>(
+    server: &Server,
+    open: impl Fn() -> S + Send + Sync + 'static,
+) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     server.listen(listener, move |_| open());

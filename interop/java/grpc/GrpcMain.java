@@ -1,0 +1,22 @@
+package interop;
+
+import java.util.ArrayList;
+import java.util.List;
+
+/** Runs the scenarios of the gRPC SDK. The remoting client is its peer, and does the admin calls. */
+public final class GrpcMain {
+    private GrpcMain() {}
+
+    public static void main(String[] filters) throws InterruptedException {
+        List<Class<?>> families = new ArrayList<>(List.of(
+                ListenerScenarios.class, // The families that wait longest start first.
+                SimpleScenarios.class,
+                KindScenarios.class,
+                CrossingScenarios.class,
+                ResumeScenarios.class));
+        if ("kerolox".equals(System.getenv("SERVER"))) {
+            families.add(DifferenceScenarios.class);
+        }
+        Main.run(families, filters);
+    }
+}
