@@ -16,7 +16,7 @@ use kerolox_grpc::schema::{
 };
 use kerolox_remoting::protocol::route::Route;
 use kerolox_store::SimulatedDisk;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
@@ -66,7 +66,7 @@ impl Fixture {
 
     /// Aborting the task cuts the connection.
     async fn connect(&self, id: &str) -> (Client, JoinHandle<()>) {
-        let (near, far) = tokio::io::duplex(1 << 16);
+        let (near, far) = duplex(1 << 16);
         let served = tokio::spawn(self.door.serve(far, "127.0.0.1:1".parse().unwrap()));
         (Client::over(near, id).await.unwrap(), served)
     }
@@ -137,6 +137,25 @@ async fn a_client_that_goes_in_any_way_frees_its_leases_receives_and_membership(
 }
 
 #[tokio::test]
+async fn a_connection_that_goes_dead_is_closed_and_frees_its_leases_though_its_client_lives() {
+    let f = Fixture::new(Limits { ping: Duration::from_secs(1), ..Limits::default() }).await;
+    let ((near, mut left), (mut right, far)) = (duplex(1 << 16), duplex(1 << 16));
+    let served = tokio::spawn(f.door.serve(far, "127.0.0.1:1".parse().unwrap()));
+    // From then on the network carries nothing, and closes nothing.
+    let _client = tokio::select! {
+        _ = tokio::io::copy_bidirectional(&mut left, &mut right) => panic!("the connection ended"),
+        client = async {
+            let client = Client::over(near, "c").await.unwrap();
+            assert_eq!(push(&client, LONG).await.len(), 1);
+            client
+        } => client,
+    };
+    let (again, _) = f.connect("c").await;
+    assert_eq!(push(&again, PROMPTLY).await[0].system().delivery_attempt, Some(2));
+    served.await.unwrap();
+}
+
+#[tokio::test]
 async fn a_door_that_stops_answers_parked_receives_and_the_next_takes_its_handles() {
     let mut f = Fixture::new(Limits::default()).await;
     let (client, served) = f.connect("c").await;
@@ -197,8 +216,8 @@ async fn a_connection_that_makes_no_call_is_closed() {
     let f = Fixture::new(Limits { silence: Duration::from_secs(1), ..Limits::default() }).await;
     // Nothing, the start of a TLS handshake, and the start of HTTP/2's preface.
     let wait = async |start: &[u8]| {
-        let (mut near, far) = tokio::io::duplex(1024);
-        tokio::io::AsyncWriteExt::write_all(&mut near, start).await.unwrap();
+        let (mut near, far) = duplex(1024);
+        near.write_all(start).await.unwrap();
         tokio::spawn(f.door.serve(far, "127.0.0.1:1".parse().unwrap()));
         timeout(PROMPTLY, near.read_to_end(&mut Vec::new())).await.is_ok()
     };

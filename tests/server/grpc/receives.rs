@@ -43,6 +43,25 @@ async fn an_ordered_receive_that_is_repeated_gets_the_same_and_another_gets_noth
 }
 
 #[tokio::test]
+async fn an_ordered_message_that_comes_again_is_followed_by_the_later_ones_of_its_receive() {
+    let (server, grpc) = start(&[]).await;
+    put_ordered_group(&server).await;
+    store(&grpc, (0..6).map(|number| in_group("a", number))).await;
+    let first = receive(&grpc, WAIT).await;
+    store(&grpc, [in_group("a", "new")]).await;
+    for (at, message) in first.chunks(1).enumerate() {
+        match at {
+            1 | 3 => drop(ok(&grpc, change(&message[0], AT_ONCE)).await),
+            _ => drop(ok(&grpc, ask::acknowledge("g", message)).await),
+        }
+    }
+    let again = receive(&grpc, WAIT).await;
+    assert_eq!(texts(&again), ["1", "2", "3", "4", "5"]);
+    ok(&grpc, ask::acknowledge("g", &again)).await;
+    assert_eq!(texts(&receive(&grpc, WAIT).await), ["new"]);
+}
+
+#[tokio::test]
 async fn a_changed_lease_has_a_new_handle_and_the_old_one_is_refused() {
     let (_server, grpc) = start(&[]).await;
     store(&grpc, (0..10).map(|number| in_group("a", number))).await;

@@ -181,9 +181,7 @@ impl Clients {
                 .find_group(&group)
                 .is_none_or(|found| found.config.notifies_members);
             if notifies {
-                self.consumers(&group)
-                    .iter()
-                    .for_each(|(client, _)| client.link.members_changed(&group));
+                self.roster.read().links(&group).for_each(|link| link.members_changed(&group));
             }
         }
     }

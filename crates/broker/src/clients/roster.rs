@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use kerolox_message::{Timestamp, name};
 
-use super::{Client, Consumer, Subscribed, Subscription};
+use super::{Client, Consumer, Link, Subscribed, Subscription};
 use crate::{Error, Name, Selector};
 
 /// Clients send a heartbeat every 30 s.
@@ -69,7 +69,7 @@ impl<T> Default for Groups<T> {
 }
 
 impl<T> Groups<T> {
-    fn of(&self, group: &str) -> impl Iterator<Item = &Member<T>> + use<'_, T> {
+    fn of(&self, group: &str) -> impl Iterator<Item = &Member<T>> + Clone + use<'_, T> {
         self.members.get(group).into_iter().flat_map(BTreeMap::values)
     }
 
@@ -243,6 +243,11 @@ impl Roster {
             .collect()
     }
 
+    /// Those of a consumer group's members.
+    pub fn links(&self, group: &str) -> impl Iterator<Item = &dyn Link> {
+        self.consumers.of(group).map(|member| &*member.client.link)
+    }
+
     /// At most one of each kind, which is enough to act on.
     pub fn conflicts(&self, group: &str) -> Vec<Conflict> {
         let mut members: Vec<_> = self.consumers.of(group).collect();
@@ -286,16 +291,17 @@ impl Consuming {
 
 fn conflicts<'a>(
     member: &Member<Consuming>,
-    others: impl Iterator<Item = &'a Member<Consuming>>,
+    mut others: impl Iterator<Item = &'a Member<Consuming>> + Clone,
 ) -> Vec<Conflict> {
-    let others: Vec<_> = others.collect();
-    let shared_id = others.iter().find_map(|other| shared_id(other, member));
-    shared_id.into_iter().chain(others.iter().find_map(|other| mismatch(other, member))).collect()
+    let shared_id = others.clone().find_map(|other| shared_id(other, member));
+    shared_id.into_iter().chain(others.find_map(|other| mismatch(other, member))).collect()
 }
 
 fn shared_id(a: &Member<Consuming>, b: &Member<Consuming>) -> Option<Conflict> {
-    let addresses = [a, b].map(|member| member.client.link.address());
-    (a.client.id == b.client.id).then(|| Conflict::ClientId { id: a.client.id.clone(), addresses })
+    (a.client.id == b.client.id).then(|| Conflict::ClientId {
+        id: a.client.id.clone(),
+        addresses: [a, b].map(|member| member.client.link.address()),
+    })
 }
 
 /// Members that broadcast each read everything, so they may differ. One that has announced no

@@ -75,3 +75,18 @@ pub(super) fn plan(
     }
     Ok(work)
 }
+
+/// The runs of offsets after each of these leases that the reader is done with.
+pub(super) fn gaps(
+    state: &State,
+    reader: Reader,
+    again: &[(QueueOffset, Lease)],
+) -> Vec<Range<QueueOffset>> {
+    let Some(window) = state.progress.leases.window(reader) else { return Vec::new() };
+    let min = state.queues.get(reader.1).min;
+    let gap = |&(offset, _): &(QueueOffset, Lease)| {
+        let next_lease = window.leases.range(offset + 1..).next();
+        min.max(offset + 1)..next_lease.map_or(window.next, |(&next, _)| next)
+    };
+    again.iter().map(gap).filter(|gap| !gap.is_empty()).collect()
+}

@@ -7,7 +7,7 @@ use kerolox_message::{QueueOffset, Record, Timestamp};
 use kerolox_store::StoreError;
 use tracing::error;
 
-use super::plan::{Idle, Work, plan};
+use super::plan::{Idle, Work, gaps, plan};
 use super::{Pops, Request, token_after};
 use crate::Error;
 use crate::command::Command;
@@ -45,6 +45,7 @@ pub struct Receive {
     group: GroupId,
     topic: TopicId,
     numbers: Range<u32>,
+    replays: bool,
 }
 
 /// What was read from one queue.
@@ -55,9 +56,12 @@ struct Part {
 }
 
 impl Part {
-    fn offsets(&self) -> impl Iterator<Item = QueueOffset> {
+    fn offsets(&self) -> Vec<QueueOffset> {
         let again = self.grant.again.iter().map(|&(offset, _)| offset);
-        again.chain(self.grant.fresh.iter().map(|&(offset, _)| offset))
+        let fresh = self.grant.fresh.iter().map(|&(offset, _)| offset);
+        let mut offsets: Vec<_> = again.chain(fresh).collect();
+        offsets.sort_unstable();
+        offsets
     }
 }
 
@@ -89,7 +93,13 @@ impl Receive {
         topic: TopicId,
         numbers: Range<u32>,
     ) -> Self {
-        Self { pops, request, group, topic, numbers }
+        Self { pops, request, group, topic, numbers, replays: false }
+    }
+
+    /// When an ordered receive delivers a message again, it is then followed by those after it
+    /// that were acknowledged, so that the consumer goes through them in order once more.
+    pub fn with_replay(self) -> Self {
+        Self { replays: self.request.is_ordered, ..self }
     }
 
     /// Takes what there is now, which may be nothing.
@@ -153,8 +163,13 @@ impl Receive {
     async fn gather(&self, reader: Reader, haul: &mut Haul) {
         let ledger = &self.pops.ledger;
         let (count, now) = (haul.wants.messages_max, ledger.now());
-        let planned = plan(&ledger.state(), reader, &self.request, count, now);
-        let Ok(Work { from, again, fresh, is_repeat }) = planned else { return };
+        let (Work { from, mut again, fresh, is_repeat }, gaps) = {
+            let state = ledger.state();
+            let Ok(work) = plan(&state, reader, &self.request, count, now) else { return };
+            let replays = self.replays && !work.is_repeat;
+            let gaps = if replays { gaps(&state, reader, &work.again) } else { Vec::new() };
+            (work, gaps)
+        };
         let grant = Grant {
             from,
             next: from,
@@ -167,22 +182,48 @@ impl Receive {
         };
         let mut part = Part { reader, grant, records: Vec::new() };
 
-        if !again.is_empty() {
-            haul.failure =
-                self.redeliver(again, &mut part, haul).await.err().or(haul.failure.take());
-        }
-        if !fresh.is_empty() && haul.has_room() {
-            match Scan::new(reader.1, fresh, haul.wants.clone()).run(ledger).await {
-                Ok(scan) => {
-                    haul.count(scan.found.len(), scan.records.len());
-                    (part.grant.next, part.grant.fresh) = (scan.next, scan.found);
-                    join(&mut part.records, scan.records);
-                }
-                Err(cause) => haul.failure = Some(cause),
+        for gap in gaps {
+            let later = again.split_off(again.partition_point(|&(offset, _)| offset < gap.start));
+            self.take_again(std::mem::replace(&mut again, later), &mut part, haul).await;
+            // After a message that has just been buried, there is nothing to go through again.
+            if !part.records.is_empty() {
+                self.scan(gap, &mut part, haul).await;
             }
         }
+        self.take_again(again, &mut part, haul).await;
+        part.grant.next = self.scan(fresh, &mut part, haul).await.unwrap_or(from);
         if part.grant.next != from || !part.records.is_empty() {
             haul.parts.push(part);
+        }
+    }
+
+    /// Adds messages that have no lease to `part`, and gives the offset that it reached.
+    async fn scan(
+        &self,
+        offsets: Range<QueueOffset>,
+        part: &mut Part,
+        haul: &mut Haul,
+    ) -> Option<QueueOffset> {
+        if offsets.is_empty() || !haul.has_room() {
+            return None;
+        }
+        let scan = Scan::new(part.reader.1, offsets, haul.wants.clone()).run(&self.pops.ledger);
+        let scan = scan.await.map_err(|cause| haul.failure = Some(cause)).ok()?;
+        haul.count(scan.found.len(), scan.records.len());
+        part.grant.fresh.extend(scan.found);
+        join(&mut part.records, scan.records);
+        Some(scan.next)
+    }
+
+    async fn take_again(
+        &self,
+        mut again: Vec<(QueueOffset, Lease)>,
+        part: &mut Part,
+        haul: &mut Haul,
+    ) {
+        again.truncate(haul.wants.messages_max);
+        if !again.is_empty() && haul.has_room() {
+            haul.failure = self.redeliver(again, part, haul).await.err().or(haul.failure.take());
         }
     }
 
@@ -249,7 +290,7 @@ impl Receive {
 
         let (mut commands, mut taken) = (Vec::new(), Vec::new());
         for part in parts {
-            let offsets: Vec<_> = part.offsets().collect();
+            let offsets = part.offsets();
             let Part { reader: (group, queue), grant, records } = part;
             taken.push((queue, grant.next, offsets, records));
             commands.push(Command::Lease {

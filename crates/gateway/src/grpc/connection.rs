@@ -1,7 +1,4 @@
 //! One connection: TLS if the client begins with it, then HTTP/2.
-//!
-//! Its calls run in its own task. So they do not contend for HTTP/2's lock, their answers share
-//! writes, and they end with it.
 
 use std::convert::Infallible;
 use std::future::poll_fn;
@@ -10,29 +7,24 @@ use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::FutureExt;
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::time::{sleep, timeout};
 use tracing::debug;
 
 use super::budget::Budget;
+use super::burst::Burst;
+use super::driver::Driver;
 use super::{Shared, call};
 
 /// The first byte of a TLS handshake, and of HTTP/2's preface.
 const TLS_START: u8 = 0x16;
 const HTTP_START: u8 = b'P';
-
-/// A connection that has been quiet for this long is pinged, and has as long again to answer.
-const PING_INTERVAL: Duration = Duration::from_secs(20);
 
 /// How long a door that stops waits for a client to take its last answers.
 const GRACE: Duration = Duration::from_secs(3);
@@ -55,12 +47,13 @@ pub(super) struct Peer {
     pub id: u64,
     pub address: SocketAddr,
     pub budget: Budget,
+    pub burst: Burst,
     has_called: AtomicBool,
 }
 
 impl Drop for Peer {
     fn drop(&mut self) {
-        self.door.end(self.door.sessions.take_connection(self.id));
+        self.door.disconnect(self.id);
     }
 }
 
@@ -74,6 +67,7 @@ pub(super) async fn serve(door: Arc<Shared>, stream: Stream, address: SocketAddr
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             address,
             budget: Budget::new(door.setup.limits.held_bytes),
+            burst: Burst::default(),
             has_called: false.into(),
         };
         converse(Arc::new(peer), opened??).await
@@ -93,16 +87,16 @@ async fn open(door: &Shared, stream: Stream) -> io::Result<Stream> {
 }
 
 async fn converse(peer: Arc<Peer>, stream: Stream) -> io::Result<()> {
-    let (limits, mut calls) = (peer.door.setup.limits, Calls::default());
+    let (limits, mut driver) = (peer.door.setup.limits, Driver::default());
     let answer = service_fn(|request| {
         peer.has_called.store(true, Ordering::Relaxed);
         call::answer(peer.clone(), request).map(Ok::<_, Infallible>)
     });
     let mut http = pin!(
-        http2::Builder::new(calls.new.clone())
+        http2::Builder::new(driver.new.clone())
             .timer(TokioTimer::new())
-            .keep_alive_interval(PING_INTERVAL)
-            .keep_alive_timeout(PING_INTERVAL)
+            .keep_alive_interval(limits.ping)
+            .keep_alive_timeout(limits.ping)
             .max_concurrent_streams(limits.streams)
             .auto_date_header(false)
             .serve_connection(TokioIo::new(stream), answer)
@@ -116,44 +110,11 @@ async fn converse(peer: Arc<Peer>, stream: Stream) -> io::Result<()> {
     };
     tokio::select! {
         biased;
-        ended = poll_fn(|context| calls.poll_with(http.as_mut(), context)) => return ended,
+        ended = poll_fn(|task| driver.poll(&peer, http.as_mut(), task)) => return ended.map_err(io::Error::other),
         () = mute => return Err(io::ErrorKind::TimedOut.into()),
         () = peer.door.stopping.cancelled() => {}
     }
     http.as_mut().graceful_shutdown();
-    timeout(GRACE, poll_fn(|context| calls.poll_with(http.as_mut(), context))).await?
-}
-
-#[derive(Default)]
-struct Calls {
-    new: NewCalls,
-    running: FuturesUnordered<BoxFuture<'static, ()>>,
-}
-
-impl Calls {
-    /// Drives the connection, and the calls that it brings.
-    fn poll_with(
-        &mut self,
-        http: Pin<&mut impl Future<Output = hyper::Result<()>>>,
-        context: &mut Context<'_>,
-    ) -> Poll<io::Result<()>> {
-        self.advance(context);
-        let ended = http.poll(context).map_err(io::Error::other);
-        self.running.extend(self.new.0.lock().drain(..));
-        self.advance(context);
-        ended
-    }
-
-    fn advance(&mut self, context: &mut Context<'_>) {
-        while self.running.poll_next_unpin(context) == Poll::Ready(Some(())) {}
-    }
-}
-
-#[derive(Clone, Default)]
-struct NewCalls(Arc<Mutex<Vec<BoxFuture<'static, ()>>>>);
-
-impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for NewCalls {
-    fn execute(&self, call: F) {
-        self.0.lock().push(Box::pin(call));
-    }
+    let rest = poll_fn(|task| driver.poll(&peer, http.as_mut(), task));
+    timeout(GRACE, rest).await?.map_err(io::Error::other)
 }

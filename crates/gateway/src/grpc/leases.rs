@@ -94,7 +94,7 @@ impl Call {
             let status = status.map(|Fault(status)| status);
             entries.push(AckMessageResultEntry { message_id, receipt_handle, status });
         }
-        let verdicts = self.broker.pops.acknowledge(&handles).await;
+        let verdicts = self.peer.burst.acknowledge(handles).await?;
         for (entry, verdict) in
             entries.iter_mut().filter(|each| each.status.is_none()).zip(verdicts)
         {

@@ -8,9 +8,11 @@
 //! is served all the same, though its transactions cannot be checked until it does.
 
 mod budget;
+mod burst;
 mod call;
 mod connection;
 mod delivery;
+mod driver;
 mod leases;
 mod lines;
 mod properties;
@@ -62,6 +64,8 @@ pub struct Limits {
     pub held_bytes: usize,
     /// A client that makes no call for this long has gone. SDKs send a heartbeat every 10 s.
     pub silence: Duration,
+    /// A connection that has been quiet for this long is pinged, and has as long again to answer.
+    pub ping: Duration,
     /// How long a push consumer's message stays invisible after each renewal.
     pub lease: Duration,
     /// Renewals end then, so that a handler that hangs does not keep a message for ever.
@@ -75,6 +79,7 @@ impl Default for Limits {
             streams: 4096,
             held_bytes: 256 << 20,
             silence: Duration::from_secs(120),
+            ping: Duration::from_secs(20),
             lease: Duration::from_secs(60),
             renewed: Duration::from_secs(3 * 3600),
         }
@@ -159,11 +164,22 @@ impl Shared {
         for session in sessions {
             session.ended.cancel();
             self.broker.clients.disconnect(session.link);
-            let held = session.renewals.lock().take();
-            if !self.stopping.is_cancelled() {
-                // Proposed already. If it fails, the leases run out by themselves.
-                drop(self.broker.pops.renew(&held, RELEASE_DELAY));
-            }
+            self.release(&session, None);
+        }
+    }
+
+    /// A client that lives on over another connection may never have got what was sent on this one.
+    fn disconnect(&self, connection: u64) {
+        for (session, is_over) in self.sessions.disconnect(connection) {
+            if is_over { self.end([session]) } else { self.release(&session, Some(connection)) }
+        }
+    }
+
+    fn release(&self, session: &Session, connection: Option<u64>) {
+        let held = session.renewals.lock().take(connection);
+        if !self.stopping.is_cancelled() {
+            // Proposed already. If it fails, the leases run out by themselves.
+            drop(self.broker.pops.renew(&held, RELEASE_DELAY));
         }
     }
 }

@@ -40,6 +40,8 @@ pub(super) fn filter(expression: &Option<FilterExpression>) -> (Dialect, &str) {
 
 impl Call {
     /// The response is a status, the messages, and the time of delivery.
+    ///
+    /// Its steps are boxed, so that a parked receive stays small.
     pub(super) async fn receive(
         self,
         asked: ReceiveMessageRequest,
@@ -48,13 +50,15 @@ impl Call {
         let request = Box::pin(self.request(asked)).await?;
         let (group, topic) = (request.group.clone(), request.topic.clone());
         let (queue, invisible) = (request.queue, request.invisible);
-        let receive = Box::pin(self.broker.pops.open(request)).await?;
+        let receive = Box::pin(self.broker.pops.open(request)).await?.with_replay();
 
         let mut received = self.take(&receive).await?;
         if received.is_none() {
             let place = self.lines.join((group.clone(), topic.clone(), queue));
             if let Some(_first) = self.park(until, place.first()).await {
-                while received.is_none() && self.park(until, receive.arrival()).await.is_some() {
+                while received.is_none()
+                    && self.park(until, Box::pin(receive.arrival())).await.is_some()
+                {
                     received = self.take(&receive).await?;
                 }
             }
@@ -138,7 +142,6 @@ impl Call {
     async fn take(&self, receive: &Receive) -> Result<Option<Received>, Fault> {
         // A client that does not read its answers gets no more.
         self.charge.reserve(0)?;
-        // Boxed, so that a parked receive stays small.
         let received = Box::pin(receive.take()).await?;
         Ok(Some(received).filter(|received| !received.queues.is_empty()))
     }
@@ -191,9 +194,9 @@ impl Messages {
     /// Only once all are on their way: SDKs drop a response that breaks off, and its messages must
     /// then come again.
     fn renew(&mut self) {
-        let (Call { session, .. }, pops) = (&self.call, &self.call.broker.pops);
+        let (Call { session, peer, .. }, pops) = (&self.call, &self.call.broker.pops);
         let handles = std::mem::take(&mut self.renewed);
-        session.renewals.lock().add(handles, Instant::now(), |handle| pops.is_leased(handle));
+        session.renewals.lock().add(handles, peer.id, Instant::now(), |it| pops.is_leased(it));
         if session.ended.is_cancelled() {
             self.call.end([session.clone()]);
         }

@@ -20,16 +20,24 @@ pub(super) struct Renewals {
 
 struct Renewed {
     handle: Handle,
+    /// The one that the message was sent on.
+    connection: u64,
     received_at: Instant,
     renewed_at: Instant,
 }
 
 impl Renewals {
-    pub fn add(&mut self, handles: Vec<Handle>, now: Instant, is_leased: impl Fn(&Handle) -> bool) {
+    pub fn add(
+        &mut self,
+        handles: Vec<Handle>,
+        connection: u64,
+        now: Instant,
+        is_leased: impl Fn(&Handle) -> bool,
+    ) {
         if self.leases.len() >= SHORT.max(2 * self.length_when_weeded) {
             self.weed(is_leased);
         }
-        let new = |handle| Renewed { handle, received_at: now, renewed_at: now };
+        let new = |handle| Renewed { handle, connection, received_at: now, renewed_at: now };
         self.leases.extend(handles.into_iter().map(new));
     }
 
@@ -50,8 +58,10 @@ impl Renewals {
         due.map(renew).collect()
     }
 
-    pub fn take(&mut self) -> Vec<Handle> {
-        std::mem::take(self).leases.into_iter().map(|lease| lease.handle).collect()
+    /// Gives up the leases of one connection, or of all.
+    pub fn take(&mut self, connection: Option<u64>) -> Vec<Handle> {
+        let is_meant = |lease: &mut Renewed| connection.is_none_or(|id| id == lease.connection);
+        self.leases.extract_if(.., is_meant).map(|lease| lease.handle).collect()
     }
 }
 
@@ -71,7 +81,7 @@ mod tests {
     #[test]
     fn a_lease_is_renewed_at_half_time_for_three_hours() {
         let (mut renewals, start) = (Renewals::default(), Instant::now());
-        renewals.add(handle(0), start, |_| true);
+        renewals.add(handle(0), 0, start, |_| true);
         let due = |at| renewals.due(start + Duration::from_secs(at), &Limits::default()).len();
         assert_eq!([29, 30, 59, 60, 10_799, 10_830].map(due), [0, 1, 0, 1, 1, 0]);
     }
@@ -80,9 +90,9 @@ mod tests {
     fn acknowledged_leases_do_not_pile_up() {
         let (mut renewals, now) = (Renewals::default(), Instant::now());
         for offset in 0..10_000 {
-            renewals.add(handle(offset), now, |handle| handle.offset == QueueOffset(7));
+            renewals.add(handle(offset), 0, now, |handle| handle.offset == QueueOffset(7));
         }
-        let kept = renewals.take();
+        let kept = renewals.take(None);
         assert!(kept.len() <= SHORT && kept[0].offset == QueueOffset(7), "{kept:?}");
     }
 }

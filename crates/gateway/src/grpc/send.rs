@@ -10,7 +10,7 @@ use kerolox_grpc::schema::{
 };
 use kerolox_message::batch::Entry;
 use kerolox_message::compression::{InflateError, inflate};
-use kerolox_message::{BODY_BYTES_MAX, Properties, Timestamp, name};
+use kerolox_message::{BODY_BYTES_MAX, Properties, Timestamp};
 use kerolox_remoting::protocol::timer::RecallHandle;
 
 use super::call::Call;
@@ -29,6 +29,20 @@ struct Target<'a> {
     room: usize,
 }
 
+/// A message that has passed this protocol's checks.
+struct Checked<'a> {
+    system: &'a SystemProperties,
+    queue: u32,
+    body: Bytes,
+    properties: String,
+}
+
+impl Checked<'_> {
+    fn entry(&self) -> [Entry<'_>; 1] {
+        [Entry { flag: 0, body: &self.body, properties: Properties(&self.properties) }]
+    }
+}
+
 impl Call {
     pub(super) async fn send(
         &self,
@@ -38,30 +52,40 @@ impl Call {
             return refuse(Code::MessageCorrupted, "the request has no message; give one");
         };
         let topic = refusal::topic(&first.topic)?;
-        let (mut target, mut stage) = (self.target(topic).await?, Stage::default());
-        let mut systems = Vec::with_capacity(request.messages.len());
-        for message in &request.messages {
-            let system = message.system_properties.as_deref();
-            let Some(system) = system.filter(|_| message.topic == first.topic) else {
-                let remark = "a message has no system properties, or another topic than the \
-                              first; send each topic's messages apart";
-                return refuse(Code::MessageCorrupted, remark);
-            };
-            self.stage(&mut stage, &mut target, message, system).await?;
-            systems.push(system);
-        }
+        let mut target = self.target(topic).await?;
+        let checked = request.messages.iter().map(|message| self.check(&mut target, message));
+        let checked = checked.collect::<Result<Vec<_>, _>>()?;
         // A producer need not have declared the topic, and must be found for its checks.
-        if systems.iter().any(|system| system.message_type() == MessageType::Transaction) {
-            self.join(vec![topic.into()], None).await?;
+        if checked.iter().any(|each| each.system.message_type() == MessageType::Transaction) {
+            Box::pin(self.join(vec![topic.into()], None)).await?;
         }
 
-        let receipts = self.broker.sends.submit(&mut stage).receipts().await;
-        let entries: Vec<_> =
-            receipts.zip(systems).map(|(receipt, system)| self.entry(receipt, system)).collect();
+        let entries = match &checked[..] {
+            [one] => {
+                let messages = one.entry();
+                let send = self.describe(topic, one, &messages);
+                vec![self.entry(self.peer.burst.send(&self.broker, &send).await, one.system)]
+            }
+            batch => Box::pin(self.send_batch(topic, batch)).await?,
+        };
         Ok(SendMessageResponse {
             status: overall(entries.iter().map(|each| &each.status)),
             entries,
         })
+    }
+
+    /// It has a stage of its own, which is dropped if the broker refuses any of its messages.
+    async fn send_batch(
+        &self,
+        topic: &str,
+        batch: &[Checked<'_>],
+    ) -> Result<Vec<SendResultEntry>, Error> {
+        let (sends, mut stage) = (&self.broker.sends, Stage::default());
+        for each in batch {
+            sends.stage(&mut stage, &self.describe(topic, each, &each.entry())).await?;
+        }
+        let receipts = sends.submit(&mut stage).receipts().await;
+        Ok(receipts.zip(batch).map(|(receipt, each)| self.entry(receipt, each.system)).collect())
     }
 
     async fn target<'a>(&self, topic: &'a str) -> Result<Target<'a>, Error> {
@@ -75,15 +99,18 @@ impl Call {
         Ok(Target { topic, declared, queues, any_queue, room: BODY_BYTES_MAX })
     }
 
-    async fn stage(
+    fn check<'a>(
         &self,
-        stage: &mut Stage,
         target: &mut Target<'_>,
-        message: &Message,
-        system: &SystemProperties,
-    ) -> Result<(), Fault> {
-        let (topic, kind, now) =
-            (target.topic, properties::message_type(system)?, Timestamp::now());
+        message: &'a Message,
+    ) -> Result<Checked<'a>, Fault> {
+        let is_alike = message.topic.as_ref().is_some_and(|topic| topic.name == target.topic);
+        let Some(system) = message.system_properties.as_deref().filter(|_| is_alike) else {
+            let remark = "a message has no system properties, or another topic than the first; \
+                          send each topic's messages apart";
+            return refuse(Code::MessageCorrupted, remark);
+        };
+        let (topic, kind) = (target.topic, properties::message_type(system)?);
         if let Some(declared) = target.declared.filter(|&declared| declared != kind) {
             let remark = format_args!(
                 "topic {topic:?} takes only messages of type {declared:?}, and this is of type \
@@ -92,7 +119,7 @@ impl Call {
             return refuse(Code::MessagePropertyConflictWithType, remark);
         }
         let limit = self.broker.settings.timer_limit;
-        let delay = system.delivery_timestamp.as_ref().map(|due| due.get().since(now));
+        let delay = system.delivery_timestamp.as_ref().map(|due| due.get().since(Timestamp::now()));
         if let Some(delay) = delay.filter(|&delay| delay > limit) {
             let (delay, limit) = (delay.as_secs(), limit.as_secs());
             let remark = format_args!("the message is due in {delay} s; the limit is {limit} s");
@@ -100,22 +127,31 @@ impl Call {
         }
         let body = body(message, system, target.room)?;
         target.room -= body.len();
-        let encoded = properties::encode(message, system, topic)?;
-
         let group = properties::message_group(system);
-        let send = Send {
+        let queue = group.map_or(target.any_queue, |group| queue_of(group, target.queues));
+        Ok(Checked { system, queue, body, properties: properties::encode(message, system, topic)? })
+    }
+
+    fn describe<'a>(
+        &self,
+        topic: &'a str,
+        checked: &Checked<'_>,
+        messages: &'a [Entry<'a>],
+    ) -> Send<'a> {
+        let born = checked.system.born_timestamp.as_ref();
+        Send {
             topic,
-            queue: Some(group.map_or(target.any_queue, |group| queue_of(group, target.queues))),
-            template: (name::TEMPLATE_TOPIC, target.queues),
+            queue: Some(checked.queue),
+            // The topic is there, unless it has just been deleted. Then it stays so.
+            template: ("", 0),
             sys_flag: 0,
-            born_at: system.born_timestamp.as_ref().map_or(now, |born| born.get()),
+            born_at: born.map_or_else(Timestamp::now, |born| born.get()),
             born_host: self.peer.address,
             reconsume_times: 0,
             reconsume_times_max: None,
-            messages: &[Entry { flag: 0, body: &body, properties: Properties(&encoded) }],
+            messages,
             is_batch: false,
-        };
-        Ok(self.broker.sends.stage(stage, &send).await?)
+        }
     }
 
     fn entry(&self, receipt: Result<Receipt, Error>, system: &SystemProperties) -> SendResultEntry {

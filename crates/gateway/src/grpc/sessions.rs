@@ -116,21 +116,9 @@ impl Sessions {
         self.table.lock().by_id.values().map(|entry| entry.session.clone()).collect()
     }
 
-    /// This and the next two give the sessions that are over, for the caller to end.
+    /// This and the next give the sessions that are over, for the caller to end.
     pub fn take(&self, id: &str) -> Option<Arc<Session>> {
         self.table.lock().remove(id)
-    }
-
-    pub fn take_connection(&self, connection: u64) -> Vec<Arc<Session>> {
-        let table = &mut *self.table.lock();
-        let range = (connection, Name::default())..(connection + 1, Name::default());
-        let ids: Vec<_> = table.by_connection.extract_if(range, |_| true).collect();
-        let leave = |(_, id): (u64, Name)| {
-            let connections = &mut table.by_id.get_mut(&id)?.connections;
-            connections.remove(&connection);
-            connections.is_empty().then(|| table.remove(&id))?
-        };
-        ids.into_iter().filter_map(leave).collect()
     }
 
     pub fn take_silent(&self, now: Instant, silence: Duration) -> Vec<Arc<Session>> {
@@ -138,6 +126,22 @@ impl Sessions {
         let silent = table.by_id.iter().filter(|(_, entry)| now - entry.heard_at > silence);
         let ids: Vec<_> = silent.map(|(id, _)| id.clone()).collect();
         ids.iter().filter_map(|id| table.remove(id)).collect()
+    }
+
+    /// Gives the sessions that used a connection, each with whether it is now over.
+    pub fn disconnect(&self, connection: u64) -> Vec<(Arc<Session>, bool)> {
+        let table = &mut *self.table.lock();
+        let range = (connection, Name::default())..(connection + 1, Name::default());
+        let ids: Vec<_> = table.by_connection.extract_if(range, |_| true).collect();
+        let leave = |(_, id): (u64, Name)| {
+            let entry = table.by_id.get_mut(&id)?;
+            entry.connections.remove(&connection);
+            match entry.connections.is_empty() {
+                true => Some((table.remove(&id)?, true)),
+                false => Some((entry.session.clone(), false)),
+            }
+        };
+        ids.into_iter().filter_map(leave).collect()
     }
 }
 

@@ -28,10 +28,13 @@ use super::sessions::{Caller, Session};
 /// About what a command takes in memory, beside a message's body and properties.
 const COMMAND_BYTES: usize = 1024;
 
+/// Boxed in its channel, which every client has, and which takes room for 32 from the start.
+type Queued = (TelemetryCommand, Arc<Charge>);
+
 /// The way into a telemetry stream. What waits in it counts against its connection's budget.
 #[derive(Clone)]
 pub(super) struct Outbox {
-    commands: mpsc::UnboundedSender<(TelemetryCommand, Arc<Charge>)>,
+    commands: mpsc::UnboundedSender<Box<Queued>>,
     budget: Budget,
 }
 
@@ -39,7 +42,7 @@ pub(super) struct Outbox {
 struct Exchange {
     call: Call,
     incoming: Streaming<TelemetryCommand>,
-    outgoing: mpsc::UnboundedReceiver<(TelemetryCommand, Arc<Charge>)>,
+    outgoing: mpsc::UnboundedReceiver<Box<Queued>>,
     outbox: Outbox,
 }
 
@@ -50,7 +53,7 @@ impl Exchange {
         loop {
             let command = tokio::select! {
                 () = self.call.stopping.cancelled() => None,
-                Some((command, _)) = self.outgoing.recv() => return Ok(Some(command)),
+                Some(queued) = self.outgoing.recv() => return Ok(Some(queued.0)),
                 command = self.incoming.message() => command?,
             };
             let Some(command) = command else { return Ok(None) };
@@ -226,6 +229,6 @@ impl Link for Session {
             recover_orphaned_transaction_command: Some(check.into()),
             ..Status::ok().into()
         };
-        charge.reserve(bytes).is_ok() && commands.send((command, charge)).is_ok()
+        charge.reserve(bytes).is_ok() && commands.send(Box::new((command, charge))).is_ok()
     }
 }

@@ -1,0 +1,87 @@
+//! The sends and acknowledgements that arrived together on one connection, and that go to the log
+//! together. The connection submits them when it has run all the calls that it can.
+
+use std::mem;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use kerolox_broker::pop::Handle;
+use kerolox_broker::send::{Receipt, Send, Stage};
+use kerolox_broker::{Broker, Error};
+use kerolox_store::LogError;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+type Verdicts = Vec<Result<(), Error>>;
+
+#[derive(Default)]
+pub(super) struct Burst(Mutex<Gathered>);
+
+#[derive(Default)]
+struct Gathered {
+    stage: Stage,
+    /// One for each staged send.
+    senders: Vec<oneshot::Sender<Result<Receipt, Error>>>,
+    handles: Vec<Handle>,
+    /// Each with the number of handles that it brought.
+    acknowledgers: Vec<(oneshot::Sender<Verdicts>, usize)>,
+}
+
+impl Burst {
+    pub async fn send(&self, broker: &Broker, send: &Send<'_>) -> Result<Receipt, Error> {
+        match self.stage(broker, send) {
+            Some(staged) => staged?.await.unwrap_or(Err(LogError::Closed.into())),
+            None => Box::pin(broker.sends.send(send)).await,
+        }
+    }
+
+    /// `None` if staging the send would have to wait.
+    fn stage(
+        &self,
+        broker: &Broker,
+        send: &Send<'_>,
+    ) -> Option<Result<oneshot::Receiver<Result<Receipt, Error>>, Error>> {
+        let gathered = &mut *self.0.lock();
+        let staged = broker.sends.stage(&mut gathered.stage, send).now_or_never()?;
+        let (sender, receipt) = oneshot::channel();
+        Some(staged.map(|()| gathered.senders.push(sender)).map(|()| receipt))
+    }
+
+    /// Gives a verdict on each.
+    pub async fn acknowledge(&self, handles: Vec<Handle>) -> Result<Verdicts, Error> {
+        let (acknowledger, verdicts) = oneshot::channel();
+        {
+            let gathered = &mut *self.0.lock();
+            gathered.acknowledgers.push((acknowledger, handles.len()));
+            gathered.handles.extend(handles);
+        }
+        verdicts.await.map_err(|_| LogError::Closed.into())
+    }
+
+    /// Proposes what has gathered, and gives the futures that tell each call its outcome.
+    pub fn submit(&self, broker: &Broker) -> impl Iterator<Item = BoxFuture<'static, ()>> + use<> {
+        let Gathered { stage, senders, handles, acknowledgers } = &mut *self.0.lock();
+        let sent = (!senders.is_empty()).then(|| {
+            let (submitted, senders) = (broker.sends.submit(stage), mem::take(senders));
+            async move {
+                for (sender, receipt) in senders.into_iter().zip(submitted.receipts().await) {
+                    // Here and below, a call that has been cancelled is not there to be told.
+                    let _ = sender.send(receipt);
+                }
+            }
+            .boxed()
+        });
+        let acknowledged = (!acknowledgers.is_empty()).then(|| {
+            let verdicts = broker.pops.acknowledge(&mem::take(handles));
+            let acknowledgers = mem::take(acknowledgers);
+            async move {
+                let mut verdicts = verdicts.await.into_iter();
+                for (acknowledger, count) in acknowledgers {
+                    let _ = acknowledger.send(verdicts.by_ref().take(count).collect());
+                }
+            }
+            .boxed()
+        });
+        sent.into_iter().chain(acknowledged)
+    }
+}

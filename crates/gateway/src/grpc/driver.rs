@@ -1,0 +1,94 @@
+//! Runs a connection and all of its calls in one task.
+//!
+//! So they do not contend for HTTP/2's lock, what arrives together goes to the log together, their
+//! answers share writes, and they end with the connection.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::AcqRel, Ordering::Acquire};
+use std::task::{Context, Poll, Wake, Waker};
+
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
+
+use super::connection::Peer;
+
+/// After so many, other tasks get their turn.
+const ROUNDS_MAX: usize = 4;
+
+#[derive(Default)]
+pub(super) struct Driver {
+    pub new: NewCalls,
+    running: FuturesUnordered<BoxFuture<'static, ()>>,
+    alarm: Arc<Alarm>,
+}
+
+impl Driver {
+    /// Drives a connection whose executor is [`Self::new`].
+    pub fn poll<F: Future>(
+        &mut self,
+        peer: &Peer,
+        mut connection: Pin<&mut F>,
+        task: &mut Context<'_>,
+    ) -> Poll<F::Output> {
+        self.alarm.task.register(task.waker());
+        let waker = Waker::from(self.alarm.clone());
+        let context = &mut Context::from_waker(&waker);
+        for _ in 0..ROUNDS_MAX {
+            self.alarm.state.swap(RUNNING, AcqRel);
+            self.advance(context);
+            if let Poll::Ready(outcome) = connection.as_mut().poll(context) {
+                return Poll::Ready(outcome);
+            }
+            self.running.extend(self.new.0.lock().drain(..));
+            self.advance(context);
+            self.running.extend(peer.burst.submit(&peer.door.broker));
+            self.advance(context);
+            if self.alarm.state.compare_exchange(RUNNING, ASLEEP, AcqRel, Acquire).is_ok() {
+                return Poll::Pending;
+            }
+        }
+        task.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    fn advance(&mut self, context: &mut Context<'_>) {
+        while self.running.poll_next_unpin(context) == Poll::Ready(Some(())) {}
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct NewCalls(Arc<Mutex<Vec<BoxFuture<'static, ()>>>>);
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for NewCalls {
+    fn execute(&self, call: F) {
+        self.0.lock().push(Box::pin(call));
+    }
+}
+
+/// Calls and their connection wake each other all the time. While the task runs, that only earns
+/// another round: through the runtime, it would rouse a second thread.
+#[derive(Default)]
+struct Alarm {
+    state: AtomicU8,
+    task: AtomicWaker,
+}
+
+const ASLEEP: u8 = 0;
+const RUNNING: u8 = 1;
+const WOKEN: u8 = 2;
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        if self.state.swap(WOKEN, AcqRel) == ASLEEP {
+            self.task.wake();
+        }
+    }
+}
