@@ -3,6 +3,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"sync"
 	"time"
@@ -28,7 +29,7 @@ func onKerolox(name string, body func(*fixture), alone bool) {
 	}
 }
 
-// createTypedTopic creates the topic with one queue, for one type of message.
+// createTypedTopic creates the topic with one queue, for one type of message, and a group to match.
 func (f *fixture) createTypedTopic(messageType string) {
 	header := fields{"topic": f.topic, "defaultTopic": "TBW102", "readQueueNums": "1", "writeQueueNums": "1",
 		"perm": "6", "topicFilterType": "SINGLE_TAG", "order": "false", "attributes": "+message.type=" + messageType}
@@ -37,10 +38,8 @@ func (f *fixture) createTypedTopic(messageType string) {
 		call(putTopic, header).text()
 		return f.writableQueues(client, f.topic) == 1
 	})
-}
-
-func (f *fixture) createOrderedGroup() {
-	callWith(putGroup, nil, `{"groupName":"`+f.group+`","consumeMessageOrderly":true}`).text()
+	group := fmt.Sprintf(`{"groupName":%q,"consumeMessageOrderly":%t}`, f.group, messageType == "FIFO")
+	callWith(putGroup, nil, group).text()
 }
 
 func (f *fixture) grpcConfig() *sdk.Config {

@@ -73,7 +73,6 @@ func grpcListenerRetries(f *fixture) {
 
 func grpcListenerOrdered(f *fixture) {
 	f.createTypedTopic("FIFO")
-	f.createOrderedGroup()
 	seen, producer, sent := f.listen(nil), f.grpcProducer(), numbered("m", 100)
 	for _, body := range sent {
 		message := f.grpcMessage(body)

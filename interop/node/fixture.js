@@ -46,6 +46,7 @@ export class Fixture {
     this.group = `${this.topic}_group`;
   }
 
+  /** Creates the topic for one type of message, and a group to match. */
   async createTopic(type) {
     const { topic } = this;
     const queues = { readQueueNums: "4", writeQueueNums: "4", perm: "6", order: "false" };
@@ -55,10 +56,10 @@ export class Fixture {
       assert.equal(await call(process.env.BROKER_ADDR, PUT_TOPIC, header), 0);
       return call(process.env.NAMESRV_ADDR, ROUTE, { topic });
     });
-  }
-
-  async createOrderedGroup() {
-    const config = JSON.stringify({ groupName: this.group, consumeMessageOrderly: true });
+    const config = JSON.stringify({
+      groupName: this.group,
+      consumeMessageOrderly: type === "FIFO",
+    });
     assert.equal(await call(process.env.BROKER_ADDR, PUT_GROUP, {}, config), 0);
   }
 

@@ -47,7 +47,6 @@ export const shared = {
 
   async "listener.ordered"(f) {
     await f.createTopic("FIFO");
-    await f.createOrderedGroup();
     const [seen, producer, sent] = [await f.listen(), await f.producer(), numbered(100)];
     for (const body of sent) await producer.send(f.message(body, { messageGroup: "a" }));
     await awaitEqual(sent, () => seen);

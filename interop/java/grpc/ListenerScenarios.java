@@ -42,7 +42,7 @@ final class ListenerScenarios {
     @Scenario
     static void retriesThenDeadLetter(Fixture f) throws Exception {
         Sdk sdk = Sdk.withTopic(f, "NORMAL");
-        sdk.putGroup(false, 2);
+        sdk.putGroup(f.group, false, 2);
         sdk.send(List.of("poison"));
         List<Integer> attempts = new CopyOnWriteArrayList<>();
         sdk.push(view -> !attempts.add(view.getDeliveryAttempt()));
@@ -53,7 +53,7 @@ final class ListenerScenarios {
     @Scenario
     static void ordered(Fixture f) throws Exception {
         Sdk sdk = Sdk.withTopic(f, "FIFO");
-        sdk.putGroup(true, 16);
+        sdk.putGroup(f.group, true, 16);
         List<String> seen = new CopyOnWriteArrayList<>();
         for (int member = 0; member < 2; member++) {
             sdk.push(view -> seen.add(view.getMessageGroup().orElseThrow() + body(view)));
@@ -74,7 +74,7 @@ final class ListenerScenarios {
     @Scenario
     static void orderedGivesUp(Fixture f) throws Exception {
         Sdk sdk = Sdk.withTopic(f, "FIFO");
-        sdk.putGroup(true, 1);
+        sdk.putGroup(f.group, true, 1);
         List<String> seen = new CopyOnWriteArrayList<>();
         sdk.producer().send(sdk.message("poison").setMessageGroup("a").build());
         sdk.push(view -> seen.add(body(view)) && !body(view).equals("poison"));

@@ -41,17 +41,19 @@ final class Sdk {
         this.f = f;
     }
 
-    /** Creates the fixture's topic for one type of message. */
+    /** Creates the fixture's topic for one type of message, and its group. */
     static Sdk withTopic(Fixture f, String type) throws Exception {
         var config = new TopicConfig(f.topic, 4, 4, Fixture.READ | Fixture.WRITE);
         config.setAttributes(Map.of("+message.type", type));
         f.putTopic(config);
-        return new Sdk(f);
+        Sdk sdk = new Sdk(f);
+        sdk.putGroup(f.group, false, 16);
+        return sdk;
     }
 
-    void putGroup(boolean ordered, int retries) throws Exception {
+    void putGroup(String group, boolean ordered, int retries) throws Exception {
         var config = Compat.groupConfig();
-        config.setGroupName(f.group);
+        config.setGroupName(group);
         config.setConsumeMessageOrderly(ordered);
         config.setRetryMaxTimes(retries);
         f.admin().createAndUpdateSubscriptionGroupConfig(Fixture.BROKER, config);
@@ -128,6 +130,7 @@ final class Sdk {
     List<String> deadLetters(int count) throws Exception {
         String topic = "%DLQ%" + f.group;
         awaitEqual(1, () -> f.route(topic).get(0), "the queues of the dead-letter topic");
+        putGroup(f.group + "_dead", false, 16);
         return bodies(take(simple(f.group + "_dead", topic, FilterExpression.SUB_ALL), count));
     }
 

@@ -53,6 +53,7 @@ final class SimpleScenarios {
         var tags = sdk.simple(f.group, f.topic, new FilterExpression("t1 || t4"));
         equal(List.of("m1", "m4"), Sdk.sorted(bodies(take(tags, 2))), "by tags");
         var sql = new FilterExpression("amount > 3", FilterExpressionType.SQL92);
+        sdk.putGroup(f.group + "_sql", false, 16);
         var chosen = take(sdk.simple(f.group + "_sql", f.topic, sql), 2);
         equal(List.of("m4", "m5"), Sdk.sorted(bodies(chosen)), "by SQL92");
     }

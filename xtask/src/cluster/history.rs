@@ -97,6 +97,8 @@ pub struct History {
     pub sends: HashMap<String, Send>,
     /// What each consumer got, in order.
     pub deliveries: BTreeMap<String, Vec<(Place, String)>>,
+    /// The same, from consumers that are not told where a message lies.
+    pub unplaced: BTreeMap<String, BTreeSet<String>>,
 }
 
 impl History {
@@ -118,6 +120,9 @@ impl History {
                 found.push(format!("{body} is stored twice: at {earlier}, and at {place}"));
             }
         }
+
+        let lost = self.unplaced.values().flatten().filter(|body| !places.contains_key(body));
+        found.extend(lost.map(|body| format!("{body} was delivered, and is lost")));
 
         let bodies: HashMap<_, _> = stored.iter().map(|one| (&one.place, &one.body)).collect();
         let receipts = self.sends.iter().filter_map(|(body, send)| match &send.outcome {
@@ -150,7 +155,8 @@ impl History {
             owed.map(|(body, _)| format!("{body} was acknowledged, and is in no queue")),
         );
         for (consumer, deliveries) in &self.deliveries {
-            let got = deliveries.iter().map(|(_, body)| body).collect();
+            let unplaced = self.unplaced.get(consumer).into_iter().flatten();
+            let got = deliveries.iter().map(|(_, body)| body).chain(unplaced).collect();
             found
                 .extend(bodies.difference(&got).map(|body| format!("{consumer} never got {body}")));
         }

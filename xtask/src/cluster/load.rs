@@ -15,7 +15,7 @@ use kerolox_remoting::protocol::send::Sent;
 use super::history::{History, Kind, Outcome, Place, Send};
 use super::program::{Flag, Library};
 use crate::process::Process;
-use crate::server::group::Group;
+use crate::server::group::{Group, address_list};
 use crate::wait;
 use crate::wire::{self, Call};
 
@@ -32,6 +32,7 @@ const TIMER_MILLIS_MAX: u64 = 5000;
 pub struct Load {
     state: Arc<Mutex<State>>,
     name_servers: Vec<SocketAddr>,
+    grpc_ports: Vec<SocketAddr>,
     home: PathBuf,
 }
 
@@ -74,7 +75,8 @@ impl Load {
                 thread::sleep(pace);
             }
         });
-        Self { state, name_servers: group.name_servers(), home: group.logs().to_owned() }
+        let (name_servers, grpc_ports) = (group.name_servers(), group.grpc_ports());
+        Self { state, name_servers, grpc_ports, home: group.logs().to_owned() }
     }
 
     /// Starts a client, in a consumer group of its name.
@@ -87,6 +89,7 @@ impl Load {
         let ((stdin, input), (output, stdout)) = (pipe()?, pipe()?);
         let stderr = File::options().create(true).append(true).open(home.join("stderr.log"))?;
         let mut command = library.command(&home, &self.name_servers)?;
+        command.env("GRPC_ADDR", address_list(&self.grpc_ports));
         command.args([name, TOPIC]).args(flags.iter().map(|flag| flag.name()));
         let process = Process::spawn(command.stdin(stdin).stdout(stdout).stderr(stderr))?;
         drop(command);
@@ -253,6 +256,10 @@ impl State {
             ["got", body, broker, queue, offset] => {
                 let deliveries = self.history.deliveries.entry(client.name.clone()).or_default();
                 deliveries.push((place(broker, queue, offset)?, body.into()));
+                return Ok(());
+            }
+            ["got", body] => {
+                self.history.unplaced.entry(client.name.clone()).or_default().insert(body.into());
                 return Ok(());
             }
             ["sent", body, broker, queue, offset] if body.starts_with(Kind::Plain.name()) => {

@@ -48,7 +48,7 @@ pub fn run(options: &Options) -> Result<()> {
     // Built first, so that no compiler starves a node.
     let binary =
         options.binary.clone().map_or_else(workspace::build_kerolox, Ok)?.canonicalize()?;
-    Library::ALL.into_iter().try_for_each(Library::prepare)?;
+    Library::ALL.into_iter().chain([Library::JavaGrpc]).try_for_each(Library::prepare)?;
 
     let seed = options.seed.unwrap_or_else(|| fastrand::u32(..).into());
     let failed = thread::scope(|scope| {

@@ -2,14 +2,14 @@
 //! are told.
 //!
 //! Its arguments are a name, which is also its group's, a topic, and any [`Flag`]s. It finds the
-//! name servers in `NAMESRV_ADDR`, and ends when its input does.
+//! name servers in `NAMESRV_ADDR` or the gRPC ports in `GRPC_ADDR`, and ends when its input does.
 //!
 //! | Line | Meaning |
 //! |---|---|
 //! | `send BODY DUE`, to it | Send this, beside any others. The body starts with its [kind](super::history::Kind) and a dot |
 //! | `ready` | Its clients have started |
 //! | `sent BODY [BROKER QUEUE OFFSET]`, `failed BODY CAUSE` | The outcome of a send |
-//! | `got BODY BROKER QUEUE OFFSET` | A delivery |
+//! | `got BODY [BROKER QUEUE OFFSET]` | A delivery |
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Result, anyhow};
 
-use crate::interop::client::{JAVA_4_VERSION, QUICK_JIT, javac};
+use crate::interop::client::{JAVA_4_VERSION, QUICK_JIT, javac, javac_for_grpc};
 use crate::server::Java;
 use crate::server::group::address_list;
 use crate::{jvm, process, workspace};
@@ -29,6 +29,8 @@ pub enum Library {
     Java5,
     Go,
     Rust,
+    /// The gRPC SDK for Java. It takes no flag.
+    JavaGrpc,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,10 +49,11 @@ enum Artifact {
 }
 
 impl Library {
+    /// Those that speak remoting.
     pub const ALL: [Self; 4] = [Self::Java4, Self::Java5, Self::Go, Self::Rust];
 
     pub fn name(self) -> &'static str {
-        ["java4", "java5", "go", "rust"][self as usize]
+        ["java4", "java5", "go", "rust", "java-grpc"][self as usize]
     }
 
     /// Builds the program, unless this run has already.
@@ -59,7 +62,7 @@ impl Library {
     }
 
     fn artifact(self) -> Result<&'static Artifact> {
-        static BUILT: [OnceLock<Result<Artifact>>; 4] = [const { OnceLock::new() }; 4];
+        static BUILT: [OnceLock<Result<Artifact>>; 5] = [const { OnceLock::new() }; 5];
         let built = BUILT[self as usize].get_or_init(|| self.build());
         built.as_ref().map_err(|error| anyhow!("{error:#}"))
     }
@@ -69,6 +72,7 @@ impl Library {
         Ok(match self {
             Self::Java4 => Artifact::Classpath(javac(JAVA_4_VERSION, &["cluster"], &output)?),
             Self::Java5 => Artifact::Classpath(javac(Java::REFERENCE, &["cluster"], &output)?),
+            Self::JavaGrpc => Artifact::Classpath(javac_for_grpc(&["cluster-grpc"], &output)?),
             Self::Go => {
                 let executable = output.join("workload");
                 let mut go = Command::new("go");
@@ -87,7 +91,8 @@ impl Library {
     pub fn command(self, home: &Path, name_servers: &[SocketAddr]) -> Result<Command> {
         let mut command = match self.artifact()? {
             Artifact::Classpath(classpath) => {
-                small_java(classpath, home, name_servers[0], "cluster.Workload")
+                let main = if self == Self::JavaGrpc { "GrpcWorkload" } else { "Workload" };
+                small_java(classpath, home, name_servers[0], &format!("cluster.{main}"))
             }
             Artifact::Executable(path) => Command::new(path),
         };

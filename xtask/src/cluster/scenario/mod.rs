@@ -1,6 +1,7 @@
 //! The scenarios. To add one, write a function and list it in [`SCENARIOS`].
 
 mod faults;
+mod grpc;
 mod membership;
 mod roles;
 mod state;
@@ -35,6 +36,7 @@ pub const SCENARIOS: &[Scenario] = &[
     ("members.snapshot", membership::snapshot),
     ("leader.minority", faults::minority),
     ("leader.lagging-replica", faults::lagging_replica),
+    ("grpc.several-brokers", grpc::several_brokers),
     ("state.topic", state::topic),
     ("state.offsets", state::offsets),
     ("state.lease", state::lease),

@@ -39,7 +39,7 @@ pub fn scale_out(stage: &mut Stage) -> Result<String> {
     Ok(load.history(audit::summary))
 }
 
-fn await_known(name_servers: &[NameServer], brokers: &[Group]) -> Result<()> {
+pub fn await_known(name_servers: &[NameServer], brokers: &[Group]) -> Result<()> {
     wait::until("every name server knows every broker", || {
         brokers.iter().try_for_each(|broker| {
             let master = |one: &NameServer| wire::master(one.address(), broker.settings.name);

@@ -129,6 +129,7 @@ impl Group {
         };
         command
             .args(["--bind", &self.host(id).to_string(), "--broker-name", settings.name])
+            .args(["--grpc-port", &port(ports.grpc())])
             .args(["--broker-port", &port(ports.broker()), "--data-dir"])
             .arg(self.data(id))
             .args(&settings.kerolox.arguments);
@@ -223,6 +224,11 @@ impl Group {
             [] => (1..=3).map(|id| self.name_server(id)).collect(),
             given => given.to_vec(),
         }
+    }
+
+    /// What gRPC clients are given: the port of each node that runs.
+    pub fn grpc_ports(&self) -> Vec<SocketAddr> {
+        self.running.keys().map(|&id| self.on(id, self.site.ports.grpc())).collect()
     }
 
     pub fn name_server(&self, id: NodeId) -> SocketAddr {
