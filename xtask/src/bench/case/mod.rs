@@ -3,6 +3,7 @@
 mod backlog;
 mod catch_up;
 mod failover;
+mod grpc;
 mod key_query;
 mod many_timers;
 mod pop;
@@ -32,6 +33,9 @@ pub const CASES: &[Case] = &[
     many_timers::CASE,
     key_query::CASE,
     stock_client::CASE,
+    grpc::SEND,
+    grpc::RECEIVE,
+    grpc::PARKED,
     replicated::CASE,
     failover::KILLED,
     failover::PAUSED,

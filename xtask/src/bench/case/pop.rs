@@ -14,7 +14,7 @@ use crate::bench::plan::{
     WARM_UP,
 };
 
-const REPEATS: Figure = Figure::plain("delivered twice", 0, Summary::Total);
+pub const REPEATS: Figure = Figure::plain("delivered twice", 0, Summary::Total);
 
 const MESSAGES: u64 = 300_000;
 

@@ -6,6 +6,7 @@
 mod bodies;
 mod consumer;
 mod filter;
+pub mod grpc;
 mod inbox;
 mod ledger;
 mod link;
