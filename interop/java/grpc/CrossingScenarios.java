@@ -51,7 +51,7 @@ final class CrossingScenarios {
         var consumer = sdk.simple();
         awaitEqual(1, () -> f.admin().examineProducerConnectionInfo(f.topic, f.topic)
                 .getConnectionSet().size(), "the producers");
-        awaitEqual(Set.of(f.topic), () -> f.admin().examineConsumerConnectionInfo(f.group)
+        awaitEqual(Set.of(f.topic), () -> f.admin().examineConsumerConnectionInfo(f.group, Fixture.BROKER)
                 .getSubscriptionTable().keySet(), "the subscriptions");
         take(consumer, 10);
         f.awaitCommitted(10);

@@ -23,7 +23,7 @@ final class ResumeScenarios {
             await("a send succeeds", () -> {
                 try {
                     return producer.send(sdk.message(ending).build(), producer.beginTransaction()) != null;
-                } catch (ClientException notYet) {
+                } catch (ClientException | RuntimeException notYet) {
                     return false;
                 }
             });
