@@ -108,9 +108,10 @@ async fn converse(peer: Arc<Peer>, stream: Stream) -> io::Result<()> {
             std::future::pending().await
         }
     };
+    let served = poll_fn(|task| driver.poll(&peer, http.as_mut(), task));
     tokio::select! {
         biased;
-        ended = poll_fn(|task| driver.poll(&peer, http.as_mut(), task)) => return ended.map_err(io::Error::other),
+        ended = served => return ended.map_err(io::Error::other),
         () = mute => return Err(io::ErrorKind::TimedOut.into()),
         () = peer.door.stopping.cancelled() => {}
     }
