@@ -1,8 +1,6 @@
 //! Failed messages: each comes back through its group's retry topic after a growing delay, and
 //! ends in the dead-letter topic when its retries run out.
 
-use std::time::Duration;
-
 use kerolox_message::{
     OffsetId, Permission, Position, Properties, QueueOffset, Record, name, property,
 };
@@ -17,17 +15,8 @@ use crate::send::{Send, push_if_room};
 use crate::state::{Outcome, QueueId, Reason};
 use crate::topics::{TopicConfig, Topics};
 
-/// The delay of each level from 1 on, in seconds.
-pub const LEVELS: [u64; 18] =
-    [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
-
 /// A first retry waits this level, and each later one the next.
 const FIRST_RETRY_LEVEL: u32 = 3;
-
-/// Levels past the last count as the last.
-pub(crate) fn delay(level: u32) -> Duration {
-    Duration::from_secs(LEVELS[(level as usize).clamp(1, LEVELS.len()) - 1])
-}
 
 /// When a consumer wants a failed message again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,7 +71,8 @@ impl Retries {
         let now = self.ledger.now();
         let command = match level {
             Some(level) => {
-                Command::Hold { queue, reason: Reason::Timed, due: now + delay(level), at: now }
+                let due = now + self.ledger.settings.delay(level);
+                Command::Hold { queue, reason: Reason::Timed, due, at: now }
             }
             None => Command::Append { queue },
         };
@@ -197,10 +187,10 @@ mod tests {
 
     #[test]
     fn retries_back_off_from_ten_seconds_to_two_hours_and_then_end() {
-        let wait =
-            |failures| next_level(Again::Backoff, failures, 16).map(|level| delay(level).as_secs());
+        let seconds = |level| crate::Settings::default().delay(level).as_secs();
+        let wait = |failures| next_level(Again::Backoff, failures, 16).map(seconds);
         assert_eq!([0, 1, 15, 16].map(wait), [Some(10), Some(30), Some(7200), None]);
-        assert_eq!(delay(u32::MAX), Duration::from_secs(7200));
+        assert_eq!(seconds(u32::MAX), 7200);
     }
 
     #[test]

@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use kerolox_message::{Permission, Timestamp};
 
+const DELAY_SECONDS: [u64; 18] =
+    [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
+
 pub trait Clock: Send + Sync + 'static {
     fn now(&self) -> Timestamp;
 }
@@ -28,6 +31,10 @@ pub struct Settings {
     pub permission: Permission,
     pub creates_topics: bool,
     pub creates_groups: bool,
+    /// The most queues that a topic made on first use gets.
+    pub default_queues: u32,
+    /// The delay of each level from 1 on.
+    pub delay_levels: Vec<Duration>,
     /// For topics that do not set their own.
     pub retention: Duration,
     /// Caps the log, pending timers and retries aside.
@@ -45,6 +52,14 @@ pub struct Settings {
     pub store: kerolox_store::Options,
 }
 
+impl Settings {
+    /// Levels past the last count as the last.
+    pub(crate) fn delay(&self, level: u32) -> Duration {
+        let mut reached = self.delay_levels.iter().take(level.max(1) as usize);
+        reached.next_back().copied().unwrap_or_default()
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
@@ -54,6 +69,8 @@ impl Default for Settings {
             permission: Permission::READ_WRITE,
             creates_topics: true,
             creates_groups: true,
+            default_queues: 8,
+            delay_levels: DELAY_SECONDS.map(Duration::from_secs).into(),
             retention: Duration::from_secs(72 * 3600),
             retention_bytes: None,
             young_queue_bytes: 1 << 30,

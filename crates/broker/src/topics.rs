@@ -17,9 +17,6 @@ use crate::{Error, Name};
 const TOPICS_MAX: usize = 1_000_000;
 pub(crate) const QUEUES_MAX: u32 = 65_536;
 
-/// The most queues that a topic made on first send gets.
-const TEMPLATE_QUEUES: u32 = 8;
-
 const MESSAGE_TYPE: &str = "message.type";
 
 /// Attributes that set a topic's own retention, in hours and in bytes. -1 leaves it to the broker.
@@ -162,9 +159,15 @@ impl Topics {
     pub(crate) async fn start(ledger: Ledger, routes: Arc<dyn Routes>) -> Result<Self, Error> {
         let topics = Self { ledger, routes };
         let mut commands = topics.missing(topics.built_in())?;
-        let has_template = topics.ledger.state().catalog.find_topic(name::TEMPLATE_TOPIC).is_some();
-        if has_template && !topics.ledger.settings.creates_topics {
-            commands.push(Command::DeleteTopic { name: name::TEMPLATE_TOPIC.into() });
+        if let Ok(template) = topics.get(name::TEMPLATE_TOPIC) {
+            let (name, queues) =
+                (name::TEMPLATE_TOPIC.into(), topics.ledger.settings.default_queues);
+            if !topics.ledger.settings.creates_topics {
+                commands.push(Command::DeleteTopic { name });
+            } else if template.write_queues != queues {
+                let config = TopicConfig { read_queues: queues, write_queues: queues, ..template };
+                commands.push(Command::PutTopic { name, config, replaces: true });
+            }
         }
         topics.ledger.commit(commands).await?;
         Ok(topics)
@@ -185,7 +188,7 @@ impl Topics {
             (name::UNDECIDED_TOPIC.into(), TopicConfig::with_queues(1)),
         ];
         if settings.creates_topics {
-            topics.push((name::TEMPLATE_TOPIC.into(), template(TEMPLATE_QUEUES)));
+            topics.push((name::TEMPLATE_TOPIC.into(), template(settings.default_queues)));
         }
         topics
     }
@@ -202,7 +205,7 @@ impl Topics {
     /// Makes a topic for a client that has no say in its settings, if the broker's allow that.
     pub async fn create(&self, name: &str) -> Result<(), Error> {
         name::check_topic(name)?;
-        self.create_from(name, name::TEMPLATE_TOPIC, TEMPLATE_QUEUES).await
+        self.create_from(name, name::TEMPLATE_TOPIC, QUEUES_MAX).await
     }
 
     pub fn count(&self) -> usize {

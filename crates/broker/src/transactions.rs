@@ -194,7 +194,7 @@ fn decide(
         properties: Properties(&properties),
         ..half
     };
-    let command = match Wishes::read(half.properties)?.due(now) {
+    let command = match Wishes::read(half.properties)?.due(now, &ledger.settings) {
         Some(due) => Command::Defer { id, due, at: now },
         None => Command::Release { id, queue: held.queue },
     };

@@ -141,7 +141,8 @@ impl Sends {
         wishes: &Wishes,
         now: Timestamp,
     ) -> Result<Option<(Reason, Timestamp)>, Error> {
-        let (settings, due) = (&self.ledger.settings, wishes.due(now));
+        let settings = &self.ledger.settings;
+        let due = wishes.due(now, settings);
         let is_timer = wishes.delay_level.is_none();
         if let Some(due) = due.filter(|&due| is_timer && due > now + settings.timer_limit) {
             return Err(Error::IllegalMessage(format!(
@@ -195,7 +196,8 @@ impl Sends {
         for message in send.messages {
             wishes = self.stamp.complete(message.properties, &mut stage.properties)?;
             stage.ends.push(stage.properties.len());
-            if send.is_batch && (wishes.is_half || wishes.due(now).is_some()) {
+            if send.is_batch && (wishes.is_half || wishes.due(now, &self.ledger.settings).is_some())
+            {
                 return illegal("a batch cannot be delayed or transactional; send singly".into());
             }
         }

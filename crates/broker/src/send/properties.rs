@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use kerolox_message::{PROPERTIES_BYTES_MAX, Properties, Timestamp, property, unique_id};
 
-use crate::{Error, retry};
+use crate::{Error, Settings};
 
 /// What a message asks for, beyond being queued.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,8 +49,8 @@ impl Wishes {
     }
 
     /// When a message that is sent or committed now is to be delivered, unless that is at once.
-    pub fn due(&self, now: Timestamp) -> Option<Timestamp> {
-        let delay = (self.delay_level.map(retry::delay))
+    pub fn due(&self, now: Timestamp, settings: &Settings) -> Option<Timestamp> {
+        let delay = (self.delay_level.map(|level| settings.delay(level)))
             .or(self.delay_seconds.map(Duration::from_secs))
             .or(self.delay_millis.map(Duration::from_millis));
         delay.map(|delay| now + delay).or(self.deliver_at.map(Timestamp)).filter(|&due| due > now)

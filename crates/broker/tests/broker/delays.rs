@@ -109,3 +109,16 @@ async fn a_damaged_delayed_message_is_never_served_and_holds_up_neither_others_n
     f.until_offsets("orders", 1..2).await;
     assert_eq!(f.bodies("orders").await, ["later"]);
 }
+
+#[tokio::test]
+async fn an_operators_own_levels_count_and_one_past_the_last_is_the_last() {
+    let f = Fixture::with(|settings| settings.delay_levels = vec![MINUTE, 30 * HOUR]).await;
+    for level in [3, 1] {
+        f.try_send("orders", 0, &format!("level {level}"), &delay(level)).await.unwrap();
+    }
+    f.advance(29 * HOUR);
+    f.until_offsets("orders", 0..1).await;
+    assert_eq!(f.bodies("orders").await, ["level 1"]);
+    f.advance(HOUR);
+    f.until_offsets("orders", 0..2).await;
+}

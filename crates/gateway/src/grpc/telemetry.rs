@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::{Stream, stream};
 use kerolox_broker::clients::{Client, Consumer, Link, Manner, Subscription};
 use kerolox_broker::groups::GroupConfig;
-use kerolox_broker::{Error, Name, retry};
+use kerolox_broker::{Error, Name};
 use kerolox_grpc::schema::{
     self as wire, ClientType, Code, CustomizedBackoff, ExponentialBackoff, HeartbeatRequest,
     HeartbeatResponse, Metric, NotifyClientTerminationRequest, NotifyClientTerminationResponse,
@@ -149,7 +149,7 @@ impl Call {
         wishes.fifo = Some(config.is_ordered);
         wishes.receive_batch_size = Some(BATCH_MAX as i32);
         wishes.long_polling_timeout = Some(WAIT_MAX.into());
-        let next = retry::LEVELS.map(|seconds| Duration::from_secs(seconds).into()).into();
+        let next = self.broker.settings.delay_levels.iter().map(|&delay| delay.into()).collect();
         Ok(RetryPolicy {
             max_attempts: config.retries_max.max(0).saturating_add(1),
             exponential_backoff: None,
