@@ -94,6 +94,11 @@ impl Offsets {
         current(&early, &state, key)
     }
 
+    pub(crate) fn current(&self, reader: Reader) -> Option<QueueOffset> {
+        let early = self.early.lock();
+        current(&early, &self.ledger.state(), reader)
+    }
+
     /// Where a group starts in a queue. With `None`, the consumer's own policy decides.
     pub fn start(&self, group: &str, topic: &str, queue: u32) -> Option<QueueOffset> {
         self.committed(group, topic, queue).or_else(|| {

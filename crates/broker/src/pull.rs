@@ -11,7 +11,7 @@ use crate::ledger::Ledger;
 use crate::offsets::Offsets;
 use crate::scan::Scan;
 use crate::state::{GroupId, Queue, QueueId, State};
-use crate::stats::Stats;
+use crate::stats::{Count, Stats};
 use crate::{Error, Selector};
 
 /// An answer holds at most this much, but always one message.
@@ -187,7 +187,8 @@ impl Pull {
 
         let scan = Scan::new(self.queue, offset..max, self.wants.clone()).run(&self.ledger).await?;
         self.next = Some(scan.next);
-        self.stats.note_pull(self.group, self.queue, scan.next, scan.found.len());
+        let count = Count { messages: scan.found.len() as u64, bytes: scan.records.len() as u64 };
+        self.stats.traffic.note_read((self.group, self.queue), scan.next, count);
         let status = match scan.found.len() {
             1.. => Status::Found,
             0 if self.first == Some(max) => Status::NothingNew,

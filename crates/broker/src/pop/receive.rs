@@ -16,6 +16,7 @@ use crate::ledger::Ledger;
 use crate::pull::Wants;
 use crate::scan::Scan;
 use crate::state::{Grant, GroupId, Lease, Outcome, Reader, Source, TopicId};
+use crate::stats::Count;
 
 /// One try looks into at most this many of the queues that have something.
 const QUEUES_MAX: usize = 64;
@@ -303,7 +304,8 @@ impl Receive {
         for (outcome, part) in ledger.commit(commands).await?.into_iter().zip(taken) {
             let (queue, next, offsets, records) = part;
             if outcome == Outcome::Done && !offsets.is_empty() {
-                stats.note_pull(self.group, queue, next, offsets.len());
+                let count = Count { messages: offsets.len() as u64, bytes: records.len() as u64 };
+                stats.traffic.note_read((self.group, queue), next, count);
                 received.queues.push((queue.number, offsets));
                 join(&mut received.records, records);
             }

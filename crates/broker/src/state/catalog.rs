@@ -2,7 +2,7 @@
 //!
 //! Ids are never reused, so a command about a deleted topic cannot touch a new one of that name.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use kerolox_message::Permission;
@@ -67,7 +67,7 @@ pub(crate) struct Catalog {
     groups: Resident<Name, Group>,
     summary: Resident<(), Summary>,
     topic_names: BTreeMap<TopicId, Name>,
-    group_ids: BTreeSet<GroupId>,
+    group_names: BTreeMap<GroupId, Name>,
 }
 
 impl Catalog {
@@ -76,7 +76,7 @@ impl Catalog {
         let groups: Resident<Name, Group> = Resident::load(checkpoint, "groups")?;
         Ok(Self {
             topic_names: topics.iter().map(|(name, topic)| (topic.id, name.clone())).collect(),
-            group_ids: groups.values().map(|group| group.id).collect(),
+            group_names: groups.iter().map(|(name, group)| (group.id, name.clone())).collect(),
             summary: Resident::load(checkpoint, "catalog")?,
             topics,
             groups,
@@ -135,12 +135,17 @@ impl Catalog {
         self.find_group(name).ok_or_else(|| Error::NoGroup(name.into()))
     }
 
+    /// `None` for a group that was deleted, with its offsets or without.
+    pub fn group_name(&self, id: GroupId) -> Option<&Name> {
+        self.group_names.get(&id).filter(|name| self.find_group(name).is_some())
+    }
+
     pub fn has_topic(&self, id: TopicId) -> bool {
         self.topic_names.contains_key(&id)
     }
 
     pub fn has_both(&self, group: GroupId, topic: TopicId) -> bool {
-        self.group_ids.contains(&group) && self.has_topic(topic)
+        self.group_names.contains_key(&group) && self.has_topic(topic)
     }
 
     pub(super) fn put_topic(&mut self, name: &Name, config: TopicConfig, replaces: bool) {
@@ -170,8 +175,8 @@ impl Catalog {
             }
             Some(_) => {}
             None => {
-                self.groups.insert(name, Group { id, config, is_deleted: false });
-                self.group_ids.insert(id);
+                self.groups.insert(name.clone(), Group { id, config, is_deleted: false });
+                self.group_names.insert(id, name);
             }
         }
     }
@@ -183,7 +188,7 @@ impl Catalog {
         let id = group.id;
         if !keeps_id {
             self.groups.remove(name);
-            self.group_ids.remove(&id);
+            self.group_names.remove(&id);
         }
         Some(id)
     }

@@ -80,6 +80,18 @@ impl Progress {
         self.locks.iter()
     }
 
+    pub fn lock_owner(&self, reader: Reader) -> Option<&Name> {
+        self.locks.get(&reader)
+    }
+
+    /// Each group with each topic that it has an offset in, from `first` on.
+    pub fn pairs_from(
+        &self,
+        first: (GroupId, TopicId),
+    ) -> impl Iterator<Item = (GroupId, TopicId)> {
+        self.joined.range(first..).map(|(&pair, _)| pair)
+    }
+
     /// The groups that have an offset in a topic.
     pub fn groups_of(&self, topic: TopicId) -> impl Iterator<Item = GroupId> {
         let keys = (topic, GroupId(0))..=(topic, GroupId(u64::MAX));

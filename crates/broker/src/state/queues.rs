@@ -9,11 +9,13 @@ use std::ops::Range;
 use bytes::Bytes;
 use kerolox_message::{Position, QueueOffset, Timestamp};
 use kerolox_store::{Changes, Checkpoint, Resident, Span, StoreError, Table};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::digests::{Digest, DigestTable, Digests};
 use super::{QueueId, TopicId};
+use crate::stats::Count;
 
 /// At about ten bytes a slot, a run stays within one page of the checkpoint.
 pub(crate) const RUN_SLOTS_MAX: usize = 256;
@@ -79,6 +81,8 @@ pub(crate) struct Queues {
     digests: DigestTable,
     /// The memory of tails and of runs that are not saved.
     index_bytes: usize,
+    /// What has entered each topic since this was last taken. It is never saved.
+    inflow: Mutex<BTreeMap<TopicId, Count>>,
 }
 
 /// The key of the run that starts at `offset`.
@@ -105,6 +109,7 @@ impl Queues {
             runs: Table::open(checkpoint, "runs")?,
             digests: Table::open(checkpoint, "digests")?,
             index_bytes: 0,
+            inflow: Mutex::default(),
         })
     }
 
@@ -135,6 +140,10 @@ impl Queues {
         self.queues.get(&id).map(|stored| stored.queue).unwrap_or_default()
     }
 
+    pub fn take_inflow(&self) -> BTreeMap<TopicId, Count> {
+        std::mem::take(&mut self.inflow.lock())
+    }
+
     /// The queues that have had a message, from `first` on.
     pub fn from(&self, first: QueueId) -> impl Iterator<Item = (QueueId, &Queue)> {
         let queues: &BTreeMap<_, _> = &self.queues;
@@ -156,6 +165,8 @@ impl Queues {
         stored_at: Timestamp,
         digest: &mut Digest,
     ) -> QueueOffset {
+        *self.inflow.get_mut().entry(id.topic).or_default() +=
+            Count { messages: 1, bytes: span.size.into() };
         let stored = self.queues.get_or_default(id);
         let queue = &mut stored.queue;
         let slot = Slot {
@@ -203,6 +214,7 @@ impl Queues {
     }
 
     pub(super) fn remove_topic(&mut self, topic: TopicId) {
+        self.inflow.get_mut().remove(&topic);
         self.queues.remove_range(topic.all_queues());
         let keys = [topic.0, 0, 0]..[topic.0 + 1, 0, 0];
         self.runs.discard(keys.clone());

@@ -18,6 +18,7 @@ mod retention;
 mod retries;
 mod sends;
 mod simulation;
+mod stats;
 mod timers;
 mod topics;
 mod transactions;

@@ -162,7 +162,7 @@ impl Peer {
             request::ALL_GROUPS => self.all_groups(request),
             request::UPDATE_BROKER_CONFIG => self.update_config(request).await,
 
-            request::TOPIC_STATS => self.topic_stats(request).await,
+            request::TOPIC_STATS => self.topic_stats(request),
             request::CONSUMER_CONNECTIONS => self.consumer_connections(request),
             request::PRODUCER_CONNECTIONS => self.producer_connections(request),
             request::PROGRESS => self.progress(request).await,

@@ -1,0 +1,111 @@
+//! Figures about queues and groups: their bounds, times, progress and traffic.
+
+mod meter;
+mod standing;
+mod traffic;
+
+use kerolox_message::{QueueOffset, Timestamp};
+
+pub use meter::{Count, Flow, Period, Recent};
+pub use standing::{Backlog, Standing};
+pub use traffic::{Totals, Traffic};
+
+use crate::Error;
+use crate::ledger::Ledger;
+use crate::offsets::Offsets;
+use crate::state::{Queue, QueueId};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bounds {
+    pub min: QueueOffset,
+    /// The offset that the next message gets.
+    pub max: QueueOffset,
+    /// When the newest message was stored, if there has been one.
+    pub last_stored_at: Option<Timestamp>,
+    /// The size of the messages from `min` to `max`.
+    pub bytes: u64,
+}
+
+impl From<Queue> for Bounds {
+    fn from(Queue { min, max, floor, ceiling, .. }: Queue) -> Self {
+        let last_stored_at = (max.0 > 0).then_some(ceiling.stored_at);
+        Self { min, max, last_stored_at, bytes: ceiling.bytes.saturating_sub(floor.bytes) }
+    }
+}
+
+/// Which end of the messages stored at one time a search gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Boundary {
+    /// The first stored at or after the time, or else the queue's end.
+    Lower,
+    /// The last stored at or before the time, or else the queue's start.
+    Upper,
+}
+
+#[derive(Clone)]
+pub struct Stats {
+    pub traffic: Traffic,
+    ledger: Ledger,
+    offsets: Offsets,
+}
+
+impl Stats {
+    pub(crate) fn new(ledger: Ledger, offsets: Offsets) -> Self {
+        Self { traffic: Traffic::new(ledger.clone()), ledger, offsets }
+    }
+
+    /// Call this each second.
+    pub(crate) fn expire(&self) {
+        self.traffic.tick();
+    }
+
+    /// A queue that does not exist counts as empty, as clients expect.
+    pub fn bounds(&self, topic: &str, queue: u32) -> Bounds {
+        self.id(topic, queue)
+            .map(|id| self.ledger.state().queues.get(id).into())
+            .unwrap_or_default()
+    }
+
+    /// When the oldest retained message was stored.
+    pub async fn earliest_time(&self, topic: &str, queue: u32) -> Result<Option<Timestamp>, Error> {
+        let Some(id) = self.id(topic, queue) else { return Ok(None) };
+        let min = self.bounds(topic, queue).min;
+        self.ledger
+            .blocking(move |ledger| Ok(ledger.slot(id, min)?.map(|slot| slot.stored_at)))
+            .await
+    }
+
+    pub async fn offset_at(
+        &self,
+        topic: &str,
+        queue: u32,
+        time: Timestamp,
+        boundary: Boundary,
+    ) -> Result<QueueOffset, Error> {
+        let Some(id) = self.id(topic, queue) else { return Ok(QueueOffset(0)) };
+        let search = move |ledger: &Ledger| match boundary {
+            Boundary::Lower => Ok(ledger.search(id, |slot| slot.stored_at < time)?),
+            Boundary::Upper => {
+                let after = ledger.search(id, |slot| slot.stored_at <= time)?;
+                Ok(QueueOffset(after.0.saturating_sub(1)).max(ledger.state().queues.get(id).min))
+            }
+        };
+        self.ledger.blocking(search).await
+    }
+
+    /// The bounds of a topic's queues, by their number.
+    pub fn queues(&self, topic: &str) -> Result<Vec<Bounds>, Error> {
+        let (id, count) = {
+            let state = self.ledger.state();
+            let topic = state.catalog.topic(topic)?;
+            (topic.id, topic.config.queue_count())
+        };
+        Ok((0..count)
+            .map(|number| self.ledger.state().queues.get(id.queue(number)).into())
+            .collect())
+    }
+
+    fn id(&self, topic: &str, queue: u32) -> Option<QueueId> {
+        Some(self.ledger.state().catalog.find_topic(topic)?.id.queue(queue))
+    }
+}

@@ -1,0 +1,191 @@
+//! How far groups have got, and what waits for them.
+
+use kerolox_message::{QueueOffset, Timestamp};
+
+use super::Stats;
+use crate::ledger::Ledger;
+use crate::state::{GroupId, QueueId, Reader, TopicId};
+use crate::{Error, Name};
+
+/// Where a group stands in one queue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Standing {
+    pub topic: Name,
+    pub queue: u32,
+    pub min: QueueOffset,
+    pub max: QueueOffset,
+    pub committed: Option<QueueOffset>,
+    /// How far it has been given messages, as far as that is known. Never before `committed`.
+    pub pulled: QueueOffset,
+    /// When the last message before `committed` was stored, if that is retained.
+    pub last_consumed_stored_at: Option<Timestamp>,
+    /// When the first retained message from `committed` on was stored.
+    pub waiting_since: Option<Timestamp>,
+    /// The client that holds the queue's lock, as ordered consumers that pull do.
+    pub locked_by: Option<Name>,
+    /// How often the first unacknowledged message has been delivered, if it is on a lease.
+    pub deliveries: Option<u32>,
+}
+
+/// What a group has yet to finish in one topic. Messages that have expired do not count.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Backlog {
+    pub group: Name,
+    pub topic: Name,
+    /// Not delivered yet.
+    pub ready: u64,
+    /// Delivered, and not committed or acknowledged yet.
+    pub in_flight: u64,
+    /// When the oldest of both was stored.
+    pub waiting_since: Option<Timestamp>,
+}
+
+impl Stats {
+    /// A group's standing in each readable queue of `topics`, or with none named, of each topic
+    /// that it has committed in. Topics that do not exist are left out.
+    pub async fn progress(
+        &self,
+        group: &str,
+        mut topics: Vec<Name>,
+    ) -> Result<Vec<Standing>, Error> {
+        self.offsets.flush().await;
+        if topics.is_empty() {
+            topics = self.topics_of(group);
+        }
+        topics.sort_unstable();
+        topics.dedup();
+
+        let group = self.ledger.state().catalog.find_group(group).map(|group| group.id);
+        let stats = self.clone();
+        let gather = move |ledger: &Ledger| {
+            let mut standings = Vec::new();
+            for name in topics {
+                let topic = ledger.state().catalog.find_topic(&name).map(|topic| topic.id);
+                for queue in topic.into_iter().flat_map(|topic| readable_queues(ledger, topic)) {
+                    standings.push(stats.standing(group, &name, queue)?);
+                }
+            }
+            Ok(standings)
+        };
+        self.ledger.blocking(gather).await
+    }
+
+    /// The topics in which a group has an offset. A first commit takes up to 200 ms to show.
+    pub fn topics_of(&self, group: &str) -> Vec<Name> {
+        let state = self.ledger.state();
+        let group = state.catalog.find_group(group).into_iter();
+        let topics = group.flat_map(|group| state.progress.topics_of(group.id));
+        topics.filter_map(|topic| Some(state.catalog.topic_by_id(topic)?.0.clone())).collect()
+    }
+
+    /// The groups that have an offset in a topic, likewise.
+    pub fn groups_of(&self, topic: &str) -> Vec<Name> {
+        let state = self.ledger.state();
+        let topic = state.catalog.find_topic(topic).into_iter();
+        let groups = topic.flat_map(|topic| state.progress.groups_of(topic.id));
+        groups.filter_map(|group| state.catalog.group_name(group).cloned()).collect()
+    }
+
+    /// One for each group and each topic that it has an offset in, the oldest groups first, and at
+    /// most `limit`. Offsets count as they are in the log, which is up to 200 ms behind.
+    pub async fn backlogs(&self, limit: usize) -> Result<Vec<Backlog>, Error> {
+        let stats = self.clone();
+        let gather = move |ledger: &Ledger| {
+            let (mut backlogs, mut from) = (Vec::new(), (GroupId(0), TopicId(0)));
+            let next = |from| ledger.state().progress.pairs_from(from).next();
+            while backlogs.len() < limit
+                && let Some((group, topic)) = next(from)
+            {
+                backlogs.extend(stats.backlog(group, topic)?);
+                from = (group, TopicId(topic.0 + 1));
+            }
+            Ok(backlogs)
+        };
+        self.ledger.blocking(gather).await
+    }
+
+    fn backlog(&self, group: GroupId, topic: TopicId) -> Result<Option<Backlog>, Error> {
+        let names = {
+            let catalog = &self.ledger.state().catalog;
+            let topic = catalog.topic_by_id(topic).map(|(name, _)| name.clone());
+            catalog.group_name(group).cloned().zip(topic)
+        };
+        let Some((group_name, topic_name)) = names else { return Ok(None) };
+        let (mut ready, mut in_flight, mut waiting_since) = (0, 0, None);
+        for queue in readable_queues(&self.ledger, topic) {
+            let pulled = self.pulled((group, queue));
+            let (bounds, committed, leases) = {
+                let state = self.ledger.state();
+                let window = state.progress.leases.window((group, queue));
+                let leases = window.map(|window| window.leases.len() as u64);
+                (state.queues.get(queue), state.progress.offset(group, queue), leases)
+            };
+            let first = committed.unwrap_or_default().clamp(bounds.min, bounds.max);
+            let pulled = pulled.clamp(first, bounds.max);
+            ready += bounds.max.0 - pulled.0;
+            in_flight += leases.unwrap_or(pulled.0 - first.0);
+            let times = waiting_since.into_iter().chain(self.stored_at(queue, first)?);
+            waiting_since = times.min();
+        }
+        Ok(Some(Backlog { group: group_name, topic: topic_name, ready, in_flight, waiting_since }))
+    }
+
+    fn standing(
+        &self,
+        group: Option<GroupId>,
+        topic: &Name,
+        queue: QueueId,
+    ) -> Result<Standing, Error> {
+        let bounds = self.ledger.state().queues.get(queue);
+        let mut standing = Standing {
+            topic: topic.clone(),
+            queue: queue.number,
+            min: bounds.min,
+            max: bounds.max,
+            committed: None,
+            pulled: QueueOffset(0),
+            last_consumed_stored_at: None,
+            waiting_since: None,
+            locked_by: None,
+            deliveries: None,
+        };
+        if let Some(reader) = group.map(|group| (group, queue)) {
+            standing.committed = self.offsets.current(reader);
+            standing.pulled = self.pulled(reader).max(standing.committed.unwrap_or_default());
+            let progress = &self.ledger.state().progress;
+            standing.locked_by = progress.lock_owner(reader).cloned();
+            let first = progress.leases.window(reader).and_then(|it| it.leases.values().next());
+            standing.deliveries = first.map(|lease| lease.deliveries);
+        }
+        let committed = standing.committed.unwrap_or_default();
+        if let Some(last) = committed.0.checked_sub(1) {
+            standing.last_consumed_stored_at = self.stored_at(queue, QueueOffset(last))?;
+        }
+        standing.waiting_since = self.stored_at(queue, committed.max(bounds.min))?;
+        Ok(standing)
+    }
+
+    /// What is known of leases lasts, and what is known of pulls is void after a reset.
+    fn pulled(&self, reader: Reader) -> QueueOffset {
+        let by_pulls = self.traffic.pulled(reader);
+        let progress = &self.ledger.state().progress;
+        let by_leases = progress.leases.window(reader).map(|window| window.next);
+        progress.pending_reset(reader).or(by_leases).or(by_pulls).unwrap_or_default()
+    }
+
+    /// May wait for the disk.
+    fn stored_at(&self, queue: QueueId, offset: QueueOffset) -> Result<Option<Timestamp>, Error> {
+        let bounds = self.ledger.state().queues.get(queue);
+        Ok(match offset {
+            _ if !(bounds.min..bounds.max).contains(&offset) => None,
+            _ if offset == bounds.min => Some(bounds.floor.stored_at),
+            _ if offset + 1 == bounds.max => Some(bounds.ceiling.stored_at),
+            _ => self.ledger.slot(queue, offset)?.map(|slot| slot.stored_at),
+        })
+    }
+}
+
+fn readable_queues(ledger: &Ledger, topic: TopicId) -> impl Iterator<Item = QueueId> + use<> {
+    let count = ledger.state().catalog.topic_by_id(topic).map(|(_, it)| it.config.read_queues);
+    (0..count.unwrap_or(0)).map(move |number| topic.queue(number))
+}
