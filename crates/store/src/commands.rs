@@ -67,7 +67,7 @@ impl Layout {
     }
 
     /// Puts the entry's outcomes in the order that their commands were proposed.
-    pub fn as_proposed<O>(&self, outcomes: Vec<O>) -> impl Iterator<Item = O> {
+    pub fn as_proposed<O>(&self, outcomes: Vec<O>) -> impl Iterator<Item = O> + use<O> {
         let mut proposed: Vec<Option<O>> = self.0.iter().map(|_| None).collect();
         for (&number, outcome) in self.0.iter().zip(outcomes) {
             proposed[number] = Some(outcome);

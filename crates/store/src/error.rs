@@ -23,12 +23,14 @@ pub enum StoreError {
         "the command at position {position} is unknown to this release ({cause}); upgrade Kerolox"
     )]
     UnknownCommand { position: Position, cause: String },
+    #[error("{directory} belongs to a node of a cluster; start it with its --node-id and --peers")]
+    Replicated { directory: PathBuf },
     #[error("position {0} is outside the retained log")]
     NotRetained(Position),
 }
 
 impl StoreError {
-    pub(crate) fn is_disk_full(&self) -> bool {
+    pub fn is_disk_full(&self) -> bool {
         matches!(self, Self::Io { cause, .. } if is_disk_full(cause))
     }
 }

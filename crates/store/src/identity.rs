@@ -9,7 +9,6 @@ use crate::error::During;
 use crate::{Disk, StoreError};
 
 const NAME: &str = "identity";
-const NEW_NAME: &str = "identity.new";
 const MAGIC: &[u8; 8] = b"KEROLOX\n";
 const SIZE: usize = 28;
 
@@ -22,8 +21,8 @@ const FORMAT_VERSION: u32 = 1;
 pub(crate) struct Salt(pub u64);
 
 /// Reads the salt. Only a store that `is_new` may be given one.
-pub(crate) fn open(disk: &dyn Disk, names: &[String], is_new: bool) -> Result<Salt, StoreError> {
-    match names.iter().any(|name| name == NAME) {
+pub(crate) fn open(disk: &dyn Disk, is_new: bool) -> Result<Salt, StoreError> {
+    match disk.has(NAME)? {
         true => read(disk),
         false if is_new => create(disk),
         false => Err(StoreError::Missing { path: disk.path(NAME) }),
@@ -51,12 +50,6 @@ fn create(disk: &dyn Disk) -> Result<Salt, StoreError> {
     bytes.put_u32(FORMAT_VERSION);
     bytes.put_u64(salt);
     bytes.put_u64(xxh3_64(&bytes));
-    let write = || {
-        let file = disk.create(NEW_NAME)?;
-        file.write_at(&bytes, 0)?;
-        file.sync()?;
-        disk.rename(NEW_NAME, NAME)
-    };
-    write().during("create", disk, NAME)?;
+    disk.replace(NAME, &bytes).during("create", disk, NAME)?;
     Ok(Salt(salt))
 }

@@ -6,25 +6,35 @@
 //!                          checkpoint <─ StateMachine::save┘   (in the background)
 //! ```
 //!
-//! Recovery loads the checkpoint and applies the rest of the log. `docs/storage.md` describes the
-//! files. Internal to Kerolox: only `kerolox-client` is a public API.
+//! Recovery loads the checkpoint and applies the rest of the log. A [`Replica`] has the same files,
+//! and leaves committing to its caller. `docs/storage.md` describes the files.
+//!
+//! Internal to Kerolox: only `kerolox-client` is a public API.
 
 mod checkpoint;
 mod commands;
 mod disk;
 mod error;
 mod identity;
+mod intake;
 mod local;
 mod log;
+mod options;
+mod replica;
 mod reserve;
 mod seam;
+mod store;
 
-pub use checkpoint::{Changes, Checkpoint, Resident, Table};
+pub use checkpoint::{Changes, Checkpoint, Export, Mark, Pairs, Resident, Table};
 pub use commands::Commands;
 #[cfg(feature = "simulation")]
 pub use disk::SimulatedDisk;
 pub use disk::{Directory, Disk, File};
 pub use error::StoreError;
-pub use local::{Flush, LocalLog, Options, Store};
-pub use log::{LogReader, Span, Wait};
-pub use seam::{Entry, Log, LogError, Pending, Priority, StateMachine};
+pub use intake::{Batch, Intake};
+pub use local::LocalLog;
+pub use log::{Cursor, Entries, Header, Kind, Label, LogReader, Span, Wait};
+pub use options::{Flush, Options, Unsaved};
+pub use replica::{Incoming, Replica};
+pub use seam::{Entry, Log, LogError, Pending, Priority, StateMachine, Verdict};
+pub use store::Store;

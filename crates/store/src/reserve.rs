@@ -47,6 +47,10 @@ impl Reserve {
         }
     }
 
+    pub fn holds_a_quarter(&self) -> bool {
+        self.held.load(Ordering::Relaxed) >= self.whole / 4
+    }
+
     /// Runs `write` until it succeeds, fails for another reason than space, or the reserve is gone.
     pub fn spend_on<T>(&self, mut write: impl FnMut() -> io::Result<T>) -> io::Result<T> {
         loop {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use kerolox_message::Position;
 use tokio::sync::oneshot;
 
-use crate::{Changes, Commands, StoreError};
+use crate::{Changes, Commands, Header, StoreError};
 
 /// Puts commands in one durable order, and has them applied. `O` is a command's outcome.
 pub trait Log<O>: Send + Sync + 'static {
@@ -14,6 +14,11 @@ pub trait Log<O>: Send + Sync + 'static {
     /// these calls, [lanes](Commands::push_in) aside. Never waits: a caller that can produce more
     /// heeds [`Pending::is_congested`].
     fn propose(&self, commands: Commands, priority: Priority) -> Pending<O>;
+
+    /// Whether the state is known to hold everything that has been committed, on any node.
+    fn is_current(&self) -> bool {
+        true
+    }
 }
 
 /// Turns the log into state. The same log must give the same state on any machine at any time.
@@ -56,6 +61,13 @@ pub enum LogError {
     DiskFull,
     #[error("the broker is stopping and stored nothing of this request; send it again")]
     Closed,
+    #[error("this node no longer leads, and stored nothing of this request; send it again")]
+    Deposed,
+    #[error(
+        "the broker stopped writing before this request was committed, so it may or may not be \
+         stored; send it again if a duplicate is acceptable"
+    )]
+    Undecided,
     /// The commands may or may not be in the log after a restart.
     #[error("the broker takes no more writes until it is restarted: {0}")]
     Failed(Arc<str>),
@@ -67,7 +79,11 @@ pub struct Entry<'a> {
     pub(crate) payload: &'a [u8],
 }
 
-impl Entry<'_> {
+impl<'a> Entry<'a> {
+    pub fn new(header: &Header, payload: &'a [u8]) -> Self {
+        Self { position: header.payload_position(), payload }
+    }
+
     /// The position just past the last command.
     pub fn end(&self) -> Position {
         self.position + self.payload.len()
@@ -86,7 +102,7 @@ impl<'a> Iterator for Entry<'a> {
     }
 }
 
-pub(crate) type Verdict<O> = Result<Vec<O>, LogError>;
+pub type Verdict<O> = Result<Vec<O>, LogError>;
 
 /// A proposal on its way. Dropping this does not stop it.
 #[must_use = "a proposal can fail"]
@@ -119,5 +135,5 @@ impl<O> Pending<O> {
 }
 
 fn lost<O>(_: oneshot::error::RecvError) -> Verdict<O> {
-    Err(LogError::Failed("its writer has ended".into()))
+    Err(LogError::Undecided)
 }

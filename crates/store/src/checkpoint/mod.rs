@@ -3,6 +3,7 @@
 //! State lives in two kinds of table. A [`Resident`] is wholly in memory and the checkpoint is its
 //! copy. A [`Table`] lives in the checkpoint, and only its recent changes are in memory.
 
+mod export;
 mod pages;
 mod resident;
 mod table;
@@ -10,26 +11,28 @@ mod table;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use redb::{Database, ReadOnlyTable, ReadableDatabase, ReadableTable, TableDefinition, TableError};
-use serde::Serialize;
+use redb::{
+    Database, ReadOnlyTable, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition,
+    TableError,
+};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
+pub use export::{Export, Pairs};
 use pages::Pages;
 pub(crate) use pages::Patience;
 pub use resident::Resident;
 pub use table::Table;
 
 use crate::error::During;
-use crate::identity::Salt;
-use crate::log::Cursor;
-use crate::reserve::Reserve;
-use crate::{Disk, StoreError};
+use crate::store::Files;
+use crate::{Cursor, Disk, File, StoreError};
 
 pub(crate) const NAME: &str = "checkpoint";
-const NEW_NAME: &str = "checkpoint.new";
+pub(crate) const NEW_NAME: &str = "checkpoint.new";
 
-/// Holds one value: where replay starts.
-const CURSOR_TABLE: &str = "cursor";
+/// Holds one value, the [`Mark`].
+const MARK_TABLE: &str = "mark";
 
 /// Enough for the trees' inner pages. The page cache holds the rest.
 const CACHE_BYTES: usize = 16 << 20;
@@ -48,6 +51,14 @@ struct Shared {
     disk: Arc<dyn Disk>,
 }
 
+/// The place in the log that a checkpoint has reached.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Mark {
+    pub cursor: Cursor,
+    /// The nodes of a replicated log at that place. The store does not read this.
+    pub members: Vec<u8>,
+}
+
 /// What one checkpoint writes. Gathering it is quick, and the work is done in the background.
 #[derive(Default)]
 pub struct Changes {
@@ -56,42 +67,47 @@ pub struct Changes {
 }
 
 impl Checkpoint {
-    pub(crate) fn open(
-        disk: &Arc<dyn Disk>,
-        exists: bool,
-        salt: Salt,
-        reserve: &Arc<Reserve>,
-        patience: &Arc<Patience>,
-    ) -> Result<Self, StoreError> {
-        let file = match exists {
-            true => disk.open(NAME),
-            false => disk.create(NEW_NAME).and_then(|file| file.resize(0).map(|()| file)),
-        };
-        let file = file.during("open", &**disk, NAME)?;
-        let pages = Pages { file, salt, reserve: reserve.clone(), patience: patience.clone() };
-        let database = Database::builder().set_cache_size(CACHE_BYTES).create_with_backend(pages);
-        let database = database.map_err(|cause| failure(&**disk, cause))?;
-        let checkpoint = Self(Arc::new(Shared { database, disk: disk.clone() }));
-        if !exists {
-            // It gets its name only when whole, so one that cannot be opened is never a new one.
-            checkpoint.commit(Changes::default(), Cursor::default())?;
-            disk.rename(NEW_NAME, NAME).during("create", &**disk, NAME)?;
+    pub(crate) fn open(files: &Files) -> Result<Self, StoreError> {
+        let disk = &*files.disk;
+        if disk.has(NAME)? {
+            return Self::on(disk.open(NAME).during("open", disk, NAME)?, files);
         }
+        // It gets its name only when whole, so one that cannot be opened is never a new one.
+        let checkpoint = Self::create(files)?;
+        checkpoint.commit(Changes::default(), &Mark::default())?;
+        disk.rename(NEW_NAME, NAME).during("create", disk, NAME)?;
         Ok(checkpoint)
     }
 
-    pub(crate) fn cursor(&self) -> Result<Cursor, StoreError> {
-        let saved = self.saved(CURSOR_TABLE)?;
-        let value = saved.as_ref().map(|saved| saved.get(&[][..])).transpose();
-        let value = self.check(value)?.flatten();
+    /// Makes an empty one under [`NEW_NAME`].
+    pub(crate) fn create(files: &Files) -> Result<Self, StoreError> {
+        let file = files.disk.create(NEW_NAME).and_then(|file| file.resize(0).map(|()| file));
+        Self::on(file.during("create", &*files.disk, NEW_NAME)?, files)
+    }
+
+    fn on(file: Arc<dyn File>, files: &Files) -> Result<Self, StoreError> {
+        let Files { disk, salt, reserve, patience, .. } = files.clone();
+        let pages = Pages { file, salt, reserve, patience };
+        let database = Database::builder().set_cache_size(CACHE_BYTES).create_with_backend(pages);
+        let database = database.map_err(|cause| failure(&*disk, cause))?;
+        Ok(Self(Arc::new(Shared { database, disk })))
+    }
+
+    pub fn mark(&self) -> Result<Mark, StoreError> {
+        self.mark_in(&self.check(self.0.database.begin_read())?)
+    }
+
+    fn mark_in(&self, transaction: &ReadTransaction) -> Result<Mark, StoreError> {
+        let table: Saved = self.check(transaction.open_table(TableDefinition::new(MARK_TABLE)))?;
+        let value = self.check(table.get(&[][..]))?;
         self.decode(self.check(value.ok_or("it says nothing of the log"))?.value())
     }
 
-    /// Saves `changes` as the state up to `cursor`, atomically. The log is durable that far.
-    pub(crate) fn commit(&self, mut changes: Changes, cursor: Cursor) -> Result<(), StoreError> {
-        let cursor = encode(&cursor);
-        let put_cursor: Write = Box::new(move |table| table.insert(&[][..], &cursor[..]).map(drop));
-        changes.writes.push((CURSOR_TABLE, put_cursor));
+    /// Saves `changes` as the state up to `mark`, atomically. The log is durable that far.
+    pub(crate) fn commit(&self, mut changes: Changes, mark: &Mark) -> Result<(), StoreError> {
+        let mark = encode(mark);
+        let put_mark: Write = Box::new(move |table| table.insert(&[][..], &mark[..]).map(drop));
+        changes.writes.push((MARK_TABLE, put_mark));
 
         let mut transaction = self.check(self.0.database.begin_write())?;
         // Saves the allocator's state too, so that opening after a crash walks no tree.
@@ -126,6 +142,6 @@ fn failure(disk: &dyn Disk, cause: impl Display) -> StoreError {
     StoreError::Checkpoint { path: disk.path(NAME), cause: cause.to_string() }
 }
 
-fn encode(value: &impl Serialize) -> Vec<u8> {
+pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(value).expect("stored types have no part that postcard cannot encode")
 }

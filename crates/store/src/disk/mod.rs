@@ -8,12 +8,16 @@ mod directory;
 mod simulated;
 
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use directory::Directory;
 #[cfg(feature = "simulation")]
 pub use simulated::SimulatedDisk;
+
+use crate::StoreError;
+use crate::error::During;
 
 pub trait Disk: Send + Sync + 'static {
     /// For messages.
@@ -27,6 +31,42 @@ pub trait Disk: Send + Sync + 'static {
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     fn remove(&self, name: &str) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+
+    /// Starts work that may wait for this disk, off the runtime's threads.
+    fn start(&self, work: Box<dyn FnOnce() + Send>) {
+        tokio::task::spawn_blocking(work);
+    }
+}
+
+impl dyn Disk {
+    pub(crate) fn has(&self, name: &str) -> Result<bool, StoreError> {
+        Ok(self.list().during("list", self, "")?.iter().any(|each| each == name))
+    }
+
+    /// Gives a file new contents. After a power cut it has those or the old ones.
+    pub(crate) fn replace(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        let new_name = format!("{name}.new");
+        let file = self.create(&new_name)?;
+        file.resize(0)?;
+        file.write_at(bytes, 0)?;
+        file.sync()?;
+        self.rename(&new_name, name)?;
+        self.sync()
+    }
+
+    /// Starts `work` at once, and runs it to its end even if the future is dropped.
+    pub fn offload<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = T> + use<T, F> {
+        let (sender, done) = tokio::sync::oneshot::channel();
+        self.start(Box::new(move || drop(sender.send(catch_unwind(AssertUnwindSafe(work))))));
+        async {
+            // Work is dropped only with the runtime, and so is this future.
+            let Ok(outcome) = done.await else { return std::future::pending().await };
+            outcome.unwrap_or_else(|panic| resume_unwind(panic))
+        }
+    }
 }
 
 pub trait File: Send + Sync + 'static {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use fastrand::Rng;
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -36,6 +37,7 @@ struct State {
     fails_syncs: bool,
     is_stalled: bool,
     stalled_syncs: usize,
+    pace: Option<(Rng, Duration)>,
 }
 
 #[derive(Clone, Default)]
@@ -142,6 +144,12 @@ impl SimulatedDisk {
     pub fn stall(&self, is_stalled: bool) {
         self.0.state.lock().is_stalled = is_stalled;
         self.0.unstalled.notify_all();
+    }
+
+    /// Has work for this disk run on the runtime's own thread, after a random delay of up to
+    /// `delay_max`. On one thread with a paused clock, a seed then fixes the order of all events.
+    pub fn pace(&self, seed: u64, delay_max: Duration) {
+        self.0.state.lock().pace = Some((Rng::with_seed(seed), delay_max));
     }
 
     /// Whether a sync is waiting for the stall to end.
@@ -268,6 +276,17 @@ impl Disk for SimulatedDisk {
         state.durable_names = state.names.clone();
         state.unsynced_names.clear();
         Ok(())
+    }
+
+    fn start(&self, work: Box<dyn FnOnce() + Send>) {
+        let delay = self.0.state.lock().pace.as_mut().map(|(rng, max)| max.mul_f64(rng.f64()));
+        match delay {
+            None => tokio::task::spawn_blocking(work),
+            Some(delay) => tokio::spawn(async move {
+                tokio::time::sleep(delay).await;
+                work();
+            }),
+        };
     }
 }
 

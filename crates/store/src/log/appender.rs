@@ -7,9 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use kerolox_message::Position;
 use parking_lot::Mutex;
 
-use super::entry::Header;
 use super::segments::Segment;
-use super::{Cursor, Segments};
+use super::{Cursor, Header, Label, Segments};
 use crate::StoreError;
 use crate::error::During;
 use crate::identity::Salt;
@@ -24,6 +23,15 @@ pub(crate) struct Appender {
 }
 
 impl Appender {
+    /// Starts a log at `cursor`, in `segments` that hold nothing.
+    pub fn begin(segments: Arc<Segments>, salt: Salt, cursor: Cursor) -> Result<Self, StoreError> {
+        let start = cursor.position;
+        let last = segments.check("create", start, segments.create(start))?;
+        let syncer = Arc::new(Syncer::new(segments, vec![last.clone()], start, start));
+        syncer.unless_failed(|| syncer.sync())?;
+        Ok(Self { syncer, salt, last, cursor })
+    }
+
     pub fn cursor(&self) -> Cursor {
         self.cursor
     }
@@ -33,24 +41,35 @@ impl Appender {
     }
 
     /// Starts a new segment if the last has reached `segment_bytes`.
-    pub fn roll(&mut self, segment_bytes: u64, reserve: &Reserve) -> Result<(), StoreError> {
+    pub fn roll(&mut self, segment_bytes: u64, reserve: &Reserve) {
         let position = self.cursor.position;
-        if position.0 - self.last.start.0 >= segment_bytes {
-            let segments = &self.syncer.segments;
-            let created = reserve.spend_on(|| segments.create(position));
-            self.last = segments.check("create", position, created)?;
-            self.syncer.written.lock().add(self.last.clone());
+        if position.0 - self.last.start.0 < segment_bytes {
+            return;
         }
-        Ok(())
+        let segments = &self.syncer.segments;
+        match segments.check("create", position, reserve.spend_on(|| segments.create(position))) {
+            Ok(created) => {
+                self.syncer.written.lock().add(created.clone());
+                self.last = created;
+            }
+            // Without a new file, say for lack of descriptors, the old one grows on.
+            Err(cause) => tracing::warn!("{cause}"),
+        }
     }
 
     /// Writes an entry whose payload follows room for its header. If the disk is full, nothing of
     /// it stays. After any other error the log must take no more.
-    pub fn append(&mut self, entry: &mut [u8], reserve: &Reserve) -> Result<(), StoreError> {
+    pub fn append(
+        &mut self,
+        label: Label,
+        entry: &mut [u8],
+        reserve: &Reserve,
+    ) -> Result<Header, StoreError> {
         let Segment { start, file } = &self.last;
         let segments = &self.syncer.segments;
         let offset = self.cursor.position.0 - start.0;
-        Header::write(entry, self.cursor, self.syncer.durable(), self.salt);
+        let header =
+            Header::write(entry, label, self.cursor.position, self.syncer.durable(), self.salt);
         if let Err(cause) = reserve.spend_on(|| file.write_at(entry, offset)) {
             // A part of an entry would be cut by recovery, but not if a segment came after it.
             self.syncer.unless_failed(|| {
@@ -59,9 +78,29 @@ impl Appender {
             })?;
             return segments.check("write", *start, Err(cause));
         }
-        self.cursor = self.cursor.after(entry.len());
+        self.cursor = header.end();
         self.syncer.written.lock().end = self.cursor.position;
-        Ok(())
+        Ok(header)
+    }
+
+    /// Has `change` make the files end at `cursor`, durably, and goes on from there.
+    pub fn reshape(
+        &mut self,
+        cursor: Cursor,
+        change: impl FnOnce() -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        let Syncer { segments, written, durable, .. } = &*self.syncer;
+        self.syncer.sync_through(self.cursor.position)?;
+        self.syncer.unless_failed(|| {
+            change()?;
+            let start = segments.around(cursor.position).0;
+            self.last = segments.open(start.ok_or(StoreError::NotRetained(cursor.position))?)?;
+            self.cursor = cursor;
+            let segments = vec![self.last.clone()];
+            *written.lock() = Written { end: cursor.position, segments, has_unsynced_names: true };
+            durable.store(cursor.position.0, Ordering::Release);
+            Ok(())
+        })
     }
 }
 
@@ -99,6 +138,10 @@ impl Syncer {
     ) -> Self {
         let written = Mutex::new(Written { end, segments: tail, has_unsynced_names: true });
         Self { segments, written, durable: AtomicU64::new(durable.0), failure: Mutex::new(None) }
+    }
+
+    pub fn written(&self) -> Position {
+        self.written.lock().end
     }
 
     pub fn durable(&self) -> Position {

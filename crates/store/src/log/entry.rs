@@ -16,65 +16,107 @@ use crate::identity::Salt;
 
 pub(crate) const HEADER_BYTES: usize = 48;
 
-/// The magic, and the only kind so far: an entry of commands.
-pub(super) const START: &[u8; 4] = b"KXE\x01";
+const MAGIC: &[u8; 3] = b"KXE";
 
-/// A log that is not replicated has one leader for ever.
-const TERM: u64 = 1;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    Commands = 1,
+    /// The nodes of a replicated log, from this entry on.
+    Members = 2,
+}
 
-/// Where the next entry goes.
+/// What all replicas of an entry have in common, beside its payload and its position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Label {
+    pub kind: Kind,
+    pub term: u64,
+    pub index: u64,
+}
+
+/// A place between two entries.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Cursor {
+pub struct Cursor {
     pub position: Position,
+    /// Of the next entry.
     pub index: u64,
+    /// Of the entry before.
+    pub term: u64,
 }
 
-impl Cursor {
-    pub fn after(self, entry_bytes: usize) -> Self {
-        Self { position: self.position + entry_bytes, index: self.index + 1 }
-    }
-}
-
-pub(super) struct Header {
+#[derive(Clone, Copy, Debug)]
+pub struct Header {
+    pub label: Label,
+    pub position: Position,
     pub payload_bytes: usize,
-    pub index: u64,
     /// The log was on disk up to here when this entry was written.
-    pub durable: Position,
+    pub(super) durable: Position,
     payload_checksum: u64,
 }
 
 impl Header {
+    pub fn payload_position(&self) -> Position {
+        self.position + HEADER_BYTES
+    }
+
+    pub fn end(&self) -> Cursor {
+        let Label { term, index, .. } = self.label;
+        Cursor { position: self.payload_position() + self.payload_bytes, index: index + 1, term }
+    }
+
     /// Fills in the header of an entry whose payload is in place.
-    pub fn write(entry: &mut [u8], at: Cursor, durable: Position, salt: Salt) {
+    pub(super) fn write(
+        entry: &mut [u8],
+        label: Label,
+        position: Position,
+        durable: Position,
+        salt: Salt,
+    ) -> Self {
         let (header, payload) = entry.split_at_mut(HEADER_BYTES);
+        let (payload_bytes, payload_checksum) = (payload.len(), xxh3_64(payload));
         let (fields, checksum) = header.split_at_mut(HEADER_BYTES - 8);
         let mut out = &mut *fields;
-        out.put_slice(START);
-        out.put_u32(payload.len() as u32);
-        out.put_u64(TERM);
-        out.put_u64(at.index);
+        out.put_slice(MAGIC);
+        out.put_u8(label.kind as u8);
+        out.put_u32(payload_bytes as u32);
+        out.put_u64(label.term);
+        out.put_u64(label.index);
         out.put_u64(durable.0);
-        out.put_u64(xxh3_64(payload));
-        checksum.copy_from_slice(&salted(fields, at.position, salt));
+        out.put_u64(payload_checksum);
+        checksum.copy_from_slice(&salted(fields, position, salt));
+        Self { label, position, payload_bytes, durable, payload_checksum }
     }
 
     /// Reads the header at the start of `bytes`, if the store wrote it at `position`.
-    pub fn read(bytes: &[u8], position: Position, salt: Salt) -> Option<Self> {
+    pub(super) fn read(bytes: &[u8], position: Position, salt: Salt) -> Option<Self> {
         let (fields, checksum) = bytes.get(..HEADER_BYTES)?.split_at(HEADER_BYTES - 8);
         if checksum != salted(fields, position, salt) {
             return None;
         }
-        let mut input = fields.strip_prefix(START)?;
-        let (payload_bytes, _term) = (input.get_u32() as usize, input.get_u64());
+        let mut input = fields.strip_prefix(MAGIC)?;
+        let number = input.get_u8();
+        let kind =
+            [Kind::Commands, Kind::Members].into_iter().find(|&kind| kind as u8 == number)?;
+        let payload_bytes = input.get_u32() as usize;
         Some(Self {
+            label: Label { kind, term: input.get_u64(), index: input.get_u64() },
+            position,
             payload_bytes,
-            index: input.get_u64(),
             durable: Position(input.get_u64()),
             payload_checksum: input.get_u64(),
         })
     }
 
-    pub fn covers(&self, payload: &[u8]) -> bool {
+    /// All headers within `bytes`, which lie at `position`.
+    pub(super) fn search(
+        bytes: &[u8],
+        position: Position,
+        salt: Salt,
+    ) -> impl Iterator<Item = Self> {
+        memchr::memmem::find_iter(bytes, MAGIC)
+            .filter_map(move |at| Self::read(&bytes[at..], position + at, salt))
+    }
+
+    pub(super) fn covers(&self, payload: &[u8]) -> bool {
         self.payload_checksum == xxh3_64(payload)
     }
 }

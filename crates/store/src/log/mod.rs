@@ -2,13 +2,16 @@
 //! segment is named after the position of its first byte.
 
 mod appender;
+mod entries;
 mod entry;
 mod reader;
 mod recovery;
 mod segments;
 
 pub(crate) use appender::{Appender, Syncer};
-pub(crate) use entry::{Cursor, HEADER_BYTES};
+pub use entries::Entries;
+pub(crate) use entry::HEADER_BYTES;
+pub use entry::{Cursor, Header, Kind, Label};
 pub use reader::{LogReader, Span, Wait};
 pub(crate) use recovery::recover;
-pub(crate) use segments::Segments;
+pub(crate) use segments::{Segments, Shelf};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kerolox_message::Position;
 
 use super::Segments;
-use crate::StoreError;
+use crate::{Disk, StoreError};
 
 /// Two spans this close are read in one call. A system call costs about as much as copying this.
 const GAP_BYTES_MAX: u64 = 4 << 10;
@@ -38,6 +38,10 @@ pub enum Wait {
 pub struct LogReader(pub(crate) Arc<Segments>);
 
 impl LogReader {
+    pub fn disk(&self) -> &Arc<dyn Disk> {
+        &self.0.disk
+    }
+
     /// Calls `visit` with the index and bytes of each span in turn, until it returns false.
     ///
     /// Returns false if it stopped instead at a span that needs a wait.

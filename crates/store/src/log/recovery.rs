@@ -16,12 +16,11 @@ use std::sync::Arc;
 use kerolox_message::Position;
 use tracing::warn;
 
-use super::entry::{Header, START};
-use super::segments::{self, Segment};
-use super::{Appender, Cursor, HEADER_BYTES, Segments, Syncer};
+use super::segments::Segment;
+use super::{Appender, Cursor, HEADER_BYTES, Header, Segments, Syncer};
 use crate::error::During;
 use crate::identity::Salt;
-use crate::{Disk, Entry, StoreError};
+use crate::{Disk, StoreError};
 
 /// Holds the bytes of the latest cut, should anyone doubt that they were torn.
 const CUT_NAME: &str = "torn-tail";
@@ -33,7 +32,7 @@ pub(crate) fn recover(
     segments: &Arc<Segments>,
     salt: Salt,
     checkpoint: Cursor,
-    mut apply: impl FnMut(Entry<'_>) -> Result<(), StoreError>,
+    mut apply: impl FnMut(Header, &[u8]) -> Result<(), StoreError>,
 ) -> Result<Appender, StoreError> {
     let mut last = first_segment(segments, checkpoint.position)?;
     let mut tail = vec![last.clone()];
@@ -52,8 +51,8 @@ pub(crate) fn recover(
             read_entry(&last, size, cursor, salt, &mut payload),
         )? {
             durable = durable.max(header.durable);
-            apply(Entry { position: cursor.position + HEADER_BYTES, payload: &payload })?;
-            cursor = cursor.after(HEADER_BYTES + payload.len());
+            apply(header, &payload)?;
+            cursor = header.end();
         }
         if segments.around(last.start).1 != Some(cursor.position) {
             break;
@@ -84,7 +83,7 @@ fn first_segment(segments: &Segments, checkpoint: Position) -> Result<Segment, S
         (None, _) => Err(StoreError::Missing {
             path: segments
                 .disk
-                .path(&format!("{} (or the checkpoint)", segments::name(checkpoint))),
+                .path(&format!("{} (or the checkpoint)", segments.shelf.name(checkpoint))),
         }),
     }
 }
@@ -102,7 +101,7 @@ fn read_entry(
     let mut bytes = [0; HEADER_BYTES];
     segment.file.read_at(&mut bytes, offset)?;
     let Some(header) = Header::read(&bytes, cursor.position, salt) else { return Ok(None) };
-    if header.index != cursor.index || header.payload_bytes as u64 > room {
+    if header.label.index != cursor.index || header.payload_bytes as u64 > room {
         return Ok(None);
     }
     payload.resize(header.payload_bytes, 0);
@@ -154,9 +153,8 @@ impl<'a> Rest<'a> {
         let mut is_proven = false;
         self.each_chunk(HEADER_BYTES as u64, |segment, offset, chunk| {
             let position = Position(segment.start.0 + offset);
-            is_proven |= memchr::memmem::find_iter(chunk, START)
-                .filter_map(|at| Header::read(&chunk[at..], position + at, salt))
-                .any(|header| header.durable > self.from);
+            is_proven |=
+                Header::search(chunk, position, salt).any(|header| header.durable > self.from);
             Ok(())
         })?;
         Ok(is_proven)

@@ -11,16 +11,34 @@ use parking_lot::Mutex;
 use crate::error::During;
 use crate::{Disk, File, StoreError};
 
-const SUFFIX: &str = ".log";
+/// Which log a segment belongs to.
+#[derive(Clone, Copy)]
+pub(crate) enum Shelf {
+    Live,
+    /// Part of a snapshot that is being received.
+    Staged,
+}
+
+impl Shelf {
+    pub fn name(self, start: Position) -> String {
+        let suffix = match self {
+            Self::Live => "log",
+            Self::Staged => "staged",
+        };
+        format!("{:020}.{suffix}", start.0)
+    }
+}
 
 /// Enough for the tail and many readers at other places, and few enough to spare descriptors.
 const OPEN_FILES_MAX: usize = 64;
 
 pub(crate) struct Segments {
     pub disk: Arc<dyn Disk>,
+    pub shelf: Shelf,
     state: Mutex<State>,
 }
 
+#[derive(Default)]
 struct State {
     starts: BTreeSet<Position>,
     /// The most recently used first.
@@ -33,19 +51,26 @@ pub(crate) struct Segment {
     pub file: Arc<dyn File>,
 }
 
-pub(super) fn name(start: Position) -> String {
-    format!("{:020}{SUFFIX}", start.0)
-}
-
 impl Segments {
-    /// Finds the segments among a directory's names. Opens none, so a large store starts at once.
-    pub fn among(disk: Arc<dyn Disk>, names: &[String]) -> Self {
+    /// Finds the segments in a directory. Opens none, so a large store starts at once.
+    pub fn on(disk: Arc<dyn Disk>, shelf: Shelf) -> Result<Self, StoreError> {
+        let segments = Self { disk, shelf, state: Mutex::default() };
+        segments.find_again().map(|()| segments)
+    }
+
+    pub fn find_again(&self) -> Result<(), StoreError> {
         let start_of = |file: &String| {
-            let start = Position(file.strip_suffix(SUFFIX)?.parse().ok()?);
-            (name(start) == *file).then_some(start)
+            let start = Position(file.split_once('.')?.0.parse().ok()?);
+            (self.shelf.name(start) == *file).then_some(start)
         };
+        let names = self.disk.list().during("list", &*self.disk, "")?;
         let starts = names.iter().filter_map(start_of).collect();
-        Self { disk, state: Mutex::new(State { starts, open: VecDeque::new() }) }
+        *self.state.lock() = State { starts, open: VecDeque::new() };
+        Ok(())
+    }
+
+    pub fn first(&self) -> Option<Position> {
+        self.state.lock().starts.first().copied()
     }
 
     pub fn starts(&self) -> Vec<Position> {
@@ -70,7 +95,7 @@ impl Segments {
         if let Some(segment) = self.already_open(start) {
             return Ok(segment);
         }
-        let opened = self.disk.open(&name(start));
+        let opened = self.disk.open(&self.shelf.name(start));
         let mut state = self.state.lock();
         if !state.starts.contains(&start) {
             return Err(StoreError::NotRetained(start));
@@ -79,7 +104,7 @@ impl Segments {
     }
 
     pub fn create(&self, start: Position) -> io::Result<Segment> {
-        let file = self.disk.create(&name(start))?;
+        let file = self.disk.create(&self.shelf.name(start))?;
         let mut state = self.state.lock();
         state.starts.insert(start);
         Ok(state.keep_open(Segment { start, file }))
@@ -90,14 +115,33 @@ impl Segments {
         state.starts.remove(&start);
         state.open.retain(|segment| segment.start != start);
         drop(state);
-        self.check("remove", start, self.disk.remove(&name(start)))
+        self.check("remove", start, self.disk.remove(&self.shelf.name(start)))
     }
 
-    /// Removes the segments that lie wholly before `position`.
+    /// Removes all bytes from `position` on. After a power cut, what is left has no gap.
+    pub fn cut(&self, position: Position) -> Result<(), StoreError> {
+        for start in self.starts().into_iter().rev().take_while(|&start| start > position) {
+            self.remove_durably(start)?;
+        }
+        let Some(start) = self.around(position).0 else { return Ok(()) };
+        let file = self.open(start)?.file;
+        self.check("truncate", start, file.resize(position.0 - start.0).and_then(|()| file.sync()))
+    }
+
+    pub fn remove_all(&self) -> Result<(), StoreError> {
+        self.starts().into_iter().try_for_each(|start| self.remove_durably(start))
+    }
+
+    fn remove_durably(&self, start: Position) -> Result<(), StoreError> {
+        self.remove(start)?;
+        self.disk.sync().during("sync", &*self.disk, "")
+    }
+
+    /// Removes the segments that lie wholly before `position`, oldest first and leaving no gap.
     pub fn remove_before(&self, position: Position) -> Result<(), StoreError> {
         let Some(kept) = self.around(position).0 else { return Ok(()) };
         let old: Vec<Position> = self.state.lock().starts.range(..kept).copied().collect();
-        old.into_iter().try_for_each(|start| self.remove(start))
+        old.into_iter().try_for_each(|start| self.remove_durably(start))
     }
 
     /// Names a segment in an I/O error.
@@ -107,12 +151,12 @@ impl Segments {
         start: Position,
         outcome: io::Result<T>,
     ) -> Result<T, StoreError> {
-        outcome.or_else(|cause| Err(cause).during(action, &*self.disk, &name(start)))
+        outcome.or_else(|cause| Err(cause).during(action, &*self.disk, &self.shelf.name(start)))
     }
 
     pub fn damage(&self, position: Position, cause: impl ToString) -> StoreError {
         let start = self.around(position).0.unwrap_or(position);
-        let path = self.disk.path(&name(start));
+        let path = self.disk.path(&self.shelf.name(start));
         StoreError::Damaged { path, offset: position.0 - start.0, cause: cause.to_string() }
     }
 }

@@ -1,4 +1,4 @@
-//! The proposals that wait for the writer.
+//! The proposals that wait to become an entry.
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tracing::error;
 
+use crate::commands::Layout;
 use crate::seam::Verdict;
 use crate::{Commands, LogError, Pending, StoreError};
 
@@ -18,22 +19,41 @@ const BACKLOG_BYTES_MAX: usize = 16 << 20;
 /// An entry ends with the proposal that takes it to this size.
 const ENTRY_BYTES_MAX: usize = 4 << 20;
 
-pub(super) struct Proposal<O> {
+struct Proposal<O> {
     id: u64,
-    pub commands: Commands,
+    commands: Commands,
     verdict: oneshot::Sender<Verdict<O>>,
 }
 
 impl<O> Proposal<O> {
-    pub fn decide(self, verdict: Verdict<O>) {
+    fn decide(self, verdict: Verdict<O>) {
         // The proposer need not be waiting.
         let _ = self.verdict.send(verdict);
     }
 }
 
-pub(super) struct Intake<O> {
+/// The proposals of one entry. Dropping it tells them that their fate is unknown.
+pub struct Batch<O> {
+    proposals: Vec<Proposal<O>>,
+    layout: Layout,
+}
+
+impl<O> Batch<O> {
+    /// Takes the outcomes in the order of the entry's commands.
+    pub fn settle(self, verdict: Verdict<O>) {
+        let mut outcomes = verdict.map(|outcomes| self.layout.as_proposed(outcomes));
+        for proposal in self.proposals {
+            let count = proposal.commands.count();
+            let own = outcomes.as_mut().map(|outcomes| outcomes.take(count).collect());
+            proposal.decide(own.map_err(|refusal| refusal.clone()));
+        }
+    }
+}
+
+pub struct Intake<O> {
     state: Mutex<State<O>>,
-    changed: Condvar,
+    /// For a taker that is a thread, and for one that is a task.
+    changed: (Condvar, Notify),
 }
 
 struct State<O> {
@@ -48,7 +68,7 @@ struct State<O> {
 impl<O> Default for Intake<O> {
     fn default() -> Self {
         let state = State { waiting: VecDeque::new(), backlog: 0, next_id: 0, ended: None };
-        Self { state: Mutex::new(state), changed: Condvar::new() }
+        Self { state: Mutex::new(state), changed: Default::default() }
     }
 }
 
@@ -69,7 +89,7 @@ impl<O: Send + 'static> Intake<O> {
         }
         let is_congested = state.backlog > BACKLOG_BYTES_MAX;
         drop(state);
-        self.changed.notify_one();
+        self.wake();
         let intake = self.clone();
         Pending { verdict, withdraw: Box::new(move || intake.withdraw(id)), is_congested }
     }
@@ -85,35 +105,61 @@ impl<O> Intake<O> {
         }
     }
 
-    /// Moves one entry's worth of proposals to `taken`, waiting up to `pause` for the first.
-    /// Returns false once there will be no more.
-    pub fn take(&self, taken: &mut Vec<Proposal<O>>, pause: Duration) -> bool {
+    fn wake(&self) {
+        self.changed.0.notify_one();
+        self.changed.1.notify_one();
+    }
+
+    /// Waits up to `pause` for a proposal. Returns false once there will be no more.
+    pub(crate) fn wait(&self, pause: Duration) -> bool {
         let mut state = self.state.lock();
         if state.waiting.is_empty() && state.ended.is_none() {
-            self.changed.wait_for(&mut state, pause);
+            self.changed.0.wait_for(&mut state, pause);
         }
-        let before = state.backlog;
-        while before - state.backlog < ENTRY_BYTES_MAX
+        !state.waiting.is_empty() || state.ended.is_none()
+    }
+
+    /// Waits for a proposal. Returns false once there will be no more.
+    pub async fn arrival(&self) -> bool {
+        loop {
+            match &*self.state.lock() {
+                state if !state.waiting.is_empty() => return true,
+                state if state.ended.is_some() => return false,
+                _ => {}
+            }
+            self.changed.1.notified().await;
+        }
+    }
+
+    /// Appends one entry's worth of commands to `entry`, if any wait.
+    pub fn take(&self, entry: &mut Vec<u8>) -> Option<Batch<O>> {
+        let mut state = self.state.lock();
+        let (mut proposals, mut bytes) = (Vec::new(), 0);
+        while bytes < ENTRY_BYTES_MAX
             && let Some(proposal) = state.waiting.pop_front()
         {
-            state.backlog -= proposal.commands.size();
-            taken.push(proposal);
+            bytes += proposal.commands.size();
+            proposals.push(proposal);
         }
-        !taken.is_empty() || state.ended.is_none()
+        state.backlog -= bytes;
+        drop(state);
+        entry.reserve(bytes);
+        let layout = Layout::write(proposals.iter().map(|proposal| &proposal.commands), entry);
+        (!proposals.is_empty()).then_some(Batch { proposals, layout })
     }
 
     /// Takes no more proposals. Those that wait are still written.
     pub fn close(&self) {
         self.state.lock().ended.get_or_insert(LogError::Closed);
-        self.changed.notify_one();
+        self.wake();
     }
 
-    pub fn failure(&self) -> Option<LogError> {
+    pub(crate) fn failure(&self) -> Option<LogError> {
         self.state.lock().ended.clone().filter(|cause| *cause != LogError::Closed)
     }
 
     /// Runs one of the log's threads. If it fails, the log takes no more writes.
-    pub fn fail_with(&self, work: impl FnOnce() -> Result<(), StoreError>) {
+    pub(crate) fn fail_with(&self, work: impl FnOnce() -> Result<(), StoreError>) {
         match catch_unwind(AssertUnwindSafe(work)) {
             Ok(Ok(())) => {}
             Ok(Err(cause)) => drop(self.fail(&cause.to_string())),
@@ -122,17 +168,21 @@ impl<O> Intake<O> {
     }
 
     /// Refuses all proposals from now on, and returns the refusal. The first cause stands.
-    pub fn fail(&self, cause: &str) -> LogError {
+    pub(crate) fn fail(&self, cause: &str) -> LogError {
+        self.failure().unwrap_or_else(|| {
+            let failure = LogError::Failed(cause.into());
+            error!("{failure}");
+            self.refuse_all(failure.clone());
+            failure
+        })
+    }
+
+    /// Refuses the proposals that wait, and all later ones.
+    pub fn refuse_all(&self, refusal: LogError) {
         let mut state = self.state.lock();
-        if let Some(earlier @ LogError::Failed(_)) = &state.ended {
-            return earlier.clone();
-        }
-        let failure = LogError::Failed(cause.into());
-        error!("{failure}");
-        state.ended = Some(failure.clone());
         state.backlog = 0;
-        state.waiting.drain(..).for_each(|proposal| proposal.decide(Err(failure.clone())));
-        self.changed.notify_one();
-        failure
+        state.waiting.drain(..).for_each(|proposal| proposal.decide(Err(refusal.clone())));
+        state.ended = Some(refusal);
+        self.wake();
     }
 }

@@ -1,0 +1,77 @@
+//! A checkpoint in pieces, for another replica to make its own of.
+
+use std::ops::Bound;
+
+use bytes::Bytes;
+use redb::{ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, TableHandle};
+use serde::{Deserialize, Serialize};
+
+use super::{Checkpoint, MARK_TABLE, Mark, Raw, Saved};
+use crate::StoreError;
+
+const PIECE_BYTES: usize = 4 << 20;
+
+/// About what a pair takes in memory beside its bytes.
+const PAIR_OVERHEAD_BYTES: usize = 96;
+
+/// Some of one table.
+#[derive(Serialize, Deserialize)]
+pub struct Pairs {
+    table: String,
+    pairs: Vec<(Bytes, Bytes)>,
+}
+
+/// One checkpoint, whatever is committed after it. No page is used again while this lives.
+pub struct Export {
+    pub mark: Mark,
+    transaction: ReadTransaction,
+    checkpoint: Checkpoint,
+    /// The tables that are left, and the last key that was given of the last of them.
+    tables: Vec<String>,
+    after: Option<Bytes>,
+}
+
+impl Checkpoint {
+    pub fn export(&self) -> Result<Export, StoreError> {
+        let transaction = self.check(self.0.database.begin_read())?;
+        let names = self.check(transaction.list_tables())?.map(|table| table.name().to_owned());
+        let tables = names.filter(|name| name != MARK_TABLE).collect();
+        let mark = self.mark_in(&transaction)?;
+        Ok(Export { mark, transaction, checkpoint: self.clone(), tables, after: None })
+    }
+
+    pub(crate) fn import(&self, Pairs { table, pairs }: &Pairs) -> Result<(), StoreError> {
+        let transaction = self.check(self.0.database.begin_write())?;
+        let definition = TableDefinition::<Raw, Raw>::new(table);
+        let mut table = self.check(transaction.open_table(definition))?;
+        for (key, value) in pairs {
+            self.check(table.insert(&key[..], &value[..]))?;
+        }
+        drop(table);
+        self.check(transaction.commit())
+    }
+}
+
+impl Export {
+    pub fn next_piece(&mut self) -> Result<Option<Pairs>, StoreError> {
+        let Self { checkpoint, transaction, tables, after, .. } = self;
+        let Some(table) = tables.last().cloned() else { return Ok(None) };
+        let saved: Saved =
+            checkpoint.check(transaction.open_table(TableDefinition::new(&table)))?;
+        let last = after.take();
+        let rest = (last.as_deref().map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+        let (mut pairs, mut bytes) = (Vec::new(), 0);
+        for pair in checkpoint.check(saved.range(rest))? {
+            let (key, value) = checkpoint.check(pair)?;
+            let [key, value] = [key.value(), value.value()].map(Bytes::copy_from_slice);
+            bytes += PAIR_OVERHEAD_BYTES + key.len() + value.len();
+            pairs.push((key.clone(), value));
+            if bytes >= PIECE_BYTES {
+                *after = Some(key);
+                return Ok(Some(Pairs { table, pairs }));
+            }
+        }
+        tables.pop();
+        Ok(Some(Pairs { table, pairs }))
+    }
+}

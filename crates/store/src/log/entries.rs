@@ -1,0 +1,83 @@
+//! Reads whole entries, checked, and finds them.
+//!
+//! There is no index of entries. A header is valid only where the store wrote it, so the next one
+//! can be found from any byte, and the log can be bisected like a sorted file.
+
+use std::ops::Range;
+
+use kerolox_message::Position;
+
+use super::{HEADER_BYTES, Header, Segments};
+use crate::StoreError;
+use crate::identity::Salt;
+
+const SEARCH_BYTES: u64 = 16 << 10;
+
+/// The retained entries of a log, which keeps its shape while this lives.
+pub struct Entries<'a> {
+    pub(crate) segments: &'a Segments,
+    pub(crate) salt: Salt,
+    pub(crate) extent: Range<Position>,
+}
+
+impl Entries<'_> {
+    pub fn start(&self) -> Position {
+        self.extent.start
+    }
+
+    /// The header of the entry that starts at `position`.
+    pub fn header(&self, position: Position) -> Result<Header, StoreError> {
+        let bytes = self.read(position, HEADER_BYTES)?;
+        Header::read(&bytes, position, self.salt).ok_or_else(|| self.damage(position))
+    }
+
+    pub fn payload(&self, header: &Header) -> Result<Vec<u8>, StoreError> {
+        let payload = self.read(header.payload_position(), header.payload_bytes)?;
+        if header.covers(&payload) { Ok(payload) } else { Err(self.damage(header.position)) }
+    }
+
+    /// The first entry that `is_reached` holds for. It must hold for all later ones too.
+    pub fn find(&self, is_reached: impl Fn(&Header) -> bool) -> Result<Option<Header>, StoreError> {
+        // Entries before `low` are not reached, and none starts between `high` and `found`.
+        let (Range { start: mut low, end: mut high }, mut found) = (self.extent.clone(), None);
+        while low < high {
+            let middle = Position(low.0.midpoint(high.0));
+            match self.first_within(middle..high)? {
+                Some(header) if !is_reached(&header) => low = header.end().position,
+                header => (high, found) = (middle, header.or(found)),
+            }
+        }
+        match found.map_or(self.extent.end, |header| header.position) == low {
+            true => Ok(found),
+            false => Err(self.damage(low)),
+        }
+    }
+
+    fn first_within(&self, mut within: Range<Position>) -> Result<Option<Header>, StoreError> {
+        while !within.is_empty() {
+            let from = within.start;
+            let segment_end = self.segments.around(from).1.unwrap_or(self.extent.end);
+            let to = Position(from.0 + SEARCH_BYTES).min(within.end).min(segment_end);
+            let size = (to + (HEADER_BYTES - 1)).min(segment_end).0 - from.0;
+            let bytes = self.read(from, size as usize)?;
+            if let Some(header) = Header::search(&bytes, from, self.salt).next() {
+                return Ok(Some(header));
+            }
+            within.start = to;
+        }
+        Ok(None)
+    }
+
+    fn read(&self, position: Position, size: usize) -> Result<Vec<u8>, StoreError> {
+        let is_retained = position + size <= self.extent.end;
+        let start = self.segments.around(position).0.filter(|_| is_retained);
+        let start = start.ok_or(StoreError::NotRetained(position))?;
+        let mut bytes = vec![0; size];
+        let read = self.segments.open(start)?.file.read_at(&mut bytes, position.0 - start.0);
+        self.segments.check("read", start, read).map(|()| bytes)
+    }
+
+    fn damage(&self, position: Position) -> StoreError {
+        self.segments.damage(position, "the entry there is not intact")
+    }
+}

@@ -1,0 +1,140 @@
+//! Receiving a snapshot: committed entries into staged segments, and the state into a new checkpoint.
+//!
+//! Both take the place of the old ones in one step, the writing of a [`Plan`]. Each step of a plan can
+//! be done again, so a start after a crash finishes it. Without a plan, a start removes what is staged.
+
+use std::sync::Arc;
+
+use kerolox_message::Position;
+use serde::{Deserialize, Serialize};
+
+use super::{Replica, append, note};
+use crate::checkpoint::{NAME, NEW_NAME};
+use crate::error::During;
+use crate::log::{Appender, Segments, Shelf};
+use crate::store::Files;
+use crate::{Changes, Checkpoint, Cursor, Label, Mark, Options, Pairs, StoreError};
+
+const PLAN: &str = "install";
+
+/// What is left to do.
+#[derive(Serialize, Deserialize)]
+enum Plan {
+    /// Remove the old log from a position on, or all of it. Then rename.
+    Clear { from: Option<Position> },
+    /// Give what is staged its live names.
+    Rename,
+}
+
+/// A snapshot on its way. There is one at a time.
+pub struct Incoming {
+    files: Files,
+    options: Options,
+    staged: Arc<Segments>,
+    appender: Appender,
+    /// Where the staged entries go on from the live log, if they do.
+    joint: Option<Position>,
+    state: Option<Checkpoint>,
+}
+
+impl Replica {
+    /// Begins a snapshot whose entries start at `start`. If that `is_joint` with the live log, the
+    /// entries before it are committed, and stay.
+    pub fn receive(&self, start: Cursor, is_joint: bool) -> Result<Incoming, StoreError> {
+        // A full disk fails the transfer, and the leader tries again.
+        let files = Files { patience: Arc::default(), ..self.files.clone() };
+        let staged = Arc::new(remove_staged(&files)?);
+        let appender = Appender::begin(staged.clone(), files.salt, start)?;
+        let joint = is_joint.then_some(start.position);
+        Ok(Incoming { files, options: self.options, staged, appender, joint, state: None })
+    }
+
+    /// Makes a whole snapshot the checkpoint and the log. If the live log `has_its_entries`, that
+    /// stays as it is. No checkpoint may be running.
+    pub fn install(
+        &self,
+        incoming: Incoming,
+        mark: &Mark,
+        has_its_entries: bool,
+    ) -> Result<(), StoreError> {
+        let Incoming { files, staged, appender: staging, joint, state, .. } = incoming;
+        staging.syncer().sync_through(mark.cursor.position)?;
+        state.map_or_else(|| Checkpoint::create(&files), Ok)?.commit(Changes::default(), mark)?;
+        files.disk.sync().during("sync", &*files.disk, "")?;
+
+        let _alone = self.shape.write();
+        let mut appender = self.appender.lock();
+        let (plan, end) = match has_its_entries {
+            true => staged.remove_all().map(|()| (Plan::Rename, appender.cursor()))?,
+            false => (Plan::Clear { from: joint }, mark.cursor),
+        };
+        appender.reshape(end, || {
+            note::write(&files, PLAN, &plan)?;
+            finish_install(&files)
+        })?;
+        *self.checkpoint.lock() = Checkpoint::open(&self.files)?;
+        Ok(())
+    }
+}
+
+impl Incoming {
+    /// Where the next entry goes.
+    pub fn cursor(&self) -> Cursor {
+        self.appender.cursor()
+    }
+
+    /// Keeps the entries for a later snapshot, whose log starts at `start`.
+    pub fn resume(&mut self, start: Position) -> Result<(), StoreError> {
+        self.state = None;
+        self.staged.remove_before(start)?;
+        self.joint = self.joint.filter(|&joint| Some(joint) == self.staged.first());
+        Ok(())
+    }
+
+    pub fn add_entries<'a>(
+        &mut self,
+        entries: impl Iterator<Item = (Label, &'a [u8])>,
+    ) -> Result<(), StoreError> {
+        for (label, payload) in entries {
+            append(&mut self.appender, &self.files, &self.options, label, payload)?;
+        }
+        self.appender.syncer().sync_through(self.cursor().position)
+    }
+
+    pub fn add_state(&mut self, pairs: &Pairs) -> Result<(), StoreError> {
+        let state = self.state.take().map_or_else(|| Checkpoint::create(&self.files), Ok)?;
+        self.state.insert(state).import(pairs)
+    }
+
+    pub fn discard(self) -> Result<(), StoreError> {
+        drop(self.state);
+        remove_staged(&self.files).map(drop)
+    }
+}
+
+/// Carries out the plan, if there is one, and leaves nothing staged.
+pub(crate) fn finish_install(files: &Files) -> Result<(), StoreError> {
+    let (disk, live) = (&*files.disk, &files.segments);
+    let Some(plan) = note::read(files, PLAN)? else { return remove_staged(files).map(drop) };
+    if let Plan::Clear { from } = plan {
+        from.map_or_else(|| live.remove_all(), |position| live.cut(position))?;
+        note::write(files, PLAN, &Plan::Rename)?;
+    }
+    let starts = Segments::on(files.disk.clone(), Shelf::Staged)?.starts().into_iter();
+    let segments = starts.map(|start| (Shelf::Staged.name(start), Shelf::Live.name(start)));
+    for (from, to) in segments.chain(disk.has(NEW_NAME)?.then(|| (NEW_NAME.into(), NAME.into()))) {
+        disk.rename(&from, &to).during("rename", disk, &from)?;
+    }
+    let done = disk.sync().and_then(|()| disk.remove(PLAN)).and_then(|()| disk.sync());
+    done.during("remove", disk, PLAN)?;
+    live.find_again()
+}
+
+fn remove_staged(files: &Files) -> Result<Segments, StoreError> {
+    let staged = Segments::on(files.disk.clone(), Shelf::Staged)?;
+    staged.remove_all()?;
+    if files.disk.has(NEW_NAME)? {
+        files.disk.remove(NEW_NAME).during("remove", &*files.disk, NEW_NAME)?;
+    }
+    Ok(staged)
+}

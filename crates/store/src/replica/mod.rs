@@ -1,0 +1,154 @@
+//! The files of one replica, for a consensus protocol to drive. Every call may wait for the disk.
+//!
+//! The log is the one that a single node keeps, and an entry has the same position on every replica.
+//! But an entry in it need not be committed: recovery applies none, and the end may be cut off.
+
+mod incoming;
+mod note;
+
+use std::sync::Arc;
+
+use kerolox_message::Position;
+use parking_lot::{Mutex, RwLock};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use incoming::Incoming;
+pub(crate) use incoming::finish_install;
+
+use crate::log::{self, Appender, HEADER_BYTES, Syncer};
+use crate::store::Files;
+use crate::{
+    Changes, Checkpoint, Cursor, Disk, Entries, Header, Label, LogReader, Mark, Options, Priority,
+    Store, StoreError,
+};
+
+/// The file that makes a store a replica.
+pub(crate) const SEAT: &str = "seat";
+
+pub struct Replica {
+    files: Files,
+    options: Options,
+    checkpoint: Mutex<Checkpoint>,
+    appender: Mutex<Appender>,
+    syncer: Arc<Syncer>,
+    /// Shared by readers of entries, and taken alone to remove any.
+    shape: RwLock<()>,
+}
+
+impl Store {
+    /// Recovers the log, and gives the headers of the entries after the checkpoint.
+    pub fn into_replica(self, options: Options) -> Result<(Replica, Vec<Header>), StoreError> {
+        let Self { files, checkpoint } = self;
+        let mut headers = Vec::new();
+        let saved = checkpoint.mark()?.cursor;
+        let appender = log::recover(&files.segments, files.salt, saved, |header, _| {
+            headers.push(header);
+            Ok(())
+        })?;
+        // Peers will count whatever is here as durable.
+        let syncer = appender.syncer().clone();
+        syncer.sync_through(appender.cursor().position)?;
+        files.patience.set(true);
+        let (checkpoint, appender) = (Mutex::new(checkpoint), Mutex::new(appender));
+        let shape = RwLock::default();
+        Ok((Replica { files, options, checkpoint, appender, syncer, shape }, headers))
+    }
+}
+
+impl Replica {
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    pub fn disk(&self) -> &dyn Disk {
+        &*self.files.disk
+    }
+
+    pub fn reader(&self) -> LogReader {
+        LogReader(self.files.segments.clone())
+    }
+
+    /// What this node knows of its place in the cluster. The store does not read it.
+    pub fn seat<T: DeserializeOwned>(&self) -> Result<Option<T>, StoreError> {
+        note::read(&self.files, SEAT)
+    }
+
+    pub fn save_seat(&self, seat: &impl Serialize) -> Result<(), StoreError> {
+        note::write(&self.files, SEAT, seat)
+    }
+
+    /// Writes an entry without syncing it. If the disk is full, nothing of it stays.
+    pub fn append(&self, label: Label, payload: &[u8]) -> Result<Header, StoreError> {
+        append(&mut self.appender.lock(), &self.files, &self.options, label, payload)
+    }
+
+    pub fn sync(&self) -> Result<(), StoreError> {
+        self.syncer.sync_through(self.syncer.written())
+    }
+
+    /// Removes the entries after `cursor`, durably.
+    pub fn cut(&self, cursor: Cursor) -> Result<(), StoreError> {
+        let _alone = self.shape.write();
+        self.appender.lock().reshape(cursor, || self.files.segments.cut(cursor.position))
+    }
+
+    /// Removes the segments that lie wholly before `position`, which the checkpoint covers.
+    pub fn remove_before(&self, position: Position) -> Result<(), StoreError> {
+        let _alone = self.shape.write();
+        self.files.segments.remove_before(position)
+    }
+
+    /// Where the first segment starts. This never waits.
+    pub fn start(&self) -> Position {
+        self.files.segments.first().unwrap_or_default()
+    }
+
+    pub fn read<T>(&self, read: impl FnOnce(&Entries<'_>) -> T) -> T {
+        let _shared = self.shape.read();
+        let Files { segments, salt, .. } = &self.files;
+        read(&Entries { segments, salt: *salt, extent: self.start()..self.syncer.written() })
+    }
+
+    /// Installing a snapshot makes this another one.
+    pub fn checkpoint(&self) -> Checkpoint {
+        self.checkpoint.lock().clone()
+    }
+
+    /// Saves a checkpoint. One call at a time.
+    pub fn save(&self, changes: Changes, mark: &Mark) -> Result<(), StoreError> {
+        self.syncer.sync_through(mark.cursor.position)?;
+        self.checkpoint().commit(changes, mark)
+    }
+
+    /// This never waits.
+    pub fn has_space_for(&self, priority: Priority) -> bool {
+        self.files.reserve.admits(priority)
+    }
+
+    /// Whether a leader's entries still leave space for votes and checkpoints. This never waits.
+    pub fn has_space_to_follow(&self) -> bool {
+        self.files.reserve.holds_a_quarter()
+    }
+
+    pub fn refill_reserve(&self) {
+        self.files.reserve.refill();
+    }
+
+    /// From now on a checkpoint fails on a full disk, instead of waiting for space.
+    pub fn lose_patience(&self) {
+        self.files.patience.set(false);
+    }
+}
+
+fn append(
+    appender: &mut Appender,
+    files: &Files,
+    options: &Options,
+    label: Label,
+    payload: &[u8],
+) -> Result<Header, StoreError> {
+    let mut entry = [&[0; HEADER_BYTES], payload].concat();
+    appender.roll(options.segment_bytes, &files.reserve);
+    appender.append(label, &mut entry, &files.reserve)
+}
