@@ -6,11 +6,15 @@ use std::sync::Arc;
 use kerolox_message::{Permission, Timestamp};
 use kerolox_store::{Commands, Log, LogError, LogReader, Pending, Priority};
 use parking_lot::RwLockReadGuard;
+use tokio::sync::Semaphore;
 
 use crate::command::{self, Command};
 use crate::run_cache::RunCache;
 use crate::state::{Outcome, Shared, State};
 use crate::{Clock, Error, Settings};
+
+/// The log shares the pool of blocking threads, and must never queue behind cold reads.
+const DISK_TURNS: usize = 16;
 
 #[derive(Clone)]
 pub(crate) struct Ledger(Arc<Parts>);
@@ -22,6 +26,7 @@ pub(crate) struct Parts {
     pub run_cache: RunCache,
     clock: Arc<dyn Clock>,
     log: Arc<dyn Log<Outcome>>,
+    disk_turns: Arc<Semaphore>,
 }
 
 impl Deref for Ledger {
@@ -47,6 +52,7 @@ impl Ledger {
             run_cache: RunCache::default(),
             clock,
             log,
+            disk_turns: Arc::new(Semaphore::new(DISK_TURNS)),
         }))
     }
 
@@ -115,17 +121,15 @@ impl Ledger {
         &self,
         work: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let ledger = self.clone();
-        blocking(move || work(&ledger)).await
+        let (ledger, turn) = (self.clone(), self.disk_turns.clone().acquire_owned().await);
+        let work = move || {
+            let _turn = turn;
+            work(&ledger)
+        };
+        self.reader.disk().offload(work).await
     }
-}
 
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
-) -> Result<T, Error> {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(outcome) => outcome,
-        Err(cause) if cause.is_panic() => std::panic::resume_unwind(cause.into_panic()),
-        Err(_) => Err(LogError::Closed.into()),
+    pub fn is_current(&self) -> bool {
+        self.log.is_current()
     }
 }

@@ -33,6 +33,7 @@ mod scheduler;
 mod selector;
 pub mod send;
 mod settings;
+mod standby;
 mod state;
 pub mod stats;
 pub mod timers;
@@ -42,8 +43,8 @@ pub mod transactions;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kerolox_store::{Disk, LocalLog, Store};
-use tokio::time::MissedTickBehavior;
+use kerolox_store::{Disk, LocalLog, LogError, Store};
+use tokio::time::{MissedTickBehavior, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -51,7 +52,11 @@ pub use error::Error;
 use ledger::Ledger;
 pub use selector::{Dialect, Selector};
 pub use settings::{Clock, Settings, SystemClock};
-use state::{Machine, Outcome};
+pub use standby::Standby;
+pub use state::Outcome;
+
+/// How long a request waits for a lapsed lease to be renewed, in so many looks.
+const CONFIRMATION: (Duration, u32) = (Duration::from_secs(1), 100);
 
 /// A topic's or a group's name.
 pub type Name = Arc<str>;
@@ -74,7 +79,9 @@ pub struct Broker {
     pub queries: query::Queries,
     pub locks: locks::Locks,
     pub stats: stats::Stats,
-    log: Arc<LocalLog<Outcome>>,
+    ledger: Ledger,
+    /// A replicated log is closed by its node.
+    own_log: Option<Arc<LocalLog<Outcome>>>,
     chores: Chores,
 }
 
@@ -86,19 +93,19 @@ impl Broker {
         clock: Arc<dyn Clock>,
         routes: Arc<dyn topics::Routes>,
     ) -> Result<Self, Error> {
-        let settings = Arc::new(settings);
-        let announcer =
-            topics::Announcer { routes: routes.clone(), permission: settings.permission };
-        let options = settings.store;
-        let (shared, reader, log) = ledger::blocking(move || {
-            let store = Store::open(disk)?;
-            let machine = Machine::restore(store.checkpoint(), announcer)?;
-            let (shared, reader) = (machine.shared(), store.reader());
-            Ok((shared, reader, Arc::new(store.start(machine, options)?)))
-        })
-        .await?;
-        let ledger = Ledger::new(settings.clone(), clock, log.clone(), reader, shared);
+        let (options, standby) = (settings.store, Standby::new(settings, clock, routes));
+        let (files, restorer) = (disk.clone(), standby.clone());
+        let recover = move || {
+            let store = Store::open(files)?;
+            let (machine, reader) = (restorer.restore(store.checkpoint())?, store.reader());
+            store.start(machine, options).map(|log| (Arc::new(log), reader))
+        };
+        let (log, reader) = disk.offload(recover).await?;
+        let broker = standby.lead(log.clone(), reader).await?;
+        Ok(Self { own_log: Some(log), ..broker })
+    }
 
+    async fn start(ledger: Ledger, routes: Arc<dyn topics::Routes>) -> Result<Self, Error> {
         let topics = topics::Topics::start(ledger.clone(), routes.clone()).await?;
         let groups = groups::Groups::new(ledger.clone());
         let clients = clients::Clients::new(ledger.clone(), groups.clone(), topics.clone());
@@ -122,7 +129,9 @@ impl Broker {
             resets: reset::Resets::new(ledger.clone(), offsets.clone(), stats.clone()),
             queries: query::Queries::new(ledger.clone()),
             chores: Chores::default(),
-            settings,
+            settings: ledger.settings.clone(),
+            ledger: ledger.clone(),
+            own_log: None,
             topics,
             groups,
             clients,
@@ -130,7 +139,6 @@ impl Broker {
             offsets,
             locks,
             stats,
-            log,
         };
         broker.start_chores(ledger);
         Ok(broker)
@@ -152,14 +160,27 @@ impl Broker {
         }));
     }
 
+    /// Makes sure that no other node has taken over, so that nothing stale is served. A front door
+    /// awaits this after a request has arrived. It is ready at once, unless the lease has lapsed.
+    pub async fn confirm(&self) -> Result<(), Error> {
+        let (patience, looks) = CONFIRMATION;
+        for _ in 0..looks {
+            if self.ledger.is_current() {
+                return Ok(());
+            }
+            sleep(patience / looks).await;
+        }
+        Err(LogError::Deposed.into())
+    }
+
     /// Saves what is in hand and closes the store. Stop the front doors first.
     pub async fn close(&self) -> Result<(), Error> {
         self.chores.stopping.cancel();
         self.chores.tasks.close();
         self.chores.tasks.wait().await;
         self.offsets.flush().await;
-        let log = self.log.clone();
-        ledger::blocking(move || Ok(log.close()?)).await
+        let Some(log) = self.own_log.clone() else { return Ok(()) };
+        self.ledger.blocking(move |_| Ok(log.close()?)).await
     }
 }
 

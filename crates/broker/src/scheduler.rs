@@ -48,6 +48,8 @@ impl Scheduler {
 
     pub async fn run(self) {
         let held = &self.ledger.shared.held;
+        // The scheduler of an earlier tenure may have been stopped with the alarm in its hand.
+        held.set_alarm(Turn::default());
         loop {
             let wait = held.earliest_due().since(self.ledger.now());
             if !wait.is_zero() {

@@ -4,4 +4,5 @@
 //! Internal to Kerolox: only `kerolox-client` is a public API.
 
 pub mod grpc;
+pub mod office;
 pub mod remoting;

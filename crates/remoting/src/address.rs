@@ -17,11 +17,9 @@ pub enum ListError {
 
 /// Reads a list, and returns each address once, as `host:port`.
 pub fn parse_list(list: &str) -> Result<Vec<String>, ListError> {
-    // Quotes come along from `.env` files and `set` on Windows; the wide marks from Chinese input.
-    let is_separator = |c: char| c.is_whitespace() || ";,；，\"'\u{FEFF}".contains(c);
     let mut addresses = Vec::new();
-    for text in list.split(is_separator).filter(|text| !text.is_empty()) {
-        let address = parse(text).ok_or_else(|| ListError::Malformed(text.into()))?;
+    for text in items(list) {
+        let address = parse(text, DEFAULT_PORT).ok_or_else(|| ListError::Malformed(text.into()))?;
         if !addresses.contains(&address) {
             addresses.push(address);
         }
@@ -35,12 +33,19 @@ pub fn parse_list(list: &str) -> Result<Vec<String>, ListError> {
     Ok(addresses)
 }
 
-fn parse(text: &str) -> Option<String> {
+pub fn items(list: &str) -> impl Iterator<Item = &str> {
+    // Quotes come along from `.env` files and `set` on Windows; the wide marks from Chinese input.
+    let is_separator = |c: char| c.is_whitespace() || ";,；，\"'\u{FEFF}".contains(c);
+    list.split(is_separator).filter(|text| !text.is_empty())
+}
+
+/// Reads `host` or `host:port`, and returns the latter.
+pub fn parse(text: &str, default_port: u16) -> Option<String> {
     // Cloud consoles show the address with this scheme, and the Java client drops it too.
     let text = text.strip_prefix("http://").map_or(text, |rest| rest.trim_end_matches('/'));
     let (host, port) = match text.rsplit_once(':') {
         Some((host, port)) if !text.ends_with(']') => (host, port.parse().ok()?),
-        _ => (text, DEFAULT_PORT),
+        _ => (text, default_port),
     };
     let is_legal = match host.strip_prefix('[') {
         Some(rest) => rest.strip_suffix(']')?.parse::<Ipv6Addr>().is_ok(),

@@ -16,6 +16,7 @@ pub mod protocol;
 pub mod request;
 mod server;
 pub mod status;
+pub mod stream;
 
 pub use connection::{CallError, Connection, Driver, Hook, Options, Reply, Session};
 pub use frame::{FRAME_BYTES_MAX, Fields, Format, Frame, FrameError, Language, VERSION};

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{debug, warn};
 
+use crate::stream::Stream;
 use crate::{Connection, Options, Session};
 
 /// The pause after a failed accept, which usually means that file descriptors have run out.
@@ -82,6 +83,21 @@ impl Server {
                 log_end(peer, driver.run(input, output, session).await);
             }
         });
+    }
+
+    /// Serves a stream that a node of our own cluster has opened, for itself or for a client.
+    pub fn adopt<S: Session, F: FnOnce(Connection) -> S>(
+        &self,
+        stream: Box<dyn Stream>,
+        peer: SocketAddr,
+        open: F,
+    ) -> impl Future<Output = ()> + Send + use<S, F> {
+        let options = Arc::new(Options { is_tunnel: true, ..Options::clone(&self.options) });
+        let (connection, driver) =
+            Connection::closed_by(self.stopping.child_token(), peer, options);
+        let ((input, output), session) = (tokio::io::split(stream), open(connection));
+        self.tasks
+            .track_future(async move { log_end(peer, driver.run(input, output, session).await) })
     }
 
     /// Hands each connection to `listener` to `serve`. Stopping waits for what that returns.

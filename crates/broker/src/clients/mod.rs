@@ -29,6 +29,10 @@ pub trait Link: Any + Send + Sync {
     /// Unique among the connections of this process.
     fn id(&self) -> u64;
     fn address(&self) -> SocketAddr;
+    /// Whether it passes through another node. A client that talks to each node has several links.
+    fn is_forwarded(&self) -> bool {
+        false
+    }
     fn members_changed(&self, group: &str);
     /// Asks a producer for its decision on a half message. False if the question could not be sent.
     fn check_transaction(&self, half: &Record<'_>) -> bool;

@@ -1,6 +1,6 @@
 //! The table of members. No I/O, no clock.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -71,6 +71,16 @@ impl<T> Default for Groups<T> {
 impl<T> Groups<T> {
     fn of(&self, group: &str) -> impl Iterator<Item = &Member<T>> + Clone + use<'_, T> {
         self.members.get(group).into_iter().flat_map(BTreeMap::values)
+    }
+
+    /// Leaves out each forwarded link of a client that also has a direct or an older one.
+    fn distinct(&self, group: &str) -> Vec<&Member<T>> {
+        let is_forwarded = |member: &Member<T>| member.client.link.is_forwarded();
+        let direct = self.of(group).filter(|member| !is_forwarded(member));
+        let mut seen: HashSet<&str> = direct.map(|member| &*member.client.id).collect();
+        self.of(group)
+            .filter(|member| !is_forwarded(member) || seen.insert(&member.client.id))
+            .collect()
     }
 
     /// Gives the member that it replaces.
@@ -227,7 +237,7 @@ impl Roster {
     }
 
     pub fn producers(&self, group: &str) -> Vec<Client> {
-        self.producers.of(group).map(|member| member.client.clone()).collect()
+        self.producers.distinct(group).iter().map(|member| member.client.clone()).collect()
     }
 
     pub fn producer(&self, client_id: &str) -> Option<Client> {
@@ -238,7 +248,8 @@ impl Roster {
 
     pub fn consumers(&self, group: &str) -> Vec<(Client, Arc<Consumer>)> {
         self.consumers
-            .of(group)
+            .distinct(group)
+            .iter()
             .map(|member| (member.client.clone(), member.role.consumer.clone()))
             .collect()
     }
@@ -250,7 +261,7 @@ impl Roster {
 
     /// At most one of each kind, which is enough to act on.
     pub fn conflicts(&self, group: &str) -> Vec<Conflict> {
-        let mut members: Vec<_> = self.consumers.of(group).collect();
+        let mut members = self.consumers.distinct(group);
         members.sort_by_key(|member| &member.client.id);
         let shared_id = members.windows(2).find_map(|pair| shared_id(pair[0], pair[1]));
         let mismatch = members.windows(2).find_map(|pair| mismatch(pair[0], pair[1]));
@@ -298,7 +309,8 @@ fn conflicts<'a>(
 }
 
 fn shared_id(a: &Member<Consuming>, b: &Member<Consuming>) -> Option<Conflict> {
-    (a.client.id == b.client.id).then(|| Conflict::ClientId {
+    let are_direct = || [a, b].iter().all(|member| !member.client.link.is_forwarded());
+    (a.client.id == b.client.id && are_direct()).then(|| Conflict::ClientId {
         id: a.client.id.clone(),
         addresses: [a, b].map(|member| member.client.link.address()),
     })

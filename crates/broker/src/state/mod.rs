@@ -44,7 +44,7 @@ pub(crate) struct Extent {
 
 /// What applying a command did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Outcome {
+pub enum Outcome {
     Done,
     /// Where its first record lies. A held record has no offset yet, and gives 0.
     Stored {

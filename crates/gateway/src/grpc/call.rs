@@ -93,6 +93,7 @@ impl Call {
         let language = || Language::from_name(text("x-mq-language").unwrap_or_default()).name();
         let (caller, now) =
             (Caller { id, connection: peer.id, address: peer.address }, Instant::now());
+        peer.door.broker.confirm().await?;
         let session = peer.door.sessions.hear(&caller, language, now)?;
         let deadline =
             text("grpc-timeout").and_then(timeout).and_then(|time| now.checked_add(time));

@@ -32,6 +32,7 @@ use kerolox_remoting::protocol::group::AboutGroup;
 use kerolox_remoting::{Connection, Frame, Hook, Refusal, Reply, Session, request, status};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
 use burst::Burst;
@@ -48,7 +49,13 @@ const HELD_BYTES_MAX: usize = 256 << 20;
 /// Serves one connection. Its client leaves its groups when it ends.
 pub fn session(broker: Arc<Broker>, connection: Connection) -> impl Session {
     let held_bytes = Arc::new(Semaphore::new(HELD_BYTES_MAX));
-    let peer = Peer { broker, connection, turns: Semaphore::new(TURNS), held_bytes };
+    let peer = Peer {
+        broker,
+        connection,
+        turns: Semaphore::new(TURNS),
+        held_bytes,
+        ended: CancellationToken::new(),
+    };
     Door { peer: Arc::new(peer), burst: Burst::default() }
 }
 
@@ -63,6 +70,7 @@ struct Peer {
     connection: Connection,
     turns: Semaphore,
     held_bytes: Arc<Semaphore>,
+    ended: CancellationToken,
 }
 
 impl Session for Door {
@@ -82,6 +90,7 @@ impl Session for Door {
 
 impl Drop for Door {
     fn drop(&mut self) {
+        self.peer.ended.cancel();
         self.peer.broker.clients.disconnect(self.peer.id());
     }
 }
@@ -188,14 +197,14 @@ impl Peer {
         })
     }
 
-    /// Waits for an arrival. False if the deadline came first, or the connection is closing.
+    /// Waits for an arrival. False if the deadline came first, or the session has ended.
     async fn park(&self, deadline: Instant, arrival: impl Future<Output = ()>) -> bool {
         if Instant::now() >= deadline {
             return false;
         }
         tokio::select! {
             biased;
-            () = self.connection.closing() => false,
+            () = self.ended.cancelled() => false,
             () = sleep_until(deadline) => false,
             () = arrival => true,
         }
@@ -247,6 +256,10 @@ impl Link for Peer {
 
     fn address(&self) -> SocketAddr {
         self.connection.peer()
+    }
+
+    fn is_forwarded(&self) -> bool {
+        self.connection.is_tunnel()
     }
 
     fn members_changed(&self, group: &str) {

@@ -2,6 +2,7 @@
 
 use kerolox_broker::Error;
 use kerolox_remoting::{Frame, Refusal, Reply, status};
+use kerolox_store::LogError;
 
 /// A refusal by the broker or by the wire format, so that `?` takes both.
 pub(super) struct Fault(Refusal);
@@ -35,6 +36,8 @@ impl From<Error> for Fault {
             Error::NoGroup(_) => status::NO_GROUP,
             Error::NoSubscription { .. } => status::NO_SUBSCRIPTION,
             Error::StaleSubscription { .. } => status::STALE_SUBSCRIPTION,
+            // The next code tells a client that nothing was stored.
+            Error::Log(LogError::Undecided) => status::SYSTEM_ERROR,
             Error::Log(_) => status::UNAVAILABLE,
             Error::Limit { .. } | Error::NoMessage(_) | Error::Store(_) => status::SYSTEM_ERROR,
         };

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::{Connection, Shared};
+use super::{Connection, Reply, Shared};
 use crate::{Frame, FrameError, Refusal};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -30,6 +30,12 @@ impl CallError {
     pub fn was_sent(&self) -> bool {
         matches!(self, Self::TimedOut(_) | Self::Disconnected)
     }
+}
+
+/// Where an answer goes.
+pub(super) enum Caller {
+    Waiting(oneshot::Sender<Frame>),
+    Relayed(Reply),
 }
 
 impl Connection {
@@ -60,6 +66,23 @@ impl Connection {
             hook.after(shared.peer, code, &response);
         }
         Ok(response)
+    }
+
+    /// Passes on another connection's request as it is, and its response back. Waits for room. If
+    /// this connection is closing, nothing is sent and both are given back.
+    pub async fn relay(&self, mut request: Frame, reply: Reply) -> Option<(Frame, Reply)> {
+        let shared = &*self.0;
+        shared.outbox.has_room().await;
+        let mut calls = shared.calls.lock();
+        // Checked under the lock, so that `fail_calls` cannot miss this entry.
+        if self.is_closing() {
+            return Some((request, reply));
+        }
+        request.opaque = shared.next_opaque.fetch_add(1, Ordering::Relaxed);
+        if shared.outbox.push(&request).is_ok() && reply.is_awaited() {
+            calls.insert(request.opaque, Caller::Relayed(reply));
+        }
+        None
     }
 
     /// Queues a request that gets no answer, waiting for the peer to catch up if it is behind.
@@ -95,8 +118,10 @@ impl Shared {
     /// A response that nobody awaits any more is dropped.
     pub(super) fn deliver(&self, response: Frame) {
         let caller = self.calls.lock().remove(&response.opaque);
-        if let Some(caller) = caller {
-            let _ = caller.send(response);
+        match caller {
+            Some(Caller::Waiting(caller)) => drop(caller.send(response)),
+            Some(Caller::Relayed(reply)) => reply.send(Ok(response)),
+            None => {}
         }
     }
 
@@ -123,7 +148,7 @@ impl<'a> Awaited<'a> {
         if shared.call_slots.is_closed() {
             return Err(CallError::Closed);
         }
-        calls.insert(opaque, caller);
+        calls.insert(opaque, Caller::Waiting(caller));
         Ok((Self { shared, opaque }, response))
     }
 }

@@ -52,8 +52,7 @@ impl Driver {
         let write = async {
             let outcome = shared.outbox.write_to(&mut output, on_progress).await;
             shared.outbox.close();
-            shared.closing.cancel();
-            outcome
+            outcome.inspect_err(|_| shared.closing.cancel())
         };
         let idle = async {
             let deadline = || *last_moved.lock() + shared.options.idle_timeout;
@@ -95,6 +94,10 @@ impl Driver {
                 biased;
                 () = &mut closing => return Ok(()),
                 count = input.read_buf(&mut buffer) => count?,
+                () = session.stirred() => {
+                    session.end_of_burst().await;
+                    continue;
+                }
             };
             if count == 0 {
                 return Ok(());

@@ -19,10 +19,11 @@ use std::sync::atomic::{AtomicI32, AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore, oneshot};
+use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 pub use call::CallError;
+use call::Caller;
 pub use driver::Driver;
 use outbox::Outbox;
 pub use reply::Reply;
@@ -39,6 +40,8 @@ pub struct Options {
     pub requests_max: usize,
     /// The connection is closed once no byte has moved for this long.
     pub idle_timeout: Duration,
+    /// Whether the other end is a node of our own cluster, which has proved that.
+    pub is_tunnel: bool,
     /// Run around each of our calls.
     pub call_hooks: Vec<Arc<dyn Hook>>,
     /// Run around each of the peer's requests.
@@ -53,6 +56,7 @@ impl Default for Options {
             calls_max: 32_768,
             requests_max: 65_536,
             idle_timeout: Duration::from_secs(120),
+            is_tunnel: false,
             call_hooks: Vec::new(),
             request_hooks: Vec::new(),
         }
@@ -79,6 +83,11 @@ pub trait Session: Send + 'static {
     fn end_of_burst(&mut self) -> impl Future<Output = ()> + Send {
         async {}
     }
+
+    /// Runs while the peer is quiet. If it completes, [`Session::end_of_burst`] runs once more.
+    fn stirred(&mut self) -> impl Future<Output = ()> + Send {
+        std::future::pending()
+    }
 }
 
 /// The session of an end that only makes calls.
@@ -102,7 +111,7 @@ struct Shared {
     next_opaque: AtomicI32,
     call_slots: Semaphore,
     /// Calls that await an answer, by their `opaque`.
-    calls: Mutex<HashMap<i32, oneshot::Sender<Frame>>>,
+    calls: Mutex<HashMap<i32, Caller>>,
 
     /// The number of [`Reply`]s alive.
     unanswered: AtomicUsize,
@@ -142,6 +151,15 @@ impl Connection {
 
     pub fn peer(&self) -> SocketAddr {
         self.0.peer
+    }
+
+    pub fn is_tunnel(&self) -> bool {
+        self.0.options.is_tunnel
+    }
+
+    /// Sends what is queued and then nothing more, upon which the peer answers and closes.
+    pub fn finish(&self) {
+        self.0.outbox.close();
     }
 
     /// Stops reading. The driver ends once the requests in hand are answered and written.

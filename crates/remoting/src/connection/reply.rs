@@ -26,6 +26,12 @@ impl Reply {
         }
     }
 
+    /// For a request that is run once more, of which its sender hears nothing.
+    pub fn unawaited(connection: &Connection, request: &mut Frame) -> Self {
+        request.mark_one_way();
+        Self::new(connection, request)
+    }
+
     pub fn connection(&self) -> &Connection {
         &self.connection
     }

@@ -1,0 +1,51 @@
+//! One client's way to the leader. Its requests go up, and the leader's own come down.
+
+use std::sync::Arc;
+
+use kerolox_remoting::stream::Stream;
+use kerolox_remoting::{Connection, Frame, Reply, Session};
+use tokio::sync::oneshot;
+use tokio::time::sleep;
+
+use super::DRAIN_MAX;
+
+/// When it is dropped, the other node is left a moment to answer what it has.
+pub(super) struct Upstream {
+    pub connection: Connection,
+    _in_use: oneshot::Sender<()>,
+}
+
+impl Upstream {
+    pub fn start(tunnel: Box<dyn Stream>, client: &Connection) -> Self {
+        let (connection, driver) = Connection::new(client.peer(), Arc::default());
+        let (in_use, dropped) = oneshot::channel();
+        let (onward, downward) = (connection.clone(), Downward(client.clone()));
+        tokio::spawn(async move {
+            let (input, output) = tokio::io::split(tunnel);
+            let drained = async {
+                let _ = dropped.await;
+                onward.finish();
+                sleep(DRAIN_MAX).await;
+            };
+            // However it ends, each request that is still open is told that its fate is unknown.
+            tokio::select! {
+                _ = driver.run(input, output, downward) => {}
+                () = drained => {}
+            }
+        });
+        Self { connection, _in_use: in_use }
+    }
+}
+
+struct Downward(Connection);
+
+impl Session for Downward {
+    async fn request(&mut self, request: Frame, reply: Reply) {
+        self.0.relay(request, reply).await;
+    }
+
+    /// A client that does not read holds up the leader's answers there, and not in our memory.
+    async fn end_of_burst(&mut self) {
+        self.0.has_room().await;
+    }
+}
