@@ -1,0 +1,331 @@
+//! The state machine as openraft drives it, and its checkpoints. The latest checkpoint is the snapshot.
+
+use std::io;
+use std::sync::Arc;
+
+use futures_util::{Stream, TryStreamExt};
+use kerolox_message::Position;
+use kerolox_store::{Changes, Checkpoint, Cursor, Mark, StateMachine, StoreError, Unsaved};
+use openraft::RaftSnapshotBuilder;
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+
+use crate::journal::{Journal, MESSAGE_BYTES};
+use crate::raft::{Entry, LogId, Outcomes, Payload, StoredMembership, Types, id_before};
+use crate::snapshot::Snapshot;
+use crate::tail::Tail;
+use crate::{Error, members};
+
+pub(crate) type Machine = Box<dyn AnyMachine>;
+pub(crate) type Restore = Arc<dyn Fn(&Checkpoint) -> Result<Machine, StoreError> + Send + Sync>;
+
+/// A [`StateMachine`] whose type of outcome is hidden.
+pub(crate) trait AnyMachine: Send {
+    fn apply(&mut self, entry: kerolox_store::Entry<'_>) -> Result<Outcomes, StoreError>;
+    fn save(&mut self, changes: &mut Changes);
+    /// Where its log starts, and its unsaved bytes.
+    fn needs(&self) -> (Position, usize);
+}
+
+impl<M: StateMachine<Outcome: Sync>> AnyMachine for M {
+    fn apply(&mut self, entry: kerolox_store::Entry<'_>) -> Result<Outcomes, StoreError> {
+        Ok(Box::new(StateMachine::apply(self, entry)?))
+    }
+
+    fn save(&mut self, changes: &mut Changes) {
+        StateMachine::save(self, changes);
+    }
+
+    fn needs(&self) -> (Position, usize) {
+        (self.log_start(), self.unsaved_bytes())
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Progress {
+    pub applied: Cursor,
+    /// How far the durable checkpoint reaches.
+    pub saved: Position,
+    /// The committed state refers to nothing before this.
+    pub log_start: Position,
+    unsaved_bytes: usize,
+}
+
+#[derive(Clone)]
+pub(crate) struct Applier(Arc<Shared>);
+
+struct Shared {
+    journal: Arc<Journal>,
+    restore: Restore,
+    /// Locked only off the runtime's threads.
+    applied: Mutex<Applied>,
+    progress: watch::Sender<Progress>,
+    saving: tokio::sync::Mutex<Saving>,
+}
+
+struct Applied {
+    machine: Machine,
+    cursor: Cursor,
+    members: StoredMembership,
+    /// After a failure the state may hold part of an entry, and must not be saved.
+    is_broken: bool,
+}
+
+/// The last checkpoint that was started.
+struct Saving {
+    task: Option<JoinHandle<io::Result<()>>>,
+    reaches: Position,
+    started_at: Instant,
+}
+
+impl Saving {
+    async fn finish(&mut self) -> io::Result<()> {
+        let Some(task) = &mut self.task else { return Ok(()) };
+        let outcome = task.await;
+        self.task = None;
+        outcome?
+    }
+}
+
+impl Applied {
+    fn load(journal: &Journal, restore: &Restore) -> Result<Self, Error> {
+        let checkpoint = journal.replica.checkpoint();
+        let Mark { cursor, members } = checkpoint.mark()?;
+        let members = members::decode_applied(&members)?;
+        Ok(Self { machine: restore(&checkpoint)?, cursor, members, is_broken: false })
+    }
+
+    fn apply(&mut self, journal: &Journal, entry: Entry) -> Result<Outcomes, StoreError> {
+        let mut outcomes: Outcomes = Box::new(());
+        match (entry.payload, entry.header) {
+            (Payload::Normal(_), Some(header)) => {
+                let payload = journal.payload(&header)?;
+                self.is_broken = true;
+                outcomes = self.machine.apply(kerolox_store::Entry::new(&header, &payload))?;
+                self.is_broken = false;
+            }
+            (Payload::Membership(members), _) => {
+                self.members = StoredMembership::new(Some(entry.id), members);
+            }
+            _ => {}
+        }
+        let position = entry.header.map_or(self.cursor, |header| header.end()).position;
+        self.cursor = Cursor { position, index: entry.id.index + 1, term: entry.id.leader_id.term };
+        Ok(outcomes)
+    }
+
+    fn report(&self, progress: &mut Progress) {
+        let (log_start, unsaved_bytes) = self.machine.needs();
+        let log_start = log_start.max(progress.log_start);
+        *progress = Progress { applied: self.cursor, log_start, unsaved_bytes, ..*progress };
+    }
+}
+
+impl Applier {
+    /// Waits for the disk.
+    pub fn open(journal: Arc<Journal>, restore: Restore) -> Result<Self, Error> {
+        let applied = Applied::load(&journal, &restore)?;
+        let mut progress = Progress { saved: applied.cursor.position, ..Progress::default() };
+        applied.report(&mut progress);
+        let saving = Saving { task: None, reaches: progress.saved, started_at: Instant::now() };
+        Ok(Self(Arc::new(Shared {
+            journal,
+            restore,
+            applied: Mutex::new(applied),
+            progress: watch::Sender::new(progress),
+            saving: saving.into(),
+        })))
+    }
+
+    pub fn progress(&self) -> Progress {
+        *self.0.progress.borrow()
+    }
+
+    pub async fn has_applied(&self, index: u64) {
+        let _ = self.0.progress.subscribe().wait_for(|now| now.applied.index > index).await;
+    }
+
+    /// Takes a leader's word that a trim is committed, before it is applied here.
+    pub fn foresee_log_start(&self, start: Position) {
+        self.0.progress.send_modify(|progress| progress.log_start = progress.log_start.max(start));
+    }
+
+    /// Runs work on the state, off the runtime's threads.
+    async fn change<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Shared, &mut Applied) -> Result<T, Error> + Send + 'static,
+    ) -> io::Result<T> {
+        let shared = self.0.clone();
+        let work = move |_: &Journal| {
+            let mut applied = shared.applied.lock();
+            if applied.is_broken {
+                return Err(io::Error::other("an entry could not be applied"));
+            }
+            let outcome = work(&shared, &mut applied).map_err(io::Error::other);
+            shared.progress.send_modify(|progress| applied.report(progress));
+            outcome
+        };
+        self.0.journal.offload(work).await
+    }
+
+    async fn snapshot(&self) -> io::Result<SnapshotOf<Types, Snapshot>> {
+        let export = self.0.journal.offload(|journal| journal.replica.checkpoint().export());
+        let export = export.await.map_err(io::Error::other)?;
+        let meta = crate::snapshot::meta_of(&export.mark).map_err(io::Error::other)?;
+        Ok(openraft::Snapshot { meta, snapshot: Snapshot::Held(Box::new(export)) })
+    }
+
+    pub async fn save_if_due(&self) -> io::Result<()> {
+        let mut saving = self.0.saving.lock().await;
+        if saving.task.as_ref().is_some_and(JoinHandle::is_finished) {
+            saving.finish().await?;
+        }
+        let Progress { applied, log_start, unsaved_bytes, .. } = self.progress();
+        let unsaved = Unsaved {
+            log: saving.reaches..applied.position,
+            state_bytes: unsaved_bytes,
+            age: saving.started_at.elapsed(),
+            log_start,
+        };
+        match self.0.journal.replica.options().should_save(&unsaved, saving.task.is_none()) {
+            true => self.start_saving(&mut saving).await,
+            false => Ok(()),
+        }
+    }
+
+    /// Saves everything that is applied.
+    pub async fn save(&self) -> io::Result<()> {
+        let mut saving = self.0.saving.lock().await;
+        self.start_saving(&mut saving).await?;
+        drop(saving);
+        self.has_saved().await
+    }
+
+    /// Waits for the running checkpoint, and lets entries be applied meanwhile.
+    async fn has_saved(&self) -> io::Result<()> {
+        loop {
+            let mut saving = self.0.saving.lock().await;
+            if saving.task.as_ref().is_none_or(JoinHandle::is_finished) {
+                return saving.finish().await;
+            }
+            drop(saving);
+            tokio::time::sleep(crate::raft::TICK).await;
+        }
+    }
+
+    /// Safe to drop: changes that have been taken from the state are saved by a task.
+    async fn start_saving(&self, saving: &mut Saving) -> io::Result<()> {
+        saving.finish().await?;
+        let (applier, (taken, is_taken)) = (self.clone(), tokio::sync::oneshot::channel());
+        (saving.reaches, saving.started_at) = (self.progress().applied.position, Instant::now());
+        saving.task = Some(tokio::spawn(async move {
+            let take = |_: &Shared, applied: &mut Applied| {
+                let mut changes = Changes::default();
+                applied.machine.save(&mut changes);
+                let members = members::encode_applied(&applied.members);
+                Ok((changes, Mark { cursor: applied.cursor, members }))
+            };
+            let (changes, mark) = applier.change(take).await?;
+            let _ = taken.send(());
+            let reached = mark.cursor.position;
+            let save = move |journal: &Journal| journal.replica.save(changes, &mark);
+            if let Err(cause) = applier.0.journal.offload(save).await {
+                // These changes are in no later checkpoint either.
+                let spoil = |_: &Shared, applied: &mut Applied| {
+                    applied.is_broken = true;
+                    Ok(())
+                };
+                applier.change(spoil).await?;
+                return Err(io::Error::other(cause));
+            }
+            applier.0.progress.send_modify(|progress| progress.saved = reached);
+            Ok(())
+        }));
+        let _ = is_taken.await;
+        Ok(())
+    }
+}
+
+impl RaftStateMachine<Types> for Applier {
+    type SnapshotData = Snapshot;
+    type SnapshotBuilder = Self;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
+        self.change(|_, applied| Ok((id_before(applied.cursor), applied.members.clone()))).await
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        loop {
+            let (mut some, mut bytes) = (Vec::new(), 0);
+            while bytes < MESSAGE_BYTES
+                && let Some((entry, responder)) = entries.try_next().await?
+            {
+                bytes += entry.header.map_or(0, |header| header.payload_bytes);
+                some.push((entry, responder));
+            }
+            let Some(last) = some.last().map(|(entry, _)| entry.id.index) else { return Ok(()) };
+            let apply = move |shared: &Shared, applied: &mut Applied| {
+                for (entry, responder) in some {
+                    let outcomes = applied.apply(&shared.journal, entry)?;
+                    if let Some(responder) = responder {
+                        responder.send(outcomes);
+                    }
+                }
+                shared.journal.tail.lock().note_applied(last);
+                Ok(())
+            };
+            self.change(apply).await?;
+            self.save_if_due().await?;
+        }
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn install_snapshot(
+        &mut self,
+        meta: &SnapshotMetaOf<Types>,
+        snapshot: Snapshot,
+    ) -> io::Result<()> {
+        let (incoming, mark, _slot) = snapshot.into_received()?;
+        let mut saving = self.0.saving.lock().await;
+        saving.finish().await?;
+        saving.reaches = mark.cursor.position;
+        let last = meta.last_log_id;
+        self.change(move |shared, applied| {
+            let journal = &shared.journal;
+            // openraft then keeps the entries after the snapshot.
+            let found = journal.find(mark.cursor.index.saturating_sub(1))?;
+            let has_its_entries = found.is_some_and(|header| header.end() == mark.cursor);
+            journal.replica.install(incoming, &mark, has_its_entries)?;
+            if !has_its_entries {
+                *journal.tail.lock() = Tail::new(last, last, Vec::new());
+            }
+            *applied = Applied::load(journal, &shared.restore)?;
+            shared.progress.send_modify(|progress| progress.saved = mark.cursor.position);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Snapshot>>> {
+        Ok(Some(self.snapshot().await?).filter(|snapshot| snapshot.meta.last_log_id.is_some()))
+    }
+}
+
+impl RaftSnapshotBuilder<Types> for Applier {
+    type SnapshotData = Snapshot;
+
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Snapshot>> {
+        self.save().await?;
+        self.snapshot().await
+    }
+}

@@ -1,0 +1,201 @@
+//! Serves a connection to the peer port.
+
+use std::net::IpAddr;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use bytes::Bytes;
+use kerolox_remoting::stream::Stream;
+use kerolox_store::Label;
+use openraft::LogIdOptionExt;
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest,
+};
+use tokio::time::{Instant, sleep_until};
+use tracing::info;
+
+use crate::error::{failed, refused};
+use crate::handshake::{self, Card, Knock};
+use crate::node::Core;
+use crate::raft::{Entry, LogId, Vote};
+use crate::wire::{Condition, Request, Response, Wire};
+use crate::{Error, Service, admin, snapshot};
+
+/// A connection that says nothing for this long is closed.
+pub(crate) const IDLE_MAX: Duration = Duration::from_secs(60);
+
+pub(crate) const DISK_FULL: &str = "its disk is full; free some space there";
+
+/// With more than this still to apply, a node takes entries only as fast as it applies them.
+const UNAPPLIED_BYTES_MAX: u64 = 64 << 20;
+
+/// A stream that another node has opened to a service of this one.
+pub struct Tunnel {
+    pub service: Service,
+    pub stream: Box<dyn Stream>,
+}
+
+impl Core {
+    pub async fn accept(&self, stream: Box<dyn Stream>, from: IpAddr) -> Option<Tunnel> {
+        let mut wire = Wire::new(stream);
+        let knock = match self.greet(&mut wire).await {
+            Ok(knock) => knock,
+            // Health checks and port scans say nothing.
+            Err(Error::Network(cause)) if cause.kind() != std::io::ErrorKind::InvalidData => {
+                return None;
+            }
+            Err(cause) => {
+                self.peers.complain(format!("refused a peer at {from}: {cause}"));
+                return None;
+            }
+        };
+        // The caller reports a connection that breaks.
+        let _ = match knock {
+            Knock::Meet => Ok(()),
+            Knock::Admin => admin::serve(self, &mut wire).await,
+            Knock::Member { service: None, .. } => self.serve(&mut wire).await,
+            Knock::Member { service: Some(service), .. } => {
+                return Some(Tunnel { service, stream: wire.stream });
+            }
+        };
+        None
+    }
+
+    async fn greet(&self, wire: &mut Wire) -> Result<Knock, Error> {
+        let (knock, signer) = handshake::listen(wire, &self.peers.secret).await?;
+        let admitted = match &knock {
+            Knock::Admin | Knock::Meet => Ok(()),
+            Knock::Member { caller, node, store, .. } => self.admit(caller, *node, *store).await,
+        };
+        signer.answer(wire, &admitted.clone().map(|()| self.peers.card())).await?;
+        admitted.map(|()| knock).or_else(refused)
+    }
+
+    /// A node in no cluster joins the first that has it as a member.
+    async fn admit(&self, caller: &Card, node: u64, store: u64) -> Result<(), String> {
+        let own = self.peers.card();
+        own.check_kin(caller).and_then(|()| own.check_is(node, store))?;
+        let cluster = caller.cluster.ok_or("the caller is in no cluster")?;
+        if !self.peers.seat.join(cluster).await.map_err(|cause| cause.to_string())? {
+            return self.peers.card().check_kin(caller);
+        }
+        self.peers.note_card(caller.clone());
+        Ok(())
+    }
+
+    async fn serve(&self, wire: &mut Wire) -> std::io::Result<()> {
+        let mut offer = 0;
+        loop {
+            let response = self.answer(wire.receive(IDLE_MAX).await?, &mut offer).await;
+            let response = response.unwrap_or_else(|cause| Response::Refused(cause.to_string()));
+            let condition = Condition {
+                is_full: self.is_full(),
+                is_leaving: self.is_leaving.load(Ordering::Relaxed),
+            };
+            wire.send(&(response, condition), IDLE_MAX).await?;
+        }
+    }
+
+    /// `offer` is the snapshot that this connection has begun.
+    async fn answer(&self, request: Request, offer: &mut u64) -> Result<Response, Error> {
+        let raft = &self.raft;
+        match request {
+            Request::Append { vote, before, entries, committed } => {
+                self.append(vote, before.map(Into::into), entries, committed.map(Into::into)).await
+            }
+            Request::Vote { is_pre_vote, vote, last, is_handover } => {
+                if !is_handover {
+                    sleep_until(self.free_at).await;
+                }
+                let mut request = VoteRequest::new(vote.into(), last.map(Into::into));
+                request.leadership_transfer = is_handover;
+                let voted = if is_pre_vote {
+                    raft.pre_vote(request).await
+                } else {
+                    raft.vote(request).await
+                };
+                let voted = voted.map_err(failed)?;
+                let (vote, last) = (voted.vote.into(), voted.last_log_id.map(Into::into));
+                Ok(Response::Voted { vote, is_granted: voted.vote_granted, last })
+            }
+            Request::HandOver { from, to, last } => {
+                let request = TransferLeaderRequest::new(from.into(), to, last.map(Into::into));
+                raft.handle_transfer_leader(request).await.map_err(failed)?.or_else(refused)?;
+                Ok(Response::Done)
+            }
+
+            Request::Offer { start, end } => {
+                let resume_at;
+                (*offer, resume_at) = self.snapshots.offer(start, end).await?;
+                Ok(Response::ResumeAt(resume_at))
+            }
+            Request::Entries(entries) => {
+                let added = self.snapshots.add(*offer, move |incoming| {
+                    incoming
+                        .add_entries(entries.iter().map(|(label, payload)| (*label, &payload[..])))
+                });
+                added.await.map(|()| Response::Done)
+            }
+            Request::State(pairs) => {
+                let added = self.snapshots.add(*offer, move |incoming| incoming.add_state(&pairs));
+                added.await.map(|()| Response::Done)
+            }
+            Request::Install { vote, mark } => {
+                let meta = snapshot::meta_of(&mark)?;
+                let snapshot = openraft::Snapshot {
+                    meta,
+                    snapshot: self.snapshots.finish(*offer, mark).await?,
+                };
+                let installed =
+                    raft.install_full_snapshot(vote.into(), snapshot).await.map_err(failed)?;
+                info!(position = %self.applier.progress().applied.position, "received a snapshot");
+                Ok(Response::Installed(installed.vote.into()))
+            }
+        }
+    }
+
+    async fn append(
+        &self,
+        vote: Vote,
+        before: Option<LogId>,
+        entries: Vec<(Label, Bytes)>,
+        committed: Option<LogId>,
+    ) -> Result<Response, Error> {
+        let has_entries = !entries.is_empty();
+        if has_entries && !self.journal.replica.has_space_to_follow() {
+            return refused(DISK_FULL);
+        }
+        if !entries
+            .iter()
+            .zip(before.next_index()..)
+            .all(|((label, _), index)| label.index == index)
+        {
+            return refused("the entries are not in order");
+        }
+        let entries = entries.into_iter().map(|(label, payload)| Entry::decode(label, payload));
+        let entries = entries.collect::<Result<_, _>>()?;
+        let request = AppendEntriesRequest {
+            vote: vote.into(),
+            prev_log_id: before,
+            entries,
+            leader_commit: committed,
+        };
+        let response = match self.raft.append_entries(request).await.map_err(failed)? {
+            AppendEntriesResponse::Success => Response::Appended,
+            AppendEntriesResponse::Conflict => Response::Conflict,
+            AppendEntriesResponse::HigherVote(vote) => {
+                return Ok(Response::HigherVote(vote.into()));
+            }
+            AppendEntriesResponse::PartialSuccess(_) => {
+                return refused("it took only some entries");
+            }
+        };
+        *self.heard_leader.lock() = Some((vote.term, Instant::now()));
+        let is_behind = self.journal.tail.lock().unapplied_bytes() > UNAPPLIED_BYTES_MAX;
+        let should_wait = has_entries && is_behind && matches!(response, Response::Appended);
+        if let Some(index) = committed.index().min(before.index()).filter(|_| should_wait) {
+            let _ = tokio::time::timeout(IDLE_MAX, self.applier.has_applied(index)).await;
+        }
+        Ok(response)
+    }
+}

@@ -1,0 +1,310 @@
+//! The store's log as openraft's log.
+//!
+//! An append is written before it returns, so whatever openraft applies can be read from the files.
+//! One task syncs, and reports appends as durable in the order they were made.
+
+use std::fmt::Debug;
+use std::io;
+use std::ops::{Range, RangeBounds, RangeInclusive};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use bytes::Bytes;
+use kerolox_store::{Cursor, Entries, Header, Kind, Replica, StoreError};
+use openraft::entry::RaftEntry;
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::type_config::alias::VoteOf;
+use openraft::{LogIdOptionExt, LogState, RaftLogReader};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::raft::{Commands, Entry, LogId, Payload, Types, id_before, id_of};
+use crate::seat::SavedSeat;
+use crate::tail::Tail;
+
+/// What is sent at once ends with the entry that takes it to this size.
+pub(crate) const MESSAGE_BYTES: usize = 4 << 20;
+
+const FULL_DISK_PAUSE: Duration = Duration::from_millis(100);
+
+pub(crate) struct Journal {
+    pub replica: Arc<Replica>,
+    pub seat: Arc<SavedSeat>,
+    pub tail: Mutex<Tail>,
+    /// Entries before this index are about to be purged.
+    pub doomed: AtomicU64,
+}
+
+impl Journal {
+    /// `unapplied` are the entries after `saved`. Waits for the disk.
+    pub fn open(
+        replica: Arc<Replica>,
+        seat: Arc<SavedSeat>,
+        saved: Cursor,
+        unapplied: Vec<Header>,
+    ) -> Result<Arc<Self>, StoreError> {
+        // Of a log that has lost its start, the first entry only serves to name what is purged.
+        let purged = match replica.start() {
+            start if start.0 == 0 && saved.position.0 > 0 => None,
+            start if start == saved.position => id_before(saved),
+            start => Some(id_of(replica.read(|entries| entries.header(start))?.label)),
+        };
+        let last = id_before(unapplied.last().map_or(saved, Header::end));
+        let tail = Mutex::new(Tail::new(purged, last, unapplied));
+        Ok(Arc::new(Self { replica, seat, tail, doomed: AtomicU64::new(0) }))
+    }
+
+    /// Runs work that may wait for the disk.
+    pub async fn offload<T: Send + 'static, E: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T, E> + Send + 'static,
+    ) -> Result<T, E> {
+        let journal = self.clone();
+        self.replica.disk().offload(move || work(&journal)).await
+    }
+
+    /// May wait for the disk.
+    pub fn payload(&self, header: &Header) -> Result<Bytes, StoreError> {
+        let cached = self.tail.lock().payload(header.label.index);
+        cached.map_or_else(|| Ok(self.replica.read(|entries| entries.payload(header))?.into()), Ok)
+    }
+
+    /// The first entry at or after `index`. Waits for the disk.
+    pub fn find(&self, index: u64) -> Result<Option<Header>, StoreError> {
+        self.replica.read(|entries| entries.find(|header| header.label.index >= index))
+    }
+
+    pub fn reader(self: &Arc<Self>) -> Reader {
+        Reader { journal: self.clone(), resume_at: None }
+    }
+
+    pub fn writer(self: &Arc<Self>) -> Writer {
+        let (unsynced, reports) = mpsc::unbounded_channel();
+        tokio::spawn(self.clone().sync_and_report(reports));
+        Writer { journal: self.clone(), unsynced }
+    }
+
+    async fn sync_and_report(self: Arc<Self>, mut reports: mpsc::UnboundedReceiver<Report>) {
+        let mut due = Vec::new();
+        while reports.recv_many(&mut due, usize::MAX).await > 0 {
+            let synced = self.offload(|journal| journal.replica.sync()).await;
+            for report in due.drain(..) {
+                report(
+                    synced.as_ref().map_err(|cause| io::Error::other(cause.to_string())).copied(),
+                );
+            }
+        }
+    }
+}
+
+type Report = Box<dyn FnOnce(io::Result<()>) + Send>;
+
+pub(crate) struct Writer {
+    journal: Arc<Journal>,
+    /// A peer waits for the answer to one append before it sends the next, and so does `leading`.
+    unsynced: mpsc::UnboundedSender<Report>,
+}
+
+impl Writer {
+    fn once_synced(&self, report: Report) -> io::Result<()> {
+        self.unsynced.send(report).map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+
+    /// openraft takes the end of one write for the end of all earlier ones.
+    async fn finish_appends(&self) -> io::Result<()> {
+        let (report, synced) = oneshot::channel();
+        self.once_synced(Box::new(|outcome| drop(report.send(outcome))))?;
+        synced.await.map_err(io::Error::other)?
+    }
+}
+
+impl RaftLogStorage<Types> for Writer {
+    type LogReader = Reader;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let tail = self.journal.tail.lock();
+        Ok(LogState { last_purged_log_id: tail.purged, last_log_id: tail.last })
+    }
+
+    async fn get_log_reader(&mut self) -> Reader {
+        self.journal.reader()
+    }
+
+    async fn save_vote(&mut self, &vote: &VoteOf<Types>) -> io::Result<()> {
+        self.finish_appends().await?;
+        let saved = self.journal.seat.change(move |seat| seat.vote = Some(vote.into()));
+        saved.await.map_err(io::Error::other)
+    }
+
+    async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = Entry> + Send,
+    {
+        let mut entries: Vec<_> = entries.into_iter().map(|entry| entry.encode()).collect();
+        while !entries.is_empty() {
+            let write = move |journal: &Journal| {
+                for (done, (label, payload)) in entries.iter().enumerate() {
+                    match journal.replica.append(*label, payload) {
+                        Ok(header) => journal.tail.lock().push(header, payload.clone()),
+                        Err(cause) if cause.is_disk_full() => return Ok(entries.split_off(done)),
+                        Err(cause) => return Err(io::Error::other(cause)),
+                    }
+                }
+                Ok(Vec::new())
+            };
+            entries = self.journal.offload(write).await?;
+            // An error would end the node. This way it is only silent until there is space.
+            if !entries.is_empty() {
+                tokio::time::sleep(FULL_DISK_PAUSE).await;
+            }
+        }
+        self.once_synced(Box::new(|outcome| callback.io_completed(outcome)))
+    }
+
+    async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+        self.finish_appends().await?;
+        let cut = move |journal: &Journal| {
+            let Some(first_cut) = journal.find(last.next_index())? else { return Ok(()) };
+            journal.tail.lock().cut_after(last);
+            let term = last.map_or(0, |last| last.leader_id.term);
+            journal.replica.cut(Cursor {
+                position: first_cut.position,
+                index: last.next_index(),
+                term,
+            })
+        };
+        self.journal.offload(cut).await.map_err(io::Error::other)
+    }
+
+    /// Only moves a marker. Files go as far as retention says, which may be less.
+    async fn purge(&mut self, upto: LogId) -> io::Result<()> {
+        self.journal.tail.lock().purge(upto);
+        Ok(())
+    }
+}
+
+pub(crate) struct Reader {
+    journal: Arc<Journal>,
+    /// Where the last read ended. A follower that is catching up reads on from there.
+    resume_at: Option<Cursor>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    /// Every entry, with its commands left on disk.
+    Apply,
+    /// As many whole entries as fit a message.
+    Send,
+}
+
+impl Reader {
+    async fn read(&mut self, indexes: Range<u64>, purpose: Purpose) -> io::Result<Vec<Entry>> {
+        let read = gather(&self.journal, None, indexes.clone(), purpose, None)?;
+        let entries = match read {
+            Some(entries) => entries,
+            None => {
+                let resume_at = self.resume_at;
+                let from_disk = move |journal: &Journal| {
+                    let read = |disk: &Entries<'_>| {
+                        gather(journal, Some(disk), indexes, purpose, resume_at)
+                    };
+                    journal.replica.read(read)
+                };
+                self.journal.offload(from_disk).await?.unwrap_or_default()
+            }
+        };
+        self.resume_at = entries.last().and_then(|entry| Some(entry.header?.end()));
+        Ok(entries)
+    }
+}
+
+/// Gives `None` if it needs the `disk`, and has none.
+fn gather(
+    journal: &Journal,
+    disk: Option<&Entries<'_>>,
+    indexes: Range<u64>,
+    purpose: Purpose,
+    resume_at: Option<Cursor>,
+) -> io::Result<Option<Vec<Entry>>> {
+    let indexes = journal.tail.lock().clamp(indexes);
+    let (mut entries, mut bytes, mut index) = (Vec::new(), 0, indexes.start);
+    let mut next = resume_at.filter(|cursor| cursor.index == index);
+    while index < indexes.end && bytes < MESSAGE_BYTES {
+        let tail = journal.tail.lock();
+        let (known, cached) = (tail.header(index), tail.payload(index));
+        drop(tail);
+        let header = match (known, disk) {
+            (Some(header), _) => Some(header),
+            (None, None) => return Ok(None),
+            (None, Some(disk)) => {
+                // The log may have been cut since the last read.
+                let guess = next.and_then(|cursor| disk.header(cursor.position).ok());
+                match guess.filter(|header| header.label.index == index) {
+                    None => {
+                        disk.find(|header| header.label.index >= index).map_err(io::Error::other)?
+                    }
+                    found => found,
+                }
+            }
+        };
+        let Some(header) = header.filter(|header| header.label.index < indexes.end) else { break };
+
+        let has_commands = header.label.kind == Kind::Commands && header.payload_bytes > 0;
+        let entry = if has_commands && purpose == Purpose::Apply {
+            Entry::new(id_of(header.label), Payload::Normal(Commands::OnDisk))
+        } else {
+            let payload = match (cached, disk) {
+                (Some(payload), _) => payload,
+                (None, None) => return Ok(None),
+                (None, Some(disk)) => disk.payload(&header).map_err(io::Error::other)?.into(),
+            };
+            bytes += if purpose == Purpose::Send { payload.len() } else { 0 };
+            Entry::decode(header.label, payload).map_err(io::Error::other)?
+        };
+        entries.push(Entry { header: Some(header), ..entry });
+        (index, next) = (header.label.index + 1, Some(header.end()));
+    }
+    Ok(Some(entries))
+}
+
+impl RaftLogReader<Types> for Reader {
+    async fn try_get_log_entries<R>(&mut self, indexes: R) -> io::Result<Vec<Entry>>
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        let indexes = self.journal.tail.lock().clamp(indexes);
+        self.read(indexes, Purpose::Apply).await
+    }
+
+    /// openraft calls this one, and only this one, for entries to send.
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        let entries = self.read(start..end, Purpose::Send).await?;
+        // The first were purged under a reader whose term has ended.
+        Ok(if entries.first().is_some_and(|first| first.id.index == start) {
+            entries
+        } else {
+            Vec::new()
+        })
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
+        Ok(self.journal.seat.get().vote.map(Into::into))
+    }
+
+    /// The last entry of each term, by one bisection each.
+    async fn get_key_log_ids(&mut self, ids: RangeInclusive<LogId>) -> io::Result<Vec<LogId>> {
+        let search = move |entries: &Entries<'_>| {
+            let (mut term, mut lasts) = (ids.start().leader_id.term, Vec::new());
+            while term < ids.end().leader_id.term
+                && let Some(next) = entries.find(|header| header.label.term > term)?
+            {
+                lasts.push(LogId::new_term_index(term, next.label.index - 1));
+                term = next.label.term;
+            }
+            lasts.push(*ids.end());
+            Ok::<_, StoreError>(lasts)
+        };
+        self.journal.offload(|journal| journal.replica.read(search)).await.map_err(io::Error::other)
+    }
+}

@@ -1,0 +1,265 @@
+//! Leading: when a node may serve, how its proposals become entries, and how it hands over.
+//!
+//! A tenure begins once an entry of this term is applied, so the state has all that was ever
+//! committed. It is current only while a majority has answered within the lease, in which time no
+//! other node can be elected. A handover skips the lease, so the tenure ends first, for good.
+
+use std::collections::BTreeSet;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use kerolox_store::{Intake, Log, LogError, Pending, Priority};
+use openraft::errors::{ClientWriteError, ForwardReason};
+use openraft::impls::ProgressResponder;
+use openraft::type_config::alias::{CommittedLeaderIdOf, SerdeInstantOf};
+use openraft::{ChangeMembers, Instant as _, LogIdOptionExt, ServerState};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tracing::{info, warn};
+
+use crate::NodeId;
+use crate::node::Core;
+use crate::raft::{Commands, LEASE, Metrics, Outcomes, TICK, Types};
+
+/// How long a tenure waits for a lapsed lease to be renewed. Requests wait meanwhile.
+const LAPSE_MAX: Duration = Duration::from_secs(1);
+
+/// How long the work in hand may take before a handover.
+const WIND_DOWN_MAX: Duration = Duration::from_secs(1);
+
+/// A node this few entries behind catches up in the time that a handover takes.
+pub(crate) const CAUGHT_UP_ENTRIES: u64 = 16;
+
+/// One stretch of leadership. Drop it once the work in hand is done.
+pub struct Tenure<O> {
+    pub term: u64,
+    pub log: Arc<dyn Log<O>>,
+    ending: CancellationToken,
+    _done: DropGuard,
+}
+
+impl<O> Tenure<O> {
+    /// Completes when the holder should take no more work. In a handover, the log stays open for
+    /// a moment more.
+    pub async fn ending(&self) {
+        self.ending.cancelled().await;
+    }
+}
+
+struct TenureLog<O> {
+    core: Arc<Core>,
+    term: u64,
+    intake: Arc<Intake<O>>,
+    has_ended: AtomicBool,
+    is_majority_full: AtomicBool,
+}
+
+impl<O: Send + 'static> Log<O> for TenureLog<O> {
+    fn propose(&self, commands: kerolox_store::Commands, priority: Priority) -> Pending<O> {
+        // Full followers keep their reserve for the trim that will free them.
+        let is_held_back =
+            priority == Priority::Message && self.is_majority_full.load(Ordering::Relaxed);
+        self.intake
+            .propose(commands, !is_held_back && self.core.journal.replica.has_space_for(priority))
+    }
+
+    fn is_current(&self) -> bool {
+        self.core.metrics(leased_term) == Some(self.term) && !self.has_ended.load(Ordering::SeqCst)
+    }
+}
+
+fn is_fresh(time: Option<&SerdeInstantOf<Types>>) -> bool {
+    time.is_some_and(|time| time.elapsed() < LEASE)
+}
+
+pub(crate) fn leased_term(metrics: &Metrics) -> Option<u64> {
+    let is_alone = metrics.membership_config.voter_ids().eq([metrics.id]);
+    let is_leased = is_alone || is_fresh(metrics.last_quorum_acked.as_ref());
+    (metrics.state == ServerState::Leader && is_leased).then_some(metrics.current_term)
+}
+
+/// On a leader: whether a node answers, and how many entries it lacks.
+pub(crate) fn follower(metrics: &Metrics, node: NodeId) -> Option<(bool, u64)> {
+    let matched = metrics.replication.as_ref()?.get(&node)?.next_index();
+    let heard_at = metrics.heartbeat.as_ref()?.get(&node).and_then(Option::as_ref);
+    let behind = metrics.last_log_index.map_or(0, |last| last + 1).saturating_sub(matched);
+    Some(if node == metrics.id { (true, 0) } else { (is_fresh(heard_at), behind) })
+}
+
+/// Hands out a tenure each time this node comes to lead.
+pub(crate) async fn run<O: Send + Sync + 'static>(
+    core: Arc<Core>,
+    tenures: mpsc::Sender<Tenure<O>>,
+) {
+    let mut given_up = 0;
+    loop {
+        sleep(TICK).await;
+        let Some(term) = core.metrics(leased_term).filter(|&term| term > given_up) else {
+            continue;
+        };
+        // However long the entries of earlier terms take to apply.
+        let has_begun = tokio::select! {
+            written = core.write(term, Bytes::new()) => written.is_ok(),
+            () = core.lapse(term) => false,
+        };
+        if !has_begun {
+            continue;
+        }
+        info!(term, "this node leads");
+        core.finish_change_of_members();
+        match hold(&core, term, &tenures).await {
+            Some(successor) => {
+                info!("handing over to node {successor}");
+                given_up = term;
+                let _ = core.raft.trigger().transfer_leader(successor).await;
+            }
+            None => warn!(term, "this node no longer leads: a majority has stopped following it"),
+        }
+    }
+}
+
+/// Runs one tenure, and gives the node to hand over to, if that is how it ends.
+async fn hold<O: Send + Sync + 'static>(
+    core: &Arc<Core>,
+    term: u64,
+    tenures: &mpsc::Sender<Tenure<O>>,
+) -> Option<NodeId> {
+    let log = Arc::new(TenureLog {
+        core: core.clone(),
+        term,
+        intake: Arc::default(),
+        has_ended: AtomicBool::new(false),
+        is_majority_full: AtomicBool::new(false),
+    });
+    let (ending, done) = (CancellationToken::new(), CancellationToken::new());
+    let _ends_however_this_does = End(&log, ending.clone().drop_guard());
+    core.wanted_successor.lock().take();
+    let tenure =
+        Tenure { term, log: log.clone(), ending: ending.clone(), _done: done.clone().drop_guard() };
+    tenures.send(tenure).await.ok()?;
+
+    let mut writing = pin!(log.write_proposals());
+    let successor = tokio::select! {
+        () = core.lapse(term) => return None,
+        () = &mut writing => return None,
+        successor = log.watch_peers() => successor,
+    };
+    ending.cancel();
+    let closing = async {
+        done.cancelled().await;
+        log.intake.close();
+    };
+    let _ = timeout(WIND_DOWN_MAX, async { tokio::join!(closing, writing) }).await;
+    Some(successor)
+}
+
+struct End<'a, O>(&'a TenureLog<O>, #[expect(dead_code, reason = "acts when dropped")] DropGuard);
+
+impl<O> Drop for End<'_, O> {
+    fn drop(&mut self) {
+        self.0.has_ended.store(true, Ordering::SeqCst);
+        self.0.intake.refuse_all(LogError::Deposed);
+    }
+}
+
+impl<O: 'static> TenureLog<O> {
+    /// One entry at a time, of whatever has queued up behind the last.
+    async fn write_proposals(&self) {
+        while self.intake.arrival().await {
+            let mut payload = Vec::new();
+            let Some(batch) = self.intake.take(&mut payload) else { continue };
+            let outcomes = self.core.write(self.term, payload.into()).await;
+            batch.settle(outcomes.map(|any| any.downcast().map(|own| *own).unwrap_or_default()));
+        }
+    }
+
+    /// Keeps track of full disks, until another node should lead.
+    async fn watch_peers(&self) -> NodeId {
+        let core = &self.core;
+        loop {
+            let voters: BTreeSet<NodeId> = core.raft.voter_ids().collect();
+            let is_usable = |&&node: &&NodeId| {
+                let answers = core
+                    .metrics(|metrics| follower(metrics, node))
+                    .is_some_and(|(answers, _)| answers);
+                answers && !core.peers.condition(node).is_full
+            };
+            let is_any_full = voters.iter().any(|&node| core.peers.condition(node).is_full);
+            let is_majority_full =
+                is_any_full && 2 * voters.iter().filter(is_usable).count() <= voters.len();
+            self.is_majority_full.store(is_majority_full, Ordering::Relaxed);
+
+            let should_go = !voters.contains(&core.id)
+                || core.is_leaving.load(Ordering::Relaxed)
+                || core.is_full();
+            let wanted = core.wanted_successor.lock().take();
+            if let Some(successor) =
+                wanted.or_else(|| core.successors().next().filter(|_| should_go))
+            {
+                return successor;
+            }
+            sleep(TICK).await;
+        }
+    }
+}
+
+impl Core {
+    /// Commits and applies an entry in this term. While the lease has lapsed, it waits.
+    async fn write(&self, term: u64, payload: Bytes) -> Result<Outcomes, LogError> {
+        loop {
+            let (responder, outcome) = ProgressResponder::complete_only();
+            let write = self.raft.write(Commands::Loaded(payload.clone())).responder(responder);
+            let leader = CommittedLeaderIdOf::<Types>::new(term);
+            write.with_leader(leader).await.map_err(|_| LogError::Closed)?;
+            match outcome.await {
+                Ok(Ok(applied)) => return Ok(applied.data),
+                Ok(Err(ClientWriteError::ForwardToLeader(refusal))) => match refusal.reason {
+                    ForwardReason::LeaseExpired => sleep(TICK).await,
+                    _ => return Err(LogError::Deposed),
+                },
+                _ => return Err(LogError::Undecided),
+            }
+        }
+    }
+
+    /// Completes when the term is over, or its lease has lapsed for too long.
+    async fn lapse(&self, term: u64) {
+        let mut leased_at = Instant::now();
+        let still_leads = |metrics: &Metrics| {
+            metrics.state == ServerState::Leader && metrics.current_term == term
+        };
+        while self.metrics(still_leads) && leased_at.elapsed() < LAPSE_MAX {
+            if self.metrics(leased_term).is_some() {
+                leased_at = Instant::now();
+            }
+            sleep(TICK).await;
+        }
+    }
+
+    /// The voters that could take over at once, the best first.
+    pub fn successors(&self) -> impl Iterator<Item = NodeId> + use<> {
+        let fit = self.raft.voter_ids().filter(|&node| node != self.id).filter_map(|node| {
+            let (answers, behind) = self.metrics(|metrics| follower(metrics, node))?;
+            let condition = self.peers.condition(node);
+            let is_fit = answers
+                && behind <= CAUGHT_UP_ENTRIES
+                && !condition.is_full
+                && !condition.is_leaving;
+            is_fit.then_some((behind, node))
+        });
+        fit.collect::<BTreeSet<_>>().into_iter().map(|(_, node)| node)
+    }
+
+    /// A change of voters takes two entries, and the last leader may have written only one.
+    fn finish_change_of_members(&self) {
+        if self.metrics(|metrics| metrics.membership_config.get_joint_config().len() > 1) {
+            let raft = self.raft.clone();
+            let nothing_new = ChangeMembers::AddVoterIds(BTreeSet::new());
+            self.spawn(async move { drop(raft.change_membership(nothing_new, false).await) });
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! One node of a cluster: starting it, its handle, and stopping it.
+
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use kerolox_remoting::stream::Opening;
+use kerolox_remoting::stream::Stream;
+use kerolox_store::{Checkpoint, Disk, LogReader, Options, StateMachine, Store, StoreError};
+use openraft::ServerState;
+use openraft::async_runtime::watch::WatchReceiver;
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::applier::{Applier, Machine, Restore};
+use crate::error::failed;
+use crate::founding::Found;
+use crate::journal::Journal;
+use crate::link::Links;
+use crate::peers::Peers;
+use crate::raft::{self, Metrics, Raft, TICK, Types};
+use crate::seat::SavedSeat;
+use crate::{
+    Error, Network, NodeId, PeerList, Secret, Service, Standing, Tenure, Tunnel, leading, snapshot,
+};
+
+/// For the work in hand, an election, and a second one if that fails.
+pub(crate) const HANDOVER_MAX: Duration = Duration::from_secs(5);
+
+/// A write that waits for space on a full disk never ends.
+const SHUTDOWN_MAX: Duration = Duration::from_secs(10);
+
+pub struct Setup {
+    pub id: NodeId,
+    pub peers: PeerList,
+    pub secret: Secret,
+    /// Names the broker that the nodes are replicas of. They must agree on it.
+    pub broker: String,
+    /// This node's address for clients.
+    pub advertised: String,
+    pub options: Options,
+    pub network: Network,
+}
+
+/// A cheap handle.
+#[derive(Clone)]
+pub struct Node(Arc<Core>);
+
+pub(crate) struct Core {
+    pub id: NodeId,
+    pub raft: Raft,
+    pub peers: Arc<Peers>,
+    pub journal: Arc<Journal>,
+    pub applier: Applier,
+    pub snapshots: snapshot::Receiver,
+    pub standing: watch::Sender<Standing>,
+    /// An operator's wish, which `leading` takes.
+    pub wanted_successor: Mutex<Option<NodeId>>,
+    pub is_leaving: AtomicBool,
+    /// The term of the leader that last called, and when.
+    pub heard_leader: Mutex<Option<(u64, Instant)>>,
+    /// From then on, no leader counts on an answer that this node gave before it started.
+    pub free_at: Instant,
+    metrics: openraft::type_config::alias::WatchReceiverOf<Types, Metrics>,
+    failure: watch::Sender<Option<String>>,
+    tasks: TaskTracker,
+    stopping: CancellationToken,
+}
+
+impl Node {
+    /// Recovers the store on `disk`, and takes part in its cluster. `restore` makes the state from a
+    /// checkpoint, now and after each snapshot. A tenure arrives each time the node comes to lead.
+    pub async fn start<M: StateMachine<Outcome: Sync>>(
+        disk: Arc<dyn Disk>,
+        setup: Setup,
+        restore: impl Fn(&Checkpoint) -> Result<M, StoreError> + Send + Sync + 'static,
+    ) -> Result<(Self, mpsc::Receiver<Tenure<M::Outcome>>), Error> {
+        let restore = move |checkpoint: &Checkpoint| Ok(Box::new(restore(checkpoint)?) as Machine);
+        let core = Core::start(disk, setup, Arc::new(restore)).await?;
+        let (sender, tenures) = mpsc::channel(1);
+        core.spawn(leading::run(core.clone(), sender));
+        Ok((Self(core), tenures))
+    }
+
+    pub fn id(&self) -> NodeId {
+        self.0.id
+    }
+
+    pub fn reader(&self) -> LogReader {
+        self.0.journal.replica.reader()
+    }
+
+    pub fn standing(&self) -> watch::Receiver<Standing> {
+        self.0.standing.subscribe()
+    }
+
+    /// Serves a connection to the peer port to its end, unless it is meant for another service.
+    pub async fn accept(&self, stream: Box<dyn Stream>, from: IpAddr) -> Option<Tunnel> {
+        self.0.stopping.run_until_cancelled(self.0.accept(stream, from)).await?
+    }
+
+    /// Opens a stream to a service of another member.
+    pub fn tunnel(&self, node: NodeId, service: Service) -> Opening {
+        let member = self.0.metrics(|metrics| metrics.membership_config.get_node(&node).cloned());
+        let peers = self.0.peers.clone();
+        Box::pin(async move {
+            let member =
+                member.ok_or_else(|| io::Error::other(format!("node {node} is no member")))?;
+            Ok(peers.call(node, &member, Some(service)).await.map_err(io::Error::other)?.stream)
+        })
+    }
+
+    /// Completes if the node can take no more part, say after a failed sync.
+    pub async fn failure(&self) -> Error {
+        let mut failure = self.0.failure.subscribe();
+        let cause = failure.wait_for(Option::is_some).await.ok().and_then(|cause| cause.clone());
+        Error::Failed(cause.unwrap_or_default())
+    }
+
+    /// Stands for no more elections and, if it leads, hands over to whichever node can take over.
+    pub async fn step_back(&self) {
+        let (core, began_at) = (&self.0, Instant::now());
+        core.is_leaving.store(true, Ordering::Relaxed);
+        core.raft.runtime_config().elect(false);
+        let may_hand_over = || core.successors().next().is_some() || began_at.elapsed() < 10 * TICK;
+        while core.metrics(|metrics| metrics.state == ServerState::Leader)
+            && may_hand_over()
+            && began_at.elapsed() < HANDOVER_MAX
+        {
+            sleep(TICK).await;
+        }
+    }
+
+    /// Ends the node's tasks, and saves a checkpoint.
+    pub async fn stop(&self) -> Result<(), Error> {
+        let core = &self.0;
+        core.stopping.cancel();
+        core.tasks.close();
+        core.tasks.wait().await;
+        core.journal.replica.lose_patience();
+        timeout(SHUTDOWN_MAX, core.raft.shutdown()).await.map_err(failed)?.map_err(failed)?;
+        core.applier.save().await.map_err(failed)
+    }
+}
+
+impl Core {
+    async fn start(
+        disk: Arc<dyn Disk>,
+        setup: Setup,
+        restore: Restore,
+    ) -> Result<Arc<Self>, Error> {
+        let Setup { id, peers, secret, broker, advertised, options, network } = setup;
+        let files = disk.clone();
+        let (journal, applier) =
+            disk.offload(move || open(files, id, peers, options, restore)).await?;
+        let peers = Arc::new(Peers {
+            network,
+            secret,
+            seat: journal.seat.clone(),
+            broker,
+            advertised,
+            known: Mutex::default(),
+            complaints: Mutex::default(),
+        });
+        let links =
+            Links { peers: peers.clone(), journal: journal.clone(), applier: applier.clone() };
+        let config = Arc::new(raft::config().validate().map_err(failed)?);
+        let raft = Raft::new(id, config, links, journal.writer(), applier.clone())
+            .await
+            .map_err(failed)?;
+        let is_bound = journal.seat.get().vote.is_some_and(|vote| vote.is_won && vote.node != id);
+        let core = Arc::new(Self {
+            free_at: Instant::now() + if is_bound { raft::FAITH } else { Duration::ZERO },
+            heard_leader: Mutex::default(),
+            id,
+            metrics: raft.metrics(),
+            raft,
+            snapshots: snapshot::Receiver::new(journal.clone(), applier.clone()),
+            peers,
+            journal,
+            applier,
+            standing: watch::Sender::default(),
+            wanted_successor: Mutex::default(),
+            is_leaving: AtomicBool::new(false),
+            failure: watch::Sender::default(),
+            tasks: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+        });
+
+        let candidate = core.clone();
+        core.spawn(async move {
+            sleep_until(candidate.free_at).await;
+            candidate.raft.runtime_config().elect(!candidate.is_leaving.load(Ordering::Relaxed));
+        });
+        let chores = core.clone();
+        core.spawn(async move {
+            let cause = tokio::select! {
+                () = chores.report_standing() => return,
+                Err(cause) = chores.found() => cause.to_string(),
+                cause = chores.keep_up() => cause.to_string(),
+            };
+            chores.failure.send_replace(Some(cause));
+        });
+        Ok(core)
+    }
+
+    /// Keep `read` short: openraft waits for it.
+    pub fn metrics<T>(&self, read: impl FnOnce(&Metrics) -> T) -> T {
+        read(&self.metrics.borrow_watched())
+    }
+
+    pub fn is_full(&self) -> bool {
+        !self.journal.replica.has_space_for(kerolox_store::Priority::Message)
+    }
+
+    /// The task is dropped when the node stops.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(task));
+    }
+}
+
+/// Waits for the disk.
+pub(crate) fn open(
+    disk: Arc<dyn Disk>,
+    id: NodeId,
+    peers: PeerList,
+    options: Options,
+    restore: Restore,
+) -> Result<(Arc<Journal>, Applier), Error> {
+    let mut found = Found::recover(Store::open(disk)?, options)?;
+    let seat = found.take_seat(id, peers)?;
+    let replica = Arc::new(found.replica);
+    let seat = SavedSeat::new(replica.clone(), seat);
+    let journal = Journal::open(replica, seat, found.saved, found.unapplied)?;
+    Ok((journal.clone(), Applier::open(journal, restore)?))
+}

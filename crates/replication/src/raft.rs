@@ -1,0 +1,195 @@
+//! openraft's types and timing as this crate sets them, and the forms in which they are stored and sent.
+//!
+//! Those forms are our own, so that no release of openraft changes a file or the peer protocol.
+
+use std::any::Any;
+use std::fmt;
+use std::time::Duration;
+
+use bytes::Bytes;
+use kerolox_store::{Cursor, Header, Kind, Label};
+use openraft::entry::{RaftEntry, RaftPayload};
+use openraft::type_config::alias::{CommittedLeaderIdOf, LogIdOf, StoredMembershipOf, VoteOf};
+use openraft::{Config, EntryPayload, SnapshotPolicy, StepDownPolicy};
+use serde::{Deserialize, Serialize};
+
+use crate::NodeId;
+use crate::applier::Applier;
+use crate::members::{self, Member};
+
+openraft::declare_raft_types!(
+    pub(crate) Types:
+        D = Commands,
+        R = Outcomes,
+        Node = Member,
+        LeaderId = openraft::impls::leader_id_std::LeaderId<u64, NodeId>,
+        Entry = Entry,
+);
+
+pub(crate) type Raft = openraft::Raft<Types, Applier>;
+pub(crate) type Metrics = openraft::RaftMetrics<Types>;
+pub(crate) type LogId = LogIdOf<Types>;
+pub(crate) type Membership = openraft::Membership<NodeId, Member>;
+pub(crate) type StoredMembership = StoredMembershipOf<Types>;
+pub(crate) type Payload = EntryPayload<Commands, NodeId, Member>;
+
+/// The state machine's outcomes. Their type is hidden, so that openraft is compiled only once.
+pub(crate) type Outcomes = Box<dyn Any + Send + Sync>;
+
+/// Also how long a heartbeat's answer may take and still count.
+const HEARTBEAT_MILLIS: u64 = 200;
+
+/// A follower gives no vote for the longer time after it heard the leader, and then stands itself
+/// after a random time between the two. So a dead leader is replaced after 1.4 to 1.8 s.
+const ELECTION_MILLIS: [u64; 2] = [500, 900];
+
+/// How long a follower keeps faith with a leader that it has answered. openraft forgets that in a
+/// restart, so a node neither votes nor stands for this long after its start.
+pub(crate) const FAITH: Duration = Duration::from_millis(ELECTION_MILLIS[1]);
+
+/// How long a leader trusts a majority's answer: less than followers keep faith, as clocks drift.
+pub(crate) const LEASE: Duration = Duration::from_millis(ELECTION_MILLIS[1] * 9 / 10);
+
+/// How often a node looks whether its role has changed.
+pub(crate) const TICK: Duration = Duration::from_millis(20);
+
+pub(crate) fn config() -> Config {
+    Config {
+        heartbeat_interval: HEARTBEAT_MILLIS,
+        election_timeout_min: ELECTION_MILLIS[0],
+        election_timeout_max: ELECTION_MILLIS[1],
+        enable_pre_vote: Some(true),
+        // It is switched on once the node has kept `FAITH` after its start.
+        enable_elect: false,
+        // Followers can have entries that the leader lost in a power cut, so it needs a new term.
+        enable_leader_restore: Some(false),
+        // A leader that is heard but hears nothing falls silent at times, so that it is replaced.
+        quorum_loss_probe_interval: Some(2 * ELECTION_MILLIS[1]),
+        max_payload_entries: 1024,
+        backoff: "20ms 50ms 100ms ...400ms".into(),
+        // Entries go when retention says so, and not when a snapshot covers them.
+        snapshot_policy: SnapshotPolicy::Never,
+        max_in_snapshot_log_to_keep: u64::MAX,
+        // A handover skips the lease, so `leading` must have stopped serving by then.
+        removed_leader_step_down: StepDownPolicy::After(10_000),
+        ..Config::default()
+    }
+}
+
+/// An entry's commands. They are left on disk until they are sent or applied, as openraft holds any
+/// number of entries at once.
+#[derive(Clone, Debug)]
+pub(crate) enum Commands {
+    Loaded(Bytes),
+    OnDisk,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub id: LogId,
+    pub payload: Payload,
+    /// Where it lies, once it is in the log.
+    pub header: Option<Header>,
+}
+
+impl Entry {
+    pub fn decode(label: Label, bytes: Bytes) -> postcard::Result<Self> {
+        let payload = match label.kind {
+            Kind::Members => Payload::Membership(members::decode(&bytes)?),
+            Kind::Commands if bytes.is_empty() => Payload::Blank,
+            Kind::Commands => Payload::Normal(Commands::Loaded(bytes)),
+        };
+        Ok(Self::new(id_of(label), payload))
+    }
+
+    pub fn encode(&self) -> (Label, Bytes) {
+        let (kind, bytes) = match &self.payload {
+            Payload::Blank => (Kind::Commands, Bytes::new()),
+            Payload::Normal(Commands::Loaded(bytes)) => (Kind::Commands, bytes.clone()),
+            Payload::Normal(Commands::OnDisk) => unreachable!("only entries to apply are unloaded"),
+            Payload::Membership(members) => (Kind::Members, members::encode(members).into()),
+        };
+        (Label { kind, term: self.id.leader_id.term, index: self.id.index }, bytes)
+    }
+}
+
+impl RaftEntry for Entry {
+    type CommittedLeaderId = CommittedLeaderIdOf<Types>;
+    type Payload = Payload;
+
+    fn new(id: LogId, payload: Payload) -> Self {
+        Self { id, payload, header: None }
+    }
+
+    fn log_id_parts(&self) -> (&Self::CommittedLeaderId, u64) {
+        (&self.id.leader_id, self.id.index)
+    }
+
+    fn set_log_id(&mut self, id: LogId) {
+        self.id = id;
+    }
+
+    fn get_membership(&self) -> Option<Membership> {
+        self.payload.get_membership()
+    }
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.id, self.payload)
+    }
+}
+
+impl fmt::Display for Commands {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("commands")
+    }
+}
+
+pub(crate) fn id_of(label: Label) -> LogId {
+    LogId::new_term_index(label.term, label.index)
+}
+
+/// The id of the entry before a cursor.
+pub(crate) fn id_before(cursor: Cursor) -> Option<LogId> {
+    Some(LogId::new_term_index(cursor.term, cursor.index.checked_sub(1)?))
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Id {
+    term: u64,
+    index: u64,
+}
+
+impl From<LogId> for Id {
+    fn from(id: LogId) -> Self {
+        Self { term: id.leader_id.term, index: id.index }
+    }
+}
+
+impl From<Id> for LogId {
+    fn from(id: Id) -> Self {
+        Self::new_term_index(id.term, id.index)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Vote {
+    pub term: u64,
+    pub node: NodeId,
+    /// Whether a majority has granted it.
+    pub is_won: bool,
+}
+
+impl From<VoteOf<Types>> for Vote {
+    fn from(vote: VoteOf<Types>) -> Self {
+        let leader = vote.leader_id;
+        Self { term: leader.term, node: leader.voted_for, is_won: vote.committed }
+    }
+}
+
+impl From<Vote> for VoteOf<Types> {
+    fn from(vote: Vote) -> Self {
+        Self { committed: vote.is_won, ..Self::new(vote.term, vote.node) }
+    }
+}

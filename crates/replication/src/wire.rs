@@ -1,0 +1,147 @@
+//! What nodes say to each other: messages in postcard, each behind its length and its checksum.
+//!
+//! This is a protocol between releases. Add variants at the end, and never change an old one.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, Bytes};
+use kerolox_message::Position;
+use kerolox_remoting::stream::Stream;
+use kerolox_store::{Cursor, Label, Mark, Pairs};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::NodeId;
+use crate::raft::{Id, Vote};
+
+const PREFIX_BYTES: usize = 12;
+
+/// For a peer that has proved itself. One entry can carry a command for every offset.
+const MESSAGE_BYTES_MAX: usize = 1 << 30;
+
+/// For anyone else.
+const GREETING_BYTES_MAX: usize = 16 << 10;
+
+/// A transfer has stalled if this much does not move within its patience.
+const STEP_BYTES: usize = 256 << 10;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    Append {
+        vote: Vote,
+        before: Option<Id>,
+        entries: Vec<(Label, Bytes)>,
+        committed: Option<Id>,
+    },
+    Vote {
+        is_pre_vote: bool,
+        vote: Vote,
+        last: Option<Id>,
+        is_handover: bool,
+    },
+    HandOver {
+        from: Vote,
+        to: NodeId,
+        last: Option<Id>,
+    },
+    /// Begins a snapshot whose log runs between these two.
+    Offer {
+        start: Cursor,
+        end: Cursor,
+    },
+    Entries(Vec<(Label, Bytes)>),
+    State(Pairs),
+    Install {
+        vote: Vote,
+        mark: Mark,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Response {
+    Refused(String),
+    Done,
+    Appended,
+    Conflict,
+    HigherVote(Vote),
+    Voted {
+        vote: Vote,
+        is_granted: bool,
+        last: Option<Id>,
+    },
+    /// Where a snapshot's entries are to go on, or `None` if the node is past its end.
+    ResumeAt(Option<Position>),
+    Installed(Vote),
+}
+
+/// Comes with every response.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Condition {
+    pub is_full: bool,
+    pub is_leaving: bool,
+}
+
+/// It reads no byte ahead, so the stream can be put to another use afterwards.
+pub(crate) struct Wire {
+    pub stream: Box<dyn Stream>,
+    bytes_max: usize,
+}
+
+impl Wire {
+    pub fn new(stream: Box<dyn Stream>) -> Self {
+        Self { stream, bytes_max: GREETING_BYTES_MAX }
+    }
+
+    pub fn trust(&mut self) {
+        self.bytes_max = MESSAGE_BYTES_MAX;
+    }
+
+    /// `patience` is for each step, so a slow network is no failure.
+    pub async fn send(&mut self, message: &impl Serialize, patience: Duration) -> io::Result<()> {
+        let size = postcard::experimental::serialized_size(message).map_err(io::Error::other)?;
+        let mut frame = Vec::with_capacity(PREFIX_BYTES + size);
+        frame.resize(PREFIX_BYTES, 0);
+        postcard::to_io(message, &mut frame).map_err(io::Error::other)?;
+        let (mut prefix, body) = frame.split_at_mut(PREFIX_BYTES);
+        prefix.put_u32(body.len().try_into().map_err(io::Error::other)?);
+        prefix.put_u64(xxh3_64(body));
+        for step in frame.chunks(STEP_BYTES) {
+            within(patience, self.stream.write_all(step)).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn receive<T: DeserializeOwned>(&mut self, patience: Duration) -> io::Result<T> {
+        let invalid = |cause| io::Error::new(io::ErrorKind::InvalidData, cause);
+        let mut prefix = [0; PREFIX_BYTES];
+        within(patience, self.stream.read_exact(&mut prefix)).await?;
+        let mut prefix = &prefix[..];
+        let (size, checksum) = (prefix.get_u32() as usize, prefix.get_u64());
+        if size > self.bytes_max {
+            return Err(invalid("it does not speak the peer protocol; check the port"));
+        }
+        let mut body = Vec::with_capacity(size);
+        while body.len() < size {
+            let mut rest = (&mut self.stream).take((size - body.len()) as u64);
+            if within(patience, rest.read_buf(&mut body)).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        if checksum != xxh3_64(&body) {
+            return Err(invalid("a message failed its checksum; check the port and the network"));
+        }
+        postcard::from_bytes(&body).map_err(|_| invalid("a message is unknown; upgrade Kerolox"))
+    }
+}
+
+pub(crate) async fn within<T>(
+    patience: Duration,
+    work: impl Future<Output = io::Result<T>>,
+) -> io::Result<T> {
+    let silence = |_| io::Error::new(io::ErrorKind::TimedOut, "it did not answer in time");
+    timeout(patience, work).await.map_err(silence)?
+}

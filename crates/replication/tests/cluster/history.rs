@@ -1,0 +1,230 @@
+//! What clients do, and the record of what they were told. Each answer is checked against all others.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use kerolox_broker::pull::{self, Status, Wants};
+use kerolox_broker::send::{Receipt, Send};
+use kerolox_broker::transactions::Decision;
+use kerolox_broker::{Broker, Dialect, Error, Selector};
+use kerolox_message::batch::Entry;
+use kerolox_message::{Position, Properties, QueueOffset, Record, Records, Timestamp, name};
+use kerolox_store::LogError;
+use parking_lot::Mutex;
+
+const TOPIC: &str = "orders";
+const GROUP: &str = "billing";
+
+/// A cheap handle. All goes to one queue, so any two messages can clash.
+#[derive(Clone, Default)]
+pub struct History(Arc<Mutex<Told>>);
+
+#[derive(Default, Hash)]
+struct Told {
+    /// Each message, by its number, and the earliest it may be stored. `None` if it must never appear.
+    sent: Vec<Option<Timestamp>>,
+    /// The offsets that receipts and reads have shown.
+    placed: BTreeMap<u64, (usize, Position)>,
+    offsets: BTreeMap<usize, u64>,
+    /// Acknowledged timers and commits.
+    promised: BTreeSet<usize>,
+    read_to: u64,
+    committed: u64,
+}
+
+impl Told {
+    fn place(&mut self, offset: u64, number: usize, position: Position) {
+        let known = *self.placed.entry(offset).or_insert((number, position));
+        assert_eq!(
+            known.0, number,
+            "an acknowledged message is lost: offset {offset} holds two messages"
+        );
+        assert_eq!(known.1, position, "replicas differ on where offset {offset} lies");
+        assert_eq!(
+            *self.offsets.entry(number).or_insert(offset),
+            offset,
+            "message {number} is stored twice"
+        );
+    }
+
+    fn end(&self) -> u64 {
+        self.placed.last_key_value().map_or(0, |(offset, _)| offset + 1)
+    }
+}
+
+impl History {
+    fn draw(&self, earliest: Option<Timestamp>) -> usize {
+        let mut told = self.0.lock();
+        told.sent.push(earliest);
+        told.sent.len() - 1
+    }
+
+    async fn store(
+        &self,
+        broker: &Broker,
+        number: usize,
+        size: usize,
+        properties: &str,
+    ) -> Result<Receipt, Error> {
+        let body = format!("{number:.<size$}");
+        let send = Send {
+            topic: TOPIC,
+            queue: Some(0),
+            template: (name::TEMPLATE_TOPIC, 1),
+            sys_flag: 0,
+            born_at: Timestamp(1),
+            born_host: ([192, 0, 2, 1], 4000).into(),
+            reconsume_times: 0,
+            reconsume_times_max: None,
+            messages: &[Entry {
+                flag: 0,
+                body: body.as_bytes(),
+                properties: Properties(properties),
+            }],
+            is_batch: false,
+        };
+        let stored = async {
+            broker.confirm().await?;
+            broker.sends.send(&send).await
+        }
+        .await;
+        if stored.as_ref().is_err_and(|cause| !matches!(cause, Error::Log(LogError::Undecided))) {
+            let mut told = self.0.lock();
+            assert!(!told.offsets.contains_key(&number), "a refused message has appeared");
+            told.sent[number] = None;
+        }
+        stored
+    }
+
+    pub async fn send(&self, broker: &Broker, size: usize) -> Result<(), Error> {
+        let number = self.draw(Some(Timestamp(0)));
+        let receipt = self.store(broker, number, size, "").await?;
+        self.0.lock().place(receipt.offset.0, number, receipt.position);
+        Ok(())
+    }
+
+    pub async fn send_many(&self, broker: &Broker, count: usize, size: usize) {
+        for _ in 0..count {
+            self.send(broker, size).await.unwrap();
+        }
+    }
+
+    pub async fn send_timer(&self, broker: &Broker, due: Timestamp) -> Result<(), Error> {
+        let number = self.draw(Some(due));
+        self.store(broker, number, 50, &format!("TIMER_DELIVER_MS\x01{due}\x02")).await?;
+        self.0.lock().promised.insert(number);
+        Ok(())
+    }
+
+    /// Sends a half message.
+    pub async fn prepare(&self, broker: &Broker) -> Result<(usize, Position), Error> {
+        let number = self.draw(None);
+        let marks = format!("TRAN_MSG\x01true\x02PGROUP\x01checkout\x02UNIQ_KEY\x01{number}\x02");
+        Ok((number, self.store(broker, number, 50, &marks).await?.position))
+    }
+
+    pub async fn decide(
+        &self,
+        broker: &Broker,
+        (number, position): (usize, Position),
+        commits: bool,
+    ) -> Result<(), Error> {
+        broker.confirm().await?;
+        self.0.lock().sent[number] = commits.then_some(Timestamp(0));
+        let decision = Decision {
+            position,
+            producer_group: "checkout".into(),
+            topic: None,
+            unique_id: None,
+            commits,
+        };
+        broker.transactions.end(vec![decision]).await?.await.remove(0)?;
+        self.0.lock().promised.extend(commits.then_some(number));
+        Ok(())
+    }
+
+    /// Reads what is new, and commits the group's progress. One call at a time.
+    pub async fn consume(&self, broker: &Broker) -> Result<(), Error> {
+        let (from, committed) = {
+            let told = self.0.lock();
+            (told.read_to, told.committed)
+        };
+        let next = self.read(broker, from).await?;
+        let found = broker.offsets.committed(GROUP, TOPIC, 0).map_or(0, |offset| offset.0);
+        assert!(
+            found >= committed,
+            "an acknowledged offset is lost: {found} is behind {committed}"
+        );
+        self.0.lock().read_to = next;
+        broker.offsets.commit(GROUP, TOPIC, 0, QueueOffset(next)).await?.durable().await?;
+        self.0.lock().committed = next;
+        Ok(())
+    }
+
+    /// Reads to the queue's end, which it gives.
+    pub async fn read(&self, broker: &Broker, mut next: u64) -> Result<u64, Error> {
+        let known_end = self.0.lock().end();
+        broker.confirm().await?;
+        let end = broker.stats.bounds(TOPIC, 0).max.0;
+        assert!(
+            end >= known_end,
+            "an acknowledged message is lost: the queue ends at {end}, not {known_end}"
+        );
+        while next < end {
+            let selector = Arc::new(Selector::parse(Dialect::Tags, "*").unwrap());
+            let wants =
+                Wants { selector, messages_max: 1000, bytes_max: 1 << 20, is_ipv4_only: false };
+            let offset = Some(QueueOffset(next));
+            let request = pull::Request {
+                group: GROUP,
+                topic: TOPIC,
+                queue: 0,
+                offset,
+                commit: None,
+                is_broadcast: false,
+                wants,
+            };
+            let pulled = broker.pulls.open(request).await?.read().await?;
+            let mut told = self.0.lock();
+            let mut count = 0;
+            for bytes in Records(&pulled.records) {
+                let record = Record::parse(bytes.unwrap()).unwrap();
+                assert_eq!(record.body_crc, kerolox_message::body_crc(record.body));
+                let number: usize =
+                    str::from_utf8(record.body).unwrap().trim_end_matches('.').parse().unwrap();
+                let earliest =
+                    told.sent[number].expect("a refused or rolled-back message has appeared");
+                assert!(record.stored_at >= earliest, "timer {number} fired early");
+                told.place(record.offset.0, number, record.position);
+                count += 1;
+            }
+            let has_expired = broker.settings.retention_bytes.is_some()
+                && next < broker.stats.bounds(TOPIC, 0).min.0;
+            let is_whole = pulled.status == Status::Found && next + count == pulled.next.0;
+            assert!(
+                is_whole || has_expired,
+                "an acknowledged message is lost: offset {next} cannot be read"
+            );
+            next = pulled.next.0;
+        }
+        Ok(next)
+    }
+
+    /// Whether every promised message has been read, or may have expired before it could be.
+    pub fn is_settled(&self) -> bool {
+        let told = self.0.lock();
+        let missing = told.promised.iter().filter(|number| !told.offsets.contains_key(number));
+        missing.count() <= told.end() as usize - told.placed.len()
+    }
+
+    pub fn summary(&self) -> String {
+        let (told, mut hasher) = (self.0.lock(), DefaultHasher::new());
+        told.hash(&mut hasher);
+        let (sent, stored, promised) = (told.sent.len(), told.end(), told.promised.len());
+        format!(
+            "{sent} sent, {stored} stored, {promised} timers and commits, digest {:x}",
+            hasher.finish()
+        )
+    }
+}

@@ -1,0 +1,92 @@
+//! One machine's clock, and the process that runs a node and its broker on it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use kerolox_broker::topics::{Later, Routes, TopicConfig};
+use kerolox_broker::{Broker, Clock, Settings, Standby};
+use kerolox_message::Timestamp;
+use kerolox_replication::{Error, Node, Setup};
+use kerolox_store::Disk;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+/// It runs with the runtime's clock, and can be set.
+pub struct WallClock {
+    origin: Instant,
+    skew_millis: AtomicI64,
+}
+
+impl WallClock {
+    pub fn new(origin: Instant) -> Arc<Self> {
+        Arc::new(Self { origin, skew_millis: AtomicI64::new(0) })
+    }
+
+    pub fn skew(&self, millis: i64) {
+        self.skew_millis.store(millis, Ordering::Relaxed);
+    }
+}
+
+impl Clock for WallClock {
+    fn now(&self) -> Timestamp {
+        let millis = 1_800_000_000_000 + self.origin.elapsed().as_millis() as u64;
+        Timestamp(millis.saturating_add_signed(self.skew_millis.load(Ordering::Relaxed)))
+    }
+}
+
+pub struct NoRoutes;
+
+impl Routes for NoRoutes {
+    fn update(&self, _: &str, _: Option<&TopicConfig>) {}
+
+    fn published(&self) -> Later<'_, ()> {
+        Box::pin(async {})
+    }
+
+    fn readable_queues<'a>(&'a self, _: &'a str) -> Later<'a, Option<Vec<(String, u32)>>> {
+        Box::pin(async { None })
+    }
+}
+
+#[derive(Clone)]
+pub struct Process {
+    pub node: Node,
+    pub clock: Arc<WallClock>,
+    pub dead: CancellationToken,
+    broker: Arc<Mutex<Option<Arc<Broker>>>>,
+}
+
+impl Process {
+    pub async fn start(
+        disk: Arc<dyn Disk>,
+        setup: Setup,
+        settings: Settings,
+        clock: Arc<WallClock>,
+        dead: CancellationToken,
+    ) -> Result<Self, Error> {
+        let standby = Standby::new(settings, clock.clone(), Arc::new(NoRoutes));
+        let restorer = standby.clone();
+        let (node, mut tenures) =
+            Node::start(disk, setup, move |checkpoint| restorer.restore(checkpoint)).await?;
+        let process = Self { node, clock, dead, broker: Arc::default() };
+        let own = process.clone();
+        tokio::spawn(process.dead.clone().run_until_cancelled_owned(async move {
+            while let Some(tenure) = tenures.recv().await {
+                let Ok(broker) = standby.lead(tenure.log.clone(), own.node.reader()).await else {
+                    continue;
+                };
+                let broker = Arc::new(broker);
+                *own.broker.lock() = Some(broker.clone());
+                tenure.ending().await;
+                broker.close().await.unwrap();
+            }
+        }));
+        Ok(process)
+    }
+
+    /// That of its last tenure, even if that is over: only `Broker::confirm` keeps clients from it.
+    pub fn broker(&self) -> Option<Arc<Broker>> {
+        self.broker.lock().clone()
+    }
+}

@@ -1,0 +1,225 @@
+//! Clients that never stop, while machines, clocks and the network fail at random.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use futures_util::FutureExt;
+use kerolox_broker::{Broker, Clock};
+use kerolox_replication::NodeId;
+use kerolox_replication::admin::{Command, Role};
+use kerolox_store::{Disk, SimulatedDisk};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tracing::info;
+
+use crate::cluster::*;
+use crate::hasty_disk::HastyDisk;
+use crate::history::History;
+use crate::host::Process;
+use crate::network::address;
+use crate::seeds;
+
+const FAULTS: usize = 20;
+const SKEW_MAX_MILLIS: i64 = 20_000;
+
+#[test]
+fn nothing_acknowledged_is_lost_and_replicas_agree() {
+    for seed in seeds::wanted(20) {
+        let log = seeds::run(seed, |seed| simulate(seed, |disk| Arc::new(disk)))
+            .unwrap_or_else(|log| panic!("{log}"));
+        println!("seed {seed}: {}", log.lines().last().unwrap());
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_seed_replays_to_the_same_log_and_history() {
+    let run = |seed| seeds::run(seed, |seed| simulate(seed, |disk| Arc::new(disk))).unwrap();
+    let first = run(1000);
+    assert_eq!(first, run(1000));
+    assert_ne!(first, run(1001));
+}
+
+#[test]
+fn nodes_that_answer_before_their_fsync_are_caught() {
+    let mut failures =
+        (0..40).filter_map(|seed| seeds::run(seed, |seed| simulate(seed, HastyDisk::mount)).err());
+    assert!(failures.any(|log| log.contains("an acknowledged message is lost")));
+}
+
+async fn simulate(seed: u64, mount: fn(SimulatedDisk) -> Arc<dyn Disk>) -> String {
+    let mut rng = Rng::with_seed(seed);
+    let mut cluster = Cluster::new(*rng.choice(&[2, 3, 3, 3, 3, 5]).unwrap(), rng.u64(..));
+    if rng.bool() {
+        cluster = cluster.with_short_retention();
+    }
+    cluster.mount = mount;
+    cluster.pace = Some(rng.u32(1..20) * MILLISECOND);
+    cluster.settings.store.checkpoint_bytes = 1 << rng.u8(13..20);
+    cluster.start_all().await;
+
+    let (history, mut clients) = (History::default(), JoinSet::new());
+    for number in 0..5 {
+        clients.spawn(client(cluster.processes.clone(), history.clone(), rng.fork(), number == 0));
+    }
+    for _ in 0..FAULTS {
+        sleep(rng.u32(..3000) * MILLISECOND).await;
+        let leaders: Vec<_> = cluster.leaders().into_iter().map(|(id, _)| id).collect();
+        assert!(leaders.len() <= 1, "nodes {leaders:?} serve at once");
+        harm(&mut cluster, leaders.first().copied(), &mut rng).await;
+    }
+
+    info!("== mending everything");
+    mend(&mut cluster).await;
+    clients.shutdown().await;
+    cluster.machines.values().for_each(|machine| machine.clock.skew(2 * SKEW_MAX_MILLIS));
+    sleep(10 * SECOND).await;
+    let status =
+        until("the status is known", async || cluster.order(Command::Status).await.ok()).await;
+    let mut ends = Vec::new();
+    for node in status.nodes.iter().filter(|node| node.role != Role::Learner) {
+        let broker = cluster.crown(node.id).await;
+        history.consume(&broker).await.unwrap();
+        ends.push(history.read(&broker, 0).await.unwrap());
+        assert!(history.is_settled(), "an acknowledged timer or commit is lost");
+    }
+    assert!(ends.iter().all(|end| *end == ends[0]), "replicas end differently: {ends:?}");
+    history.summary()
+}
+
+/// It goes to whichever node it finds a broker on, and stays there until it is refused.
+async fn client(processes: Processes, history: History, mut rng: Rng, consumes: bool) {
+    let mut half = None;
+    loop {
+        sleep(10 * MILLISECOND).await;
+        let choice = rng.choice(processes.lock().values().cloned().collect::<Vec<_>>());
+        let Some((broker, process)) = choice.and_then(|process| Some((process.broker()?, process)))
+        else {
+            continue;
+        };
+        let mut step = async |broker: &Broker, process: &Process| {
+            sleep(rng.u32(..200) * MILLISECOND).await;
+            match (half.take(), rng.u8(..10)) {
+                _ if consumes => history.consume(broker).await,
+                (Some(half), _) => history.decide(broker, half, rng.bool()).await,
+                (None, 0..6) => history.send(broker, rng.usize(..2000)).await,
+                (None, 6..8) => {
+                    history
+                        .send_timer(broker, process.clock.now() + rng.u32(..8000) * MILLISECOND)
+                        .await
+                }
+                (None, _) => history.prepare(broker).await.map(|prepared| half = Some(prepared)),
+            }
+        };
+        if broker.confirm().now_or_never().is_some() {
+            while let Some(Ok(Ok(()))) =
+                process.dead.run_until_cancelled(timeout(3 * SECOND, step(&broker, &process))).await
+            {
+            }
+        }
+    }
+}
+
+async fn harm(cluster: &mut Cluster, leader: Option<NodeId>, rng: &mut Rng) {
+    let all: Vec<NodeId> = cluster.machines.keys().copied().collect();
+    let any = *rng.choice(&all).unwrap();
+    let node = leader.filter(|_| rng.u8(..3) > 0).unwrap_or(any);
+    let fault = |what: &str| info!("== {what}, node {node}");
+    match rng.u8(..100) {
+        0..30 => {
+            fault("mending");
+            mend(cluster).await;
+        }
+        30..38 => {
+            fault("a partition");
+            cluster.network.isolate(node);
+        }
+        38..45 => {
+            fault("some links fail one way");
+            for other in all {
+                [(node, other), (other, node)]
+                    .into_iter()
+                    .filter(|_| rng.bool())
+                    .for_each(|(from, to)| cluster.network.cut(from, to));
+            }
+        }
+        45..52 => {
+            fault("packets are lost and delayed");
+            cluster.network.degrade(rng.f64() / 5.0, rng.u32(..150) * MILLISECOND);
+        }
+        52..60 => {
+            fault("a power cut");
+            cluster.cut_power(node);
+        }
+        60..68 => {
+            fault("a power cut everywhere");
+            all.into_iter().for_each(|id| cluster.cut_power(id));
+            cluster.start_all().await;
+        }
+        68..74 => {
+            fault("a power cut in the middle of some work");
+            cluster.machines[&node].disk.lose_power_after(rng.u64(..60));
+            sleep(SECOND).await;
+            cluster.cut_power(node);
+        }
+        74..78 => {
+            fault("kill -9 and a restart");
+            cluster.kill(node);
+            cluster.start(node).await;
+        }
+        78..86 => {
+            fault("the clock jumps");
+            cluster.machines[&node].clock.skew(rng.i64(-SKEW_MAX_MILLIS..SKEW_MAX_MILLIS));
+        }
+        86..88 => {
+            fault("every machine freezes");
+            tokio::time::advance(rng.u32(..3000) * MILLISECOND).await;
+        }
+        88..91 => {
+            fault("the disk is slow");
+            cluster.machines[&node].disk.pace(rng.u64(..), rng.u32(..700) * MILLISECOND);
+        }
+        91..94 if cluster.running().contains(&node) => {
+            fault("a planned restart");
+            cluster.stop(node).await.unwrap();
+            cluster.start(node).await;
+        }
+        91..97 => {
+            fault("a handover");
+            let _ = timeout(
+                rng.u32(..2000) * MILLISECOND,
+                cluster.order_at(node, Command::Transfer(None)),
+            )
+            .await;
+        }
+        _ => {
+            fault("a new node takes the place");
+            let new = all.last().unwrap() + 1;
+            cluster.install(new, peers([any, new]));
+            cluster.start(new).await;
+            // Faults go on while the members change. A node that was taken out is left running.
+            let (add, remove) = (
+                cluster.order_at(any, Command::Add(new, address(new))),
+                cluster.order_at(new, Command::Remove(node)),
+            );
+            tokio::spawn(async move {
+                if add.await.is_ok() {
+                    drop(remove.await)
+                }
+            });
+        }
+    }
+}
+
+async fn mend(cluster: &mut Cluster) {
+    cluster.network.heal();
+    for machine in cluster.machines.values() {
+        machine.disk.pace(cluster.rng.u64(..), cluster.pace.unwrap());
+    }
+    for id in cluster.running() {
+        if let Some(cause) = cluster.process(id).node.failure().now_or_never() {
+            panic!("node {id} has failed: {cause}");
+        }
+    }
+    cluster.start_all().await;
+}
