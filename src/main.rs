@@ -7,15 +7,15 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 /// Buffers are made on one thread and freed on another, which the C library's allocator does slowly.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// The threads that may wait for the disk at once.
-const BLOCKING_THREADS_MAX: usize = 16;
+/// The threads that may wait for the disk at once. The broker's reads take at most half.
+const BLOCKING_THREADS_MAX: usize = 32;
 
 /// A RocketMQ-compatible name server and broker in one small binary.
 ///
@@ -35,6 +35,8 @@ enum Command {
     Nameserver(commands::serve::NameServerAlone),
     /// Run a broker alone, which registers with name servers
     Broker(commands::serve::BrokerAlone),
+    /// See and change the nodes that replicate a broker
+    Cluster(commands::cluster::Flags),
     /// Send messages, from arguments or from the lines of standard input
     Send(commands::send::Flags),
     /// Print a topic's messages
@@ -64,6 +66,7 @@ fn run(command: Command) -> Result<()> {
         Command::Serve(flags) => runtime.block_on(commands::serve::both(flags)),
         Command::Nameserver(flags) => runtime.block_on(commands::serve::nameserver(flags)),
         Command::Broker(flags) => runtime.block_on(commands::serve::broker(flags)),
+        Command::Cluster(flags) => runtime.block_on(commands::cluster::run(flags)),
         Command::Send(flags) => runtime.block_on(commands::send::run(flags)),
         Command::Consume(flags) => runtime.block_on(commands::consume::run(flags)),
         Command::Bench(flags) => runtime.block_on(commands::bench::run(flags)),
@@ -78,6 +81,10 @@ fn start_logging() -> Result<()> {
     let levels: Targets = levels.as_deref().unwrap_or("info").parse().context(
         "RUST_LOG cannot be read; give a level such as debug, or pairs such as kerolox_store=debug",
     )?;
+    // It reports each failed call to a peer, which a node does itself, once and with a remedy.
+    let is_asked_for = levels.iter().any(|(target, _)| target.starts_with("openraft"));
+    let levels =
+        if is_asked_for { levels } else { levels.with_target("openraft", LevelFilter::OFF) };
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())

@@ -14,6 +14,7 @@ mod session;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use kerolox_remoting::protocol::admin::TopicConfig;
@@ -25,7 +26,7 @@ use tokio::time::{Instant, sleep};
 
 use kv::Kv;
 pub use kv::OpenError;
-pub use registrar::Registrar;
+pub use registrar::{Listing, Registrar};
 use routes::Routes;
 
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -37,6 +38,7 @@ pub struct NameServer(Arc<Shared>);
 struct Shared {
     routes: RwLock<Routes>,
     kv: Kv,
+    is_in_doubt: AtomicBool,
     /// Requests whose work grows with the number of topics take turns, which bounds their memory.
     bulk_turn: Arc<Semaphore>,
     /// Writes to the disk queue apart, so that a stalled disk holds up no registration.
@@ -49,6 +51,7 @@ impl NameServer {
         Ok(Self(Arc::new(Shared {
             routes: RwLock::default(),
             kv: Kv::open(directory)?,
+            is_in_doubt: AtomicBool::new(false),
             bulk_turn: Arc::new(Semaphore::new(1)),
             disk_turn: Arc::new(Semaphore::new(1)),
         })))
@@ -57,6 +60,15 @@ impl NameServer {
     /// Serves one connection. Brokers that registered over it leave the routes when it ends.
     pub fn session(&self, connection: Connection) -> impl Session + use<> {
         session::Peer::new(self.0.clone(), &connection)
+    }
+
+    /// While its routes may be stale, it hangs up after each, so that clients move on to another.
+    pub fn set_in_doubt(&self, is_in_doubt: bool) {
+        self.0.is_in_doubt.store(is_in_doubt, Ordering::Relaxed);
+    }
+
+    pub fn has_route(&self, topic: &str) -> bool {
+        self.0.routes.read().route(topic).is_some()
     }
 
     /// Takes silent brokers out of the routes. Never returns.

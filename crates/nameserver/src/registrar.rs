@@ -4,11 +4,14 @@
 //! everything on connecting and every 30 s, and what has changed at once. Tables go in pages, which
 //! name servers merge, so no number of topics outgrows a frame. A deleted topic is not reported: the
 //! tool that deletes it tells the name servers, as the request for that is about a whole cluster.
+//! A node leaves by closing its connection, since a request to leave would name only its address,
+//! which its successor may share.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
+use std::net::SocketAddr;
 use std::ops::Bound;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use kerolox_message::{Timestamp, body_crc};
@@ -16,11 +19,10 @@ use kerolox_remoting::protocol::DataVersion;
 use kerolox_remoting::protocol::admin::{TopicConfig, TopicTable};
 use kerolox_remoting::protocol::registration::{Register, RegisterBody};
 use kerolox_remoting::protocol::route::{GetRoute, MASTER_ID, Route};
-use kerolox_remoting::{Connection, Frame, address, fastjson, request, status};
+use kerolox_remoting::stream::Opening;
+use kerolox_remoting::{Connection, Frame, fastjson, request, status};
 use parking_lot::Mutex;
-use tokio::net::TcpStream;
 use tokio::sync::{Notify, watch};
-use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
@@ -30,56 +32,60 @@ const PAGE_TOPICS: usize = 2000;
 
 /// For connecting, and for each call.
 const PATIENCE: Duration = Duration::from_secs(5);
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 
 /// How long a client's request waits for name servers. Clients give up after 3 s.
 const CLIENTS_PATIENCE: Duration = Duration::from_secs(1);
 
 type Failure = Box<dyn Error + Send + Sync>;
 
+/// How a node is listed in routes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Listing {
+    /// As broker id 0, with its topics. Name servers refuse a master of an earlier term.
+    Master {
+        term: u64,
+    },
+    /// Under this broker id.
+    Replica(u64),
+    /// As it is, until its successor takes its place. So a handover leaves no route without a master.
+    Outgoing,
+    Absent,
+}
+
 pub struct Registrar {
     node: Register,
     started_at: Timestamp,
+    listing: watch::Sender<Listing>,
     table: Mutex<Table>,
-    servers: Vec<Remote>,
 }
 
 #[derive(Default)]
 struct Table {
     topics: BTreeMap<String, TopicConfig>,
     change_count: u64,
-    /// For each name server, the topics that have changed since it was told.
-    untold: Vec<BTreeSet<String>>,
+    /// Each is there for as long as its task.
+    servers: Vec<Weak<Remote>>,
 }
 
 struct Remote {
-    address: String,
+    name: String,
+    /// Set once it has been told everything.
     connection: Mutex<Option<Connection>>,
+    /// The topics that have changed since it was told. Locked after the table.
+    untold: Mutex<BTreeSet<String>>,
     changed: Notify,
     /// How many changes it has taken. Nobody waits for one that is away, so that counts as all.
     told: watch::Sender<u64>,
 }
 
 impl Registrar {
-    /// `advertised` is the broker's address as clients reach it.
-    pub fn new(
-        cluster: &str,
-        broker_name: &str,
-        advertised: &str,
-        name_servers: Vec<String>,
-    ) -> Self {
-        let remote = |address| Remote {
-            address,
-            connection: Mutex::default(),
-            changed: Notify::new(),
-            told: watch::Sender::new(0),
-        };
-        let untold = vec![BTreeSet::new(); name_servers.len()];
+    /// `advertised` is the broker's address as clients reach it. It starts out absent.
+    pub fn new(cluster: &str, broker_name: &str, advertised: &str) -> Self {
         Self {
             node: Register {
                 cluster: cluster.into(),
                 broker_name: broker_name.into(),
-                broker_id: MASTER_ID,
                 address: advertised.into(),
                 // No Java slave can follow this broker, but a Java name server needs the field.
                 replication_address: Some(advertised.into()),
@@ -87,41 +93,33 @@ impl Registrar {
                 ..Register::default()
             },
             started_at: Timestamp::now(),
-            table: Mutex::new(Table { untold, ..Table::default() }),
-            servers: name_servers.into_iter().map(remote).collect(),
+            listing: watch::Sender::new(Listing::Absent),
+            table: Mutex::default(),
         }
+    }
+
+    pub fn list_as(&self, listing: Listing) {
+        self.listing.send_if_modified(|before| std::mem::replace(before, listing) != listing);
     }
 
     pub fn put_topic(&self, config: TopicConfig) {
         let mut table = self.table.lock();
-        table.change_count += 1;
-        for untold in &mut table.untold {
-            untold.insert(config.topic_name.clone());
-        }
+        table.note_change(|untold| untold.insert(config.topic_name.clone()));
         table.topics.insert(config.topic_name.clone(), config);
-        self.servers.iter().for_each(|server| server.changed.notify_one());
     }
 
+    /// A page that has the topic may be on its way, and must arrive before the route is deleted. So
+    /// this counts as a change.
     pub fn remove_topic(&self, topic: &str) {
         let mut table = self.table.lock();
-        for untold in &mut table.untold {
-            untold.remove(topic);
-        }
+        table.note_change(|untold| untold.remove(topic));
         table.topics.remove(topic);
-        // A page that has the topic may be on its way, and must arrive before the route is deleted.
-        table.change_count += 1;
-        self.servers.iter().for_each(|server| server.changed.notify_one());
-    }
-
-    /// Keeps the broker in the routes until the set is dropped, which closes the connections.
-    pub fn start(self: &Arc<Self>) -> JoinSet<()> {
-        (0..self.servers.len()).map(|number| self.clone().keep_told(number)).collect()
     }
 
     /// Waits briefly until every name server that answers has all changes so far.
     pub async fn told(&self) {
         let (count, deadline) = (self.table.lock().change_count, Instant::now() + CLIENTS_PATIENCE);
-        for server in &self.servers {
+        for server in self.servers() {
             let _ =
                 timeout_at(deadline, server.told.subscribe().wait_for(|&told| told >= count)).await;
         }
@@ -130,7 +128,7 @@ impl Registrar {
     /// A topic's route, from the first name server that answers.
     pub async fn route(&self, topic: &str) -> Option<Route> {
         let header = GetRoute { topic: topic.into(), standard_json: None };
-        for server in &self.servers {
+        for server in self.servers() {
             let Some(connection) = server.connection.lock().clone() else { continue };
             let request = Frame::new(request::ROUTE).with_header(&header);
             match connection.call(request, CLIENTS_PATIENCE).await {
@@ -141,85 +139,122 @@ impl Registrar {
         None
     }
 
-    async fn keep_told(self: Arc<Self>, number: usize) {
-        let server = &self.servers[number];
-        let mut version =
-            DataVersion { timestamp: self.started_at.0 as i64, ..DataVersion::default() };
-        let mut last_cause = String::new();
-        loop {
-            let cause = self.connect(number, &mut version).await.to_string();
-            let was_registered = server.connection.lock().take().is_some();
-            server.told.send_replace(u64::MAX);
-            if was_registered || cause != last_cause {
-                warn!(
-                    ?cause,
-                    "the broker is not in the routes of {}; trying again", server.address
-                );
+    fn servers(&self) -> Vec<Arc<Remote>> {
+        self.table.lock().servers.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Keeps the broker in the routes of the name server that `dial` reaches, until this is dropped.
+    pub fn keep_told<D: Fn() -> Opening + Send + Sync>(
+        self: &Arc<Self>,
+        name: String,
+        dial: D,
+    ) -> impl Future<Output = ()> + Send + use<D> {
+        let (connection, untold, changed) = Default::default();
+        let server =
+            Arc::new(Remote { name, connection, untold, changed, told: watch::Sender::new(0) });
+        self.table.lock().servers.push(Arc::downgrade(&server));
+        let (registrar, mut listing) = (self.clone(), self.listing.subscribe());
+        async move {
+            let mut version =
+                DataVersion { timestamp: registrar.started_at.0 as i64, ..DataVersion::default() };
+            let mut last_cause = String::new();
+            loop {
+                let _ = listing
+                    .wait_for(|now| matches!(now, Listing::Master { .. } | Listing::Replica(_)))
+                    .await;
+                let ended = registrar.connect(&server, dial(), &mut version).await;
+                let was_registered = server.connection.lock().take().is_some();
+                server.told.send_replace(u64::MAX);
+                let Err(cause) = ended.map_err(|cause| cause.to_string()) else { continue };
+                if was_registered || cause != last_cause {
+                    warn!(
+                        ?cause,
+                        "the broker is not in the routes of {}; trying again", server.name
+                    );
+                }
+                last_cause = cause;
+                sleep(PAUSE_AFTER_FAILURE).await;
             }
-            last_cause = cause;
-            sleep(PAUSE_AFTER_FAILURE).await;
         }
     }
 
-    /// Runs one connection, and gives the cause of its end.
-    async fn connect(&self, number: usize, version: &mut DataVersion) -> Failure {
-        let dial = async {
-            let target = address::host_and_port(&self.servers[number].address).ok_or("no port")?;
-            let socket = timeout(PATIENCE, TcpStream::connect(target)).await??;
-            socket.set_nodelay(true)?;
-            Ok((socket.peer_addr()?, socket))
-        };
-        let (peer, mut socket) = match dial.await {
-            Ok(dialled) => dialled,
-            Err(cause) => return cause,
-        };
-        let (input, output) = socket.split();
-        let (connection, driver) = Connection::new(peer, Arc::default());
-        tokio::select! {
-            ended = driver.run(input, output, ()) => {
-                ended.map_or_else(Failure::from, |()| "it closed the connection".into())
+    /// Runs one connection, until it fails or the node is to be absent.
+    async fn connect(
+        &self,
+        server: &Remote,
+        opening: Opening,
+        version: &mut DataVersion,
+    ) -> Result<(), Failure> {
+        let (input, output) = tokio::io::split(timeout(PATIENCE, opening).await??);
+        // Only hooks look at this address, and there are none.
+        let (connection, driver) = Connection::new(SocketAddr::from(([0; 4], 0)), Arc::default());
+        let mut listing = self.listing.subscribe();
+        let follow = async {
+            loop {
+                let present = *listing.borrow_and_update();
+                let id = match present {
+                    Listing::Master { term } => {
+                        version.state_version = term as i64;
+                        Some(MASTER_ID)
+                    }
+                    Listing::Replica(id) => Some(id),
+                    Listing::Outgoing => None,
+                    Listing::Absent => return Ok(()),
+                };
+                tokio::select! {
+                    biased;
+                    _ = listing.changed() => {}
+                    Err(cause) = self.tell(server, &connection, id.unwrap_or_default(), version), if id.is_some() => return Err(cause),
+                }
             }
-            Err(cause) = self.tell(number, &connection, version) => cause,
+        };
+        tokio::select! {
+            ended = driver.run(input, output, ()) => Err(ended.map_or_else(Failure::from, |()| "it closed the connection".into())),
+            ended = follow => ended,
         }
     }
 
     async fn tell(
         &self,
-        number: usize,
+        server: &Remote,
         connection: &Connection,
+        id: u64,
         version: &mut DataVersion,
     ) -> Result<std::convert::Infallible, Failure> {
-        let server = &self.servers[number];
-        self.table.lock().untold[number].clear();
-        self.tell_all(connection, version, true).await?;
+        server.untold.lock().clear();
+        self.tell_all(connection, id, version, true).await?;
         *server.connection.lock() = Some(connection.clone());
-        info!("registered with {}", server.address);
+        info!(id, "registered with {}", server.name);
 
         let mut again_at = Instant::now() + REGISTRATION_INTERVAL;
         loop {
-            let (page, count) = self.table.lock().take_untold(number);
-            if !page.is_empty() {
+            let (page, count) = self.table.lock().take_untold(server);
+            if !page.is_empty() && id == MASTER_ID {
                 version.counter += 1;
-                self.register(connection, *version, page).await?;
+                self.register(connection, id, *version, page).await?;
             }
             let Some(count) = count else { continue };
             server.told.send_replace(count);
             let _ = timeout_at(again_at, server.changed.notified()).await;
             if Instant::now() >= again_at {
-                self.tell_all(connection, version, false).await?;
+                self.tell_all(connection, id, version, false).await?;
                 again_at = Instant::now() + REGISTRATION_INTERVAL;
             }
         }
     }
 
     /// Under an unchanged version a name server only fills gaps, so that a write permission that an
-    /// operator has wiped there stays wiped.
+    /// operator has wiped there stays wiped. A replica's topics may be stale, so it tells none.
     async fn tell_all(
         &self,
         connection: &Connection,
+        id: u64,
         version: &mut DataVersion,
         replaces: bool,
     ) -> Result<(), Failure> {
+        if id != MASTER_ID {
+            return self.register(connection, id, *version, BTreeMap::new()).await;
+        }
         let mut after = Bound::Unbounded;
         loop {
             let page: BTreeMap<_, _> = {
@@ -232,18 +267,19 @@ impl Registrar {
             let Some(last) = page.keys().next_back() else { return Ok(()) };
             after = Bound::Excluded(last.clone());
             version.counter += i64::from(replaces);
-            self.register(connection, *version, page).await?;
+            self.register(connection, id, *version, page).await?;
         }
     }
 
     async fn register(
         &self,
         connection: &Connection,
+        broker_id: u64,
         data_version: DataVersion,
         topics: BTreeMap<String, TopicConfig>,
     ) -> Result<(), Failure> {
         let body = fastjson::to_vec(&RegisterBody { table: TopicTable { data_version, topics } });
-        let header = Register { body_crc: Some(body_crc(&body)), ..self.node.clone() };
+        let header = Register { broker_id, body_crc: Some(body_crc(&body)), ..self.node.clone() };
         let request = Frame::new(request::REGISTER_BROKER).with_header(&header).with_body(body);
         connection.call(request, PATIENCE).await?.into_result()?;
         Ok(())
@@ -251,9 +287,18 @@ impl Registrar {
 }
 
 impl Table {
+    fn note_change(&mut self, change: impl Fn(&mut BTreeSet<String>) -> bool) {
+        self.change_count += 1;
+        self.servers.retain(|server| server.strong_count() > 0);
+        for server in self.servers.iter().filter_map(Weak::upgrade) {
+            change(&mut server.untold.lock());
+            server.changed.notify_one();
+        }
+    }
+
     /// A page of what a name server lacks and, if that is all, the count of changes that it covers.
-    fn take_untold(&mut self, number: usize) -> (BTreeMap<String, TopicConfig>, Option<u64>) {
-        let untold = &mut self.untold[number];
+    fn take_untold(&self, server: &Remote) -> (BTreeMap<String, TopicConfig>, Option<u64>) {
+        let mut untold = server.untold.lock();
         let names = std::iter::from_fn(|| untold.pop_first()).take(PAGE_TOPICS);
         let page =
             names.filter_map(|name| self.topics.get(&name).cloned().map(|config| (name, config)));

@@ -5,6 +5,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use kerolox_message::Permission;
 use kerolox_remoting::protocol::DataVersion;
@@ -50,6 +51,10 @@ impl Peer {
 impl Session for Peer {
     async fn request(&mut self, request: Frame, reply: Reply) {
         self.has_registered |= request.code == request::REGISTER_BROKER;
+        let is_in_doubt = self.handler.shared.is_in_doubt.load(Ordering::Relaxed);
+        if request.code == request::ROUTE && is_in_doubt && !self.has_registered {
+            reply.connection().close();
+        }
         let turn = match request.code {
             request::PUT_KV | request::DELETE_KV => &self.handler.shared.disk_turn,
             request::REGISTER_BROKER

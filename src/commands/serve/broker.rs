@@ -4,68 +4,109 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use kerolox_broker::{Broker, SystemClock};
-use kerolox_gateway::{grpc, remoting};
+use kerolox_gateway::grpc;
+use kerolox_gateway::office::Office;
 use kerolox_remoting::Server;
 use tokio::task::JoinSet;
 use tracing::info;
 
 use super::address::Advertised;
-use super::ports::{self, Port};
+use super::ports::{self, Port, Share};
+use super::replica::{ReadyReplica, RunningReplica};
 use super::routes::Directory;
 use super::{BrokerFlags, Common};
 
 pub struct RunningBroker {
-    broker: Arc<Broker>,
+    mode: Mode,
+    office: Office,
     door: Server,
-    grpc: Arc<grpc::Door>,
-    registration: JoinSet<()>,
+    name: String,
     summary: String,
+}
+
+enum Mode {
+    Alone { broker: Arc<Broker>, registration: JoinSet<()> },
+    Replica(RunningReplica),
 }
 
 impl RunningBroker {
     pub async fn start(common: &Common, flags: &BrokerFlags, directory: Directory) -> Result<Self> {
+        let (bind, membership) = (common.bind(), flags.replica.membership()?);
         let disk = Arc::new(kerolox_store::Directory::lock(&common.data_dir.join("broker"))?);
-        let main = Port::listen(common.bind, flags.broker_port, "--broker-port")?;
-        let vip = Port::listen(common.bind, flags.vip_port(), "--vip-port")?;
-        let grpc_port = flags.grpc.listen(common.bind)?;
-        let advertised = Advertised::new(flags.advertise.clone(), main.address).await;
+        let main = Port::listen(bind, flags.broker_port, "--broker-port")?;
+        let vip = Port::listen(bind, flags.vip_port(), "--vip-port")?;
+        let grpc_port = flags.grpc.listen(bind)?;
+        let own_host = membership.as_ref().and_then(|membership| membership.host.parse().ok());
+        let advertised = Advertised::new(flags.advertise.clone().or(own_host), main.address).await;
         let settings = flags.settings(advertised.store_host);
-        let (cluster, name) = (&settings.cluster_name, &settings.broker_name);
-        let summary = format!(
+        let (cluster, name) = (&settings.cluster_name, settings.broker_name.clone());
+        let mut summary = format!(
             "broker       {}  ({name} of {cluster}, advertised as {advertised})\nVIP port     {}\ngRPC         {}\n",
             main.address,
             vip.address,
             grpc_port.as_ref().unwrap_or(&main).address
         );
 
-        let routes = Arc::new(directory.routes(cluster, name, &advertised.to_string()));
-        let setup = flags.grpc.setup(routes.clone())?;
-        let broker =
-            Arc::new(Broker::open(disk, settings, Arc::new(SystemClock), routes.clone()).await?);
-        let grpc = Arc::new(grpc::Door::open(broker.clone(), setup));
-        let serve_grpc = {
-            let grpc = grpc.clone();
-            move |socket, client| grpc.serve(socket, client)
+        let (mode, office, share) = if let Some(membership) = membership {
+            let ready = ReadyReplica::listen(bind, membership, settings, advertised.to_string())?;
+            summary += &ready.summary();
+            let office = Office::new(flags.grpc.setup(ready.routes())?);
+            (
+                Mode::Replica(ready.start(disk, office.clone(), directory).await?),
+                office,
+                Share::Ninth,
+            )
+        } else {
+            let routes = Arc::new(directory.entry(cluster, &name, &advertised.to_string()));
+            let office = Office::new(flags.grpc.setup(routes.clone())?);
+            let broker = Arc::new(
+                Broker::open(disk, settings, Arc::new(SystemClock), routes.clone()).await?,
+            );
+            office.serve(broker.clone());
+            (
+                Mode::Alone { broker, registration: routes.register(&directory).await },
+                office,
+                Share::Third,
+            )
         };
-        let door = ports::door().sharing_with(grpc::is_grpc, serve_grpc.clone());
+
+        let serve_grpc = {
+            let office = office.clone();
+            move |socket, client| office.grpc(socket, client)
+        };
+        let door = ports::door(share).sharing_with(grpc::is_grpc, serve_grpc.clone());
         if let Some(port) = grpc_port {
             door.accept(port.listener, serve_grpc);
         }
         for Port { listener, .. } in [main, vip] {
-            let broker = broker.clone();
-            door.listen(listener, move |connection| remoting::session(broker.clone(), connection));
+            let office = office.clone();
+            door.listen(listener, move |connection| office.session(connection));
         }
-        Ok(Self { broker, door, grpc, registration: routes.register().await, summary })
+        Ok(Self { mode, office, door, name, summary })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     pub fn summary(&self) -> &str {
         &self.summary
     }
 
-    pub async fn stop(mut self) -> Result<()> {
-        info!("stopping once the work in hand is done");
-        self.registration.shutdown().await;
-        tokio::join!(self.door.stop(), self.grpc.stop());
-        Ok(self.broker.close().await?)
+    pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<()> {
+        let Self { mode, office, door, .. } = self;
+        let close_doors = async {
+            info!("stopping once the work in hand is done");
+            tokio::join!(door.stop(), office.close());
+        };
+        match mode {
+            Mode::Alone { broker, mut registration } => {
+                stop.await;
+                registration.shutdown().await;
+                close_doors.await;
+                Ok(broker.close().await?)
+            }
+            Mode::Replica(replica) => replica.run_until(stop, close_doors).await,
+        }
     }
 }

@@ -11,17 +11,18 @@ use kerolox_store::Options;
 
 use super::address::Advertise;
 use super::grpc::GrpcFlags;
+use super::replica_flags::ReplicaFlags;
 
 /// Less would leave no room for a few of the largest messages.
 const RETENTION_SIZE_MIN: ByteSize = ByteSize::mib(16);
 
 #[derive(Args)]
 pub struct BrokerFlags {
-    /// What an acknowledged message survives
+    /// What an acknowledged message survives. Replicas always sync
     #[arg(long, value_enum, ignore_case = true, default_value_t = Flush::Sync)]
     flush: Flush,
 
-    /// The broker's address as clients reach it [default: the bind address and the broker port]
+    /// The broker's address as clients reach it [default: its host in --peers, or the bind address]
     #[arg(long, value_name = "HOST[:PORT]", help_heading = "Network")]
     pub advertise: Option<Advertise>,
 
@@ -97,6 +98,9 @@ pub struct BrokerFlags {
     /// How many checks a transaction gets
     #[arg(long, value_name = "N", default_value_t = 15, help_heading = "Timers and transactions")]
     transaction_checks: u32,
+
+    #[command(flatten)]
+    pub replica: ReplicaFlags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

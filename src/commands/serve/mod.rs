@@ -7,7 +7,11 @@ mod broker_flags;
 mod grpc;
 mod nameserver;
 mod ports;
+mod replica;
+mod replica_flags;
 mod routes;
+mod succession;
+mod switchboard;
 
 use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr};
@@ -29,9 +33,19 @@ struct Common {
     #[arg(long, value_name = "DIR", default_value = "kerolox-data")]
     data_dir: PathBuf,
 
-    /// The address that every port listens on
-    #[arg(long, value_name = "IP", default_value_t = Ipv4Addr::LOCALHOST.into(), help_heading = "Network")]
-    bind: IpAddr,
+    /// The address that every port listens on [default: 127.0.0.1, or with --peers one that they reach]
+    #[arg(long, value_name = "IP", help_heading = "Network")]
+    bind: Option<IpAddr>,
+}
+
+impl Common {
+    fn beside(self, broker: &BrokerFlags) -> Self {
+        Self { bind: self.bind.or(broker.replica.default_bind()), ..self }
+    }
+
+    fn bind(&self) -> IpAddr {
+        self.bind.unwrap_or(Ipv4Addr::LOCALHOST.into())
+    }
 }
 
 #[derive(Args)]
@@ -64,17 +78,14 @@ pub struct BrokerAlone {
 }
 
 pub async fn both(Both { common, nameserver, broker }: Both) -> Result<()> {
-    let stop = interruption()?;
+    let (stop, common) = (interruption()?, common.beside(&broker));
     let nameserver = ReadyNameServer::open(&common, &nameserver)?;
     let directory = Directory::Local(nameserver.handle());
     let broker = RunningBroker::start(&common, &broker, directory).await?;
-    // It answers only from here on, so no client is told that a stored topic is missing.
     announce(&common, &[&nameserver.summary(), broker.summary()]);
-    let stop = async {
-        stop.await;
-        broker.stop().await
-    };
-    nameserver.serve_until(stop).await
+    // It answers only from here on, so no client is told that a stored topic is missing.
+    nameserver.await_route(broker.name()).await;
+    nameserver.serve_until(broker.run_until(stop)).await
 }
 
 pub async fn nameserver(NameServerAlone { common, nameserver }: NameServerAlone) -> Result<()> {
@@ -87,11 +98,10 @@ pub async fn nameserver(NameServerAlone { common, nameserver }: NameServerAlone)
 }
 
 pub async fn broker(BrokerAlone { name_server, common, broker }: BrokerAlone) -> Result<()> {
-    let stop = interruption()?;
+    let (stop, common) = (interruption()?, common.beside(&broker));
     let broker = RunningBroker::start(&common, &broker, Directory::remote(&name_server)?).await?;
     announce(&common, &[broker.summary()]);
-    stop.await;
-    broker.stop().await
+    broker.run_until(stop).await
 }
 
 fn announce(common: &Common, parts: &[&str]) {

@@ -1,12 +1,18 @@
 //! Starts and stops a name server.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use clap::Args;
 use kerolox_nameserver::NameServer;
 use kerolox_store::Directory;
+use tokio::time::{Instant, sleep};
 
 use super::Common;
-use super::ports::{self, Port};
+use super::ports::{self, Port, Share};
+
+/// Enough for a running cluster to register with a node that has come back.
+const REGISTRATION_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct NameServerFlags {
@@ -26,7 +32,7 @@ impl ReadyNameServer {
     pub fn open(common: &Common, flags: &NameServerFlags) -> Result<Self> {
         let path = common.data_dir.join("nameserver");
         let _lock = Directory::lock(&path)?;
-        let port = Port::listen(common.bind, flags.nameserver_port, "--nameserver-port")?;
+        let port = Port::listen(common.bind(), flags.nameserver_port, "--nameserver-port")?;
         Ok(Self { nameserver: NameServer::open(&path)?, port, _lock })
     }
 
@@ -38,8 +44,17 @@ impl ReadyNameServer {
         format!("name server  {}\n", self.port.address)
     }
 
+    /// Waits briefly for a broker's topics, among which is its own name.
+    pub async fn await_route(&self, broker_name: &str) {
+        let began_at = Instant::now();
+        while !self.nameserver.has_route(broker_name) && began_at.elapsed() < REGISTRATION_PATIENCE
+        {
+            sleep(REGISTRATION_PATIENCE / 50).await;
+        }
+    }
+
     pub async fn serve_until<T>(self, stop: impl Future<Output = T>) -> T {
-        let (door, sessions) = (ports::door(), self.handle());
+        let (door, sessions) = (ports::door(Share::Third), self.handle());
         door.listen(self.port.listener, move |connection| sessions.session(connection));
         let nameserver = self.nameserver;
         let expiry = tokio::spawn(async move { nameserver.expire_silent_brokers().await });

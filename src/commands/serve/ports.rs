@@ -34,17 +34,25 @@ impl Port {
     }
 }
 
-/// A remoting server for one role's ports.
-pub fn door() -> Server {
-    let options = Options { request_hooks: vec![Arc::new(LogRefusals)], ..Options::default() };
-    Server::new(options, connections_max())
+/// Of the file descriptors. A name server, a broker and the store have a third each.
+#[derive(Clone, Copy)]
+pub enum Share {
+    Third = 3,
+    /// A replica's peers take one of the broker's three, and a client that it forwards takes two.
+    Ninth = 9,
 }
 
-/// Takes all the file descriptors that the system allows, and keeps a third for the store.
-fn connections_max() -> usize {
+/// A remoting server for one role's ports.
+pub fn door(share: Share) -> Server {
+    let options = Options { request_hooks: vec![Arc::new(LogRefusals)], ..Options::default() };
+    Server::new(options, connections_max(share))
+}
+
+/// Takes all the file descriptors that the system allows.
+fn connections_max(share: Share) -> usize {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     // If this is refused, the present limit stands.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    (descriptors / 3).min(CONNECTIONS_MAX) as usize
+    (descriptors / share as u64).min(CONNECTIONS_MAX) as usize
 }

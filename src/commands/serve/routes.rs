@@ -7,8 +7,9 @@ use kerolox_broker::topics::{Later, Routes, TopicConfig};
 use kerolox_gateway::grpc;
 use kerolox_gateway::remoting::topic_config;
 use kerolox_message::Permission;
-use kerolox_nameserver::{LocalBroker, NameServer, Registrar};
+use kerolox_nameserver::{Listing, LocalBroker, NameServer, Registrar};
 use kerolox_remoting::address;
+use kerolox_remoting::stream::dial;
 use tokio::task::JoinSet;
 
 /// Where clients look the broker up.
@@ -22,15 +23,30 @@ impl Directory {
         address::parse_list(list).map(Self::Remote).context("--name-server cannot be read")
     }
 
-    pub fn routes(self, cluster: &str, broker_name: &str, advertised: &str) -> Entry {
+    pub fn local(&self) -> Option<NameServer> {
+        if let Self::Local(server) = self { Some(server.clone()) } else { None }
+    }
+
+    /// For a broker that runs alone. It is listed once [`Entry::register`] has been called.
+    pub fn entry(&self, cluster: &str, broker_name: &str, advertised: &str) -> Entry {
         match self {
             Self::Local(server) => {
                 Entry::Local(server.register_local(cluster, broker_name, advertised))
             }
-            Self::Remote(servers) => {
-                Entry::Remote(Arc::new(Registrar::new(cluster, broker_name, advertised, servers)))
+            Self::Remote(_) => {
+                Entry::Remote(Arc::new(Registrar::new(cluster, broker_name, advertised)))
             }
         }
+    }
+
+    /// Keeps the name servers of other processes told, while the tasks run.
+    pub fn tell(&self, registrar: &Arc<Registrar>) -> JoinSet<()> {
+        let Self::Remote(servers) = self else { return JoinSet::new() };
+        let tell = |address: &String| {
+            let target = address.clone();
+            registrar.keep_told(address.clone(), move || dial(target.clone(), None))
+        };
+        servers.iter().map(tell).collect()
     }
 }
 
@@ -41,10 +57,11 @@ pub enum Entry {
 }
 
 impl Entry {
-    /// Call this once the broker serves. It stays registered while the tasks run.
-    pub async fn register(&self) -> JoinSet<()> {
+    /// Call this once a broker that runs alone serves. It stays registered while the tasks run.
+    pub async fn register(&self, directory: &Directory) -> JoinSet<()> {
         let Self::Remote(registrar) = self else { return JoinSet::new() };
-        let tasks = registrar.start();
+        registrar.list_as(Listing::Master { term: 0 });
+        let tasks = directory.tell(registrar);
         registrar.told().await;
         tasks
     }

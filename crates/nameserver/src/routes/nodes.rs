@@ -83,9 +83,9 @@ impl Routes {
             return Err(RegisterError::OtherCluster(broker.cluster.clone()));
         }
         match broker.nodes.get(&node.broker_id) {
+            // Even at the same address, which replicas behind a load balancer share.
             Some(Node { address, lease: Some(lease) })
-                if *address != node.address
-                    && lease.version.state_version > table.data_version.state_version =>
+                if lease.version.state_version > table.data_version.state_version =>
             {
                 return Err(RegisterError::Superseded(address.clone()));
             }

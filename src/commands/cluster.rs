@@ -1,0 +1,145 @@
+//! `kerolox cluster`: shows and changes the nodes that replicate a broker.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, bail};
+use clap::{Args, Subcommand};
+use kerolox_remoting::address;
+use kerolox_remoting::stream::dial;
+use kerolox_replication::admin::{self, Command, NodeStatus, Role, Status};
+use kerolox_replication::{Network, NodeId, PEER_PORT, Secret, parse_peer, recover_alone};
+use kerolox_store::{Directory, Store};
+
+const SECRET_VARIABLE: &str = "KEROLOX_CLUSTER_SECRET";
+
+#[derive(Args)]
+#[command(after_help = "All but recover need the nodes' $KEROLOX_CLUSTER_SECRET.")]
+pub struct Flags {
+    /// The peer address of any node
+    #[arg(long, global = true, value_name = "HOST[:PORT]", default_value = "127.0.0.1:10912", value_parser = parse_address)]
+    peer: String,
+
+    /// Print the status as JSON
+    #[arg(long, global = true)]
+    json: bool,
+
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Show the leader, and how far behind each node is
+    Status,
+    /// Bring in a running, empty node. It gets a vote once it has caught up
+    Add {
+        #[arg(value_name = "ID=HOST[:PORT]", value_parser = parse_peer)]
+        node: (NodeId, String),
+    },
+    /// Take a node out, whether it is running or not
+    Remove { id: NodeId },
+    /// Have another node lead [default: the one that is furthest on]
+    Transfer { id: Option<NodeId> },
+    /// Make a stopped node a cluster of its own, after a majority is lost for good
+    Recover {
+        /// That node's data
+        #[arg(long, value_name = "DIR", default_value = "kerolox-data")]
+        data_dir: PathBuf,
+        /// Give up whatever only the lost nodes held
+        #[arg(long)]
+        accept_loss: bool,
+    },
+}
+
+/// From the environment, as flags can be seen by every user of a machine.
+pub fn secret() -> Result<Secret> {
+    let text =
+        std::env::var(SECRET_VARIABLE).map_err(|_| "it is not set, or is not UTF-8".to_owned());
+    text.and_then(|text| text.parse()).map_err(|cause| {
+        anyhow!("{SECRET_VARIABLE} cannot be used: {cause}; give all nodes the same, such as one from `openssl rand -hex 32`")
+    })
+}
+
+pub async fn run(Flags { peer, json, action }: Flags) -> Result<()> {
+    let command = match action {
+        Action::Status => Command::Status,
+        Action::Add { node: (id, address) } => Command::Add(id, address),
+        Action::Remove { id } => Command::Remove(id),
+        Action::Transfer { id } => Command::Transfer(id),
+        Action::Recover { data_dir, accept_loss } => return recover(data_dir, accept_loss),
+    };
+    let report = |status: &Status| {
+        for node in status.nodes.iter().filter(|node| node.role == Role::Learner) {
+            let _ = writeln!(io::stderr(), "node {} is catching up: {}", node.id, state(node));
+        }
+    };
+    let network: Network = Arc::new(|address| dial(address, None));
+    let status = admin::run(&network, &secret()?, &peer, &command, report).await?;
+    let text = if json { serde_json::to_string(&status)? } else { table(&status) };
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
+fn recover(data_dir: PathBuf, accepts_loss: bool) -> Result<()> {
+    if !accepts_loss {
+        bail!(
+            "this gives up every message that this node lacks, acknowledged or not, and shuts out the \
+             other nodes for good; if no majority can be started again, add --accept-loss"
+        );
+    }
+    let path = data_dir.join("broker");
+    if !path.is_dir() {
+        return Err(kerolox_replication::Error::NotANode.into());
+    }
+    let peers = recover_alone(Store::open(Arc::new(Directory::lock(&path)?))?)?;
+    Ok(writeln!(
+        io::stdout(),
+        "Start this node with --peers {peers}, and then add empty nodes to it."
+    )?)
+}
+
+fn table(status: &Status) -> String {
+    let width = status.nodes.iter().map(|node| node.address.len()).max().unwrap_or(0).max(7);
+    let row = |id: &str, address: &str, role: &str, release: &str, state: &str| {
+        format!("{id:4}  {address:width$}  {role:8}  {release:7}  {state}")
+            .replace(char::is_control, " ")
+    };
+    let mut lines = vec![match status.leader {
+        Some(leader) => format!("Node {leader} leads, in term {}.", status.term),
+        None if status.nodes.is_empty() => "This node is in no cluster yet; see its log.".into(),
+        None => "This node knows no leader; start a majority of the nodes.".into(),
+    }];
+    lines.push(row("NODE", "ADDRESS", "ROLE", "RELEASE", "STATE"));
+    for node in &status.nodes {
+        let role = format!("{:?}", node.role).to_lowercase();
+        let state = if status.leader.is_none() && !node.is_reachable {
+            "unknown".into()
+        } else {
+            state(node)
+        };
+        lines.push(row(
+            &node.id.to_string(),
+            &node.address,
+            &role,
+            node.release.as_deref().unwrap_or("-"),
+            &state,
+        ));
+    }
+    lines.join("\n")
+}
+
+fn state(node: &NodeStatus) -> String {
+    let progress = match (node.entries_behind, node.entries) {
+        (Some(0), _) => Some("up to date".into()),
+        (Some(behind), _) => Some(format!("{behind} entries behind")),
+        (None, entries) => entries.map(|entries| format!("holds {entries} entries")),
+    };
+    let faults = [(!node.is_reachable, "does not answer"), (node.is_full, "disk full")];
+    let faults = faults.into_iter().filter(|(has, _)| *has).map(|(_, fault)| fault.to_owned());
+    faults.chain(progress).collect::<Vec<_>>().join(", ")
+}
+
+fn parse_address(text: &str) -> Result<String, &'static str> {
+    address::parse(text.trim(), PEER_PORT).ok_or("write HOST or HOST:PORT")
+}

@@ -1,0 +1,157 @@
+//! Starts and stops a broker that is one node of several.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use kerolox_broker::{Settings, Standby, SystemClock};
+use kerolox_gateway::office::Office;
+use kerolox_nameserver::Registrar;
+use kerolox_remoting::stream::dial;
+use kerolox_replication::{Node, Setup};
+use kerolox_store::Disk;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+use tracing::info;
+
+use super::ports::{self, Port, Share};
+use super::replica_flags::Membership;
+use super::routes::{Directory, Entry};
+use super::succession::Succession;
+use super::switchboard::Switchboard;
+use crate::commands::connection::interruption;
+
+/// Stock clients read their routes every 30 s.
+const LINGER_MAX: Duration = Duration::from_secs(35);
+
+/// It listens for peers, and their connections wait until it starts.
+pub struct ReadyReplica {
+    membership: Membership,
+    settings: Settings,
+    advertised: String,
+    registrar: Arc<Registrar>,
+    port: Port,
+}
+
+impl ReadyReplica {
+    pub fn listen(
+        bind: IpAddr,
+        membership: Membership,
+        settings: Settings,
+        advertised: String,
+    ) -> Result<Self> {
+        let port = Port::listen(bind, membership.port, "--peer-port")?;
+        let registrar = Registrar::new(&settings.cluster_name, &settings.broker_name, &advertised);
+        Ok(Self { membership, settings, advertised, registrar: Arc::new(registrar), port })
+    }
+
+    pub fn summary(&self) -> String {
+        let Membership { id, peers, .. } = &self.membership;
+        format!("peers        {}  (node {id} of {peers})\n", self.port.address)
+    }
+
+    pub fn routes(&self) -> Arc<Entry> {
+        Arc::new(Entry::Remote(self.registrar.clone()))
+    }
+
+    pub async fn start(
+        self,
+        disk: Arc<dyn Disk>,
+        office: Office,
+        directory: Directory,
+    ) -> Result<RunningReplica> {
+        let routes = self.routes();
+        let Self {
+            membership: Membership { id, peers, secret, .. },
+            settings,
+            advertised,
+            registrar,
+            port,
+        } = self;
+        let source = Some(port.address.ip()).filter(|ip| !ip.is_unspecified());
+        let setup = Setup {
+            id,
+            peers,
+            secret,
+            broker: format!("{} of {}", settings.broker_name, settings.cluster_name),
+            advertised,
+            options: settings.store,
+            network: Arc::new(move |address| dial(address, source)),
+        };
+        let standby = Standby::new(settings, Arc::new(SystemClock), routes);
+        let restorer = standby.clone();
+        let (node, tenures) =
+            Node::start(disk, setup, move |checkpoint| restorer.restore(checkpoint)).await?;
+
+        let mut registration = directory.tell(&registrar);
+        let switchboard = Arc::new(Switchboard {
+            node: node.clone(),
+            office: office.clone(),
+            nameserver: directory.local(),
+            door: ports::door(Share::Ninth),
+        });
+        registration.spawn(switchboard.clone().tell_members(registrar.clone()));
+        switchboard.listen(port.listener);
+        let succession = Succession::start(node, tenures, standby, office, registrar);
+        Ok(RunningReplica { switchboard, succession, registration })
+    }
+}
+
+pub struct RunningReplica {
+    switchboard: Arc<Switchboard>,
+    succession: Succession,
+    registration: JoinSet<()>,
+}
+
+impl RunningReplica {
+    pub async fn run_until(
+        mut self,
+        stop: impl Future<Output = ()>,
+        close_doors: impl Future<Output = ()>,
+    ) -> Result<()> {
+        let Switchboard { node, door, .. } = &*self.switchboard;
+        tokio::select! {
+            () = stop => {}
+            cause = node.failure() => return Err(cause.into()),
+            cause = self.succession.failure() => return Err(cause),
+        }
+        let second_signal = interruption()?;
+        self.succession.retire();
+        node.step_back().await;
+        tokio::select! {
+            () = self.linger() => {}
+            () = second_signal => {}
+        }
+        self.registration.shutdown().await;
+        close_doors.await;
+        self.succession.end().await;
+        let (stopped, ()) = tokio::join!(node.stop(), door.stop());
+        Ok(stopped?)
+    }
+
+    /// Goes on forwarding for as long as a client may have this node in its route as the leader.
+    async fn linger(&self) {
+        let Switchboard { node, office, .. } = &*self.switchboard;
+        let (standing, mut has_said) = (node.standing(), false);
+        loop {
+            let left = self
+                .succession
+                .led_until()
+                .map(|end| (end + LINGER_MAX).saturating_duration_since(Instant::now()));
+            let Some(left) = left.filter(|left| !left.is_zero() && office.has_clients()) else {
+                return;
+            };
+            if standing.borrow().is_adrift {
+                return;
+            }
+            if !std::mem::replace(&mut has_said, true) {
+                info!(
+                    "forwarding clients for up to {} s, until they have new routes; signal again to stop now",
+                    left.as_secs()
+                );
+            }
+            sleep(left.min(Duration::from_millis(100))).await;
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Follows a node's role: it runs a broker while the node leads, forwards clients while it follows,
+//! and lists it in routes accordingly.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Error, Result, anyhow};
+use kerolox_broker::{Outcome, Standby};
+use kerolox_gateway::office::{Office, Protocol};
+use kerolox_nameserver::{Listing, Registrar};
+use kerolox_replication::{Node, NodeId, Service, Standing, Tenure};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep_until};
+
+/// How long a node stays listed as master after its tenure, for its successor to register.
+const OUTGOING: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Running,
+    /// The node is about to stop, so clients should forget it.
+    Retiring,
+    Ended,
+}
+
+pub struct Succession {
+    phase: watch::Sender<Phase>,
+    led_until: watch::Receiver<Option<Instant>>,
+    task: JoinHandle<Result<()>>,
+}
+
+struct Roles {
+    node: Node,
+    standby: Standby,
+    office: Office,
+    registrar: Arc<Registrar>,
+    phase: watch::Receiver<Phase>,
+    led_until: watch::Sender<Option<Instant>>,
+}
+
+impl Succession {
+    pub fn start(
+        node: Node,
+        tenures: mpsc::Receiver<Tenure<Outcome>>,
+        standby: Standby,
+        office: Office,
+        registrar: Arc<Registrar>,
+    ) -> Self {
+        let ((phase, told), (teller, led_until)) =
+            (watch::channel(Phase::Running), watch::channel(None));
+        let roles = Roles { node, standby, office, registrar, phase: told, led_until: teller };
+        Self { phase, led_until, task: tokio::spawn(roles.run(tenures)) }
+    }
+
+    /// When the node's last tenure ended. `None` before its first, and during one.
+    pub fn led_until(&self) -> Option<Instant> {
+        *self.led_until.borrow()
+    }
+
+    pub fn retire(&self) {
+        self.phase.send_replace(Phase::Retiring);
+    }
+
+    /// Completes if a broker cannot be started.
+    pub async fn failure(&mut self) -> Error {
+        match (&mut self.task).await {
+            Ok(Err(cause)) => cause,
+            _ => anyhow!("a bug in Kerolox stopped the broker; please report it"),
+        }
+    }
+
+    /// Closes the broker, if the node still leads.
+    pub async fn end(self) {
+        self.phase.send_replace(Phase::Ended);
+        let _ = self.task.await;
+    }
+}
+
+impl Roles {
+    async fn run(mut self, mut tenures: mpsc::Receiver<Tenure<Outcome>>) -> Result<()> {
+        let mut phase = self.phase.clone();
+        loop {
+            let tenure = tokio::select! {
+                Some(tenure) = tenures.recv() => tenure,
+                _ = phase.wait_for(|&phase| phase == Phase::Ended) => return Ok(()),
+                () = self.follow() => return Ok(()),
+            };
+            self.lead(tenure).await?;
+        }
+    }
+
+    async fn lead(&mut self, tenure: Tenure<Outcome>) -> Result<()> {
+        self.office.pause().await;
+        let broker = match self.standby.lead(tenure.log.clone(), self.node.reader()).await {
+            Ok(broker) => Arc::new(broker),
+            Err(kerolox_broker::Error::Log(_)) if !tenure.log.is_current() => return Ok(()),
+            Err(cause) => return Err(cause.into()),
+        };
+        self.office.serve(broker.clone());
+        self.registrar.list_as(Listing::Master { term: tenure.term });
+        self.led_until.send_replace(None);
+        tokio::select! {
+            () = tenure.ending() => {}
+            _ = self.phase.wait_for(|&phase| phase == Phase::Ended) => {}
+        }
+        self.led_until.send_replace(Some(Instant::now()));
+        self.registrar.list_as(Listing::Outgoing);
+        self.office.pause().await;
+        Ok(broker.close().await?)
+    }
+
+    async fn follow(&mut self) {
+        let (mut standing, mut target) = (self.node.standing(), None);
+        let outgoing_until =
+            self.led_until.borrow().map_or_else(Instant::now, |end| end + OUTGOING);
+        loop {
+            let now = standing.borrow_and_update().clone();
+            let leader =
+                now.leader.map(|(leader, _)| leader).filter(|&leader| leader != self.node.id());
+            if std::mem::replace(&mut target, leader) != leader {
+                match leader {
+                    Some(leader) => self.forward_to(leader),
+                    None => self.office.pause().await,
+                }
+            }
+            let is_outgoing = Instant::now() < outgoing_until;
+            if !is_outgoing {
+                self.registrar.list_as(listing(
+                    self.node.id(),
+                    &now,
+                    *self.phase.borrow_and_update(),
+                ));
+            }
+            tokio::select! {
+                Ok(()) = standing.changed() => {}
+                Ok(()) = self.phase.changed() => {}
+                () = sleep_until(outgoing_until), if is_outgoing => {}
+                else => return,
+            }
+        }
+    }
+
+    fn forward_to(&self, leader: NodeId) {
+        let node = self.node.clone();
+        self.office.forward(Arc::new(move |protocol, client| match protocol {
+            Protocol::Remoting => node.tunnel(leader, Service::Remoting(client)),
+            Protocol::Grpc => node.tunnel(leader, Service::Grpc(client)),
+        }));
+    }
+}
+
+/// A name server knows a node by its address, so one that shares the leader's would displace it.
+fn listing(node: NodeId, standing: &Standing, phase: Phase) -> Listing {
+    let is_member = standing.members.0.contains_key(&node);
+    if is_member && standing.has_own_address && phase == Phase::Running {
+        Listing::Replica(node)
+    } else {
+        Listing::Absent
+    }
+}

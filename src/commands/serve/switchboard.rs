@@ -1,0 +1,92 @@
+//! Joins a node's name server and front doors to its peers, through the peer port.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use kerolox_gateway::office::Office;
+use kerolox_nameserver::{NameServer, Registrar};
+use kerolox_remoting::Server;
+use kerolox_remoting::stream::{Opening, Stream};
+use kerolox_replication::{Node, Service, Tunnel};
+use tokio::net::TcpListener;
+use tokio::task::{AbortHandle, JoinSet};
+
+pub struct Switchboard {
+    pub node: Node,
+    pub office: Office,
+    pub nameserver: Option<NameServer>,
+    pub door: Server,
+}
+
+impl Switchboard {
+    pub fn listen(self: &Arc<Self>, listener: TcpListener) {
+        // Weak, as the door is the switchboard's own.
+        let weak = Arc::downgrade(self);
+        self.door.accept(listener, move |socket, from| {
+            let switchboard = weak.upgrade();
+            async move {
+                if let Some(switchboard) = switchboard {
+                    switchboard.answer(Box::new(socket), from).await;
+                }
+            }
+        });
+    }
+
+    async fn answer(&self, stream: Box<dyn Stream>, from: SocketAddr) {
+        let Some(Tunnel { service, stream }) = self.node.accept(stream, from.ip()).await else {
+            return;
+        };
+        match (service, &self.nameserver) {
+            (Service::Remoting(client), _) => {
+                self.door.adopt(stream, client, |connection| self.office.session(connection)).await;
+            }
+            (Service::Grpc(client), _) => self.office.grpc(stream, client).await,
+            (Service::NameServer, Some(server)) => {
+                self.door.adopt(stream, from, |connection| server.session(connection)).await;
+            }
+            (Service::NameServer, None) => {}
+        }
+    }
+
+    /// If the nodes have name servers of their own, keeps the broker in the routes of each.
+    pub async fn tell_members(self: Arc<Self>, registrar: Arc<Registrar>) {
+        let Some(server) = &self.nameserver else { return };
+        let (mut standing, mut tasks, mut told) =
+            (self.node.standing(), JoinSet::new(), BTreeMap::new());
+        loop {
+            let now = standing.borrow_and_update().clone();
+            server.set_in_doubt(now.is_adrift);
+            for (_, task) in told.extract_if(.., |id, _| !now.members.0.contains_key(id)) {
+                AbortHandle::abort(&task);
+            }
+            while tasks.try_join_next().is_some() {}
+            for &id in now.members.0.keys() {
+                let (own, server) = (self.clone(), server.clone());
+                let dial = move || {
+                    if id == own.node.id() {
+                        own.open(server.clone())
+                    } else {
+                        own.node.tunnel(id, Service::NameServer)
+                    }
+                };
+                told.entry(id).or_insert_with(|| {
+                    tasks.spawn(registrar.keep_told(format!("node {id}"), dial))
+                });
+            }
+            if standing.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// A stream to the name server of this process.
+    fn open(&self, server: NameServer) -> Opening {
+        let (near, far) = tokio::io::duplex(64 << 10);
+        let here = SocketAddr::from(([127, 0, 0, 1], 0));
+        tokio::spawn(
+            self.door.adopt(Box::new(far), here, move |connection| server.session(connection)),
+        );
+        Box::pin(async { Ok(Box::new(near) as Box<dyn Stream>) })
+    }
+}
