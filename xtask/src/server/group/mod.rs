@@ -130,6 +130,7 @@ impl Group {
         command
             .args(["--bind", &self.host(id).to_string(), "--broker-name", settings.name])
             .args(["--grpc-port", &port(ports.grpc())])
+            .args(["--grpc-port", &port(ports.grpc())])
             .args(["--broker-port", &port(ports.broker()), "--data-dir"])
             .arg(self.data(id))
             .args(&settings.kerolox.arguments);
