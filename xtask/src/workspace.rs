@@ -31,6 +31,11 @@ pub fn build(arguments: &[&str]) -> Result<()> {
     process::output(cargo.current_dir(root()).arg("build").args(arguments)).map(drop)
 }
 
+/// Builds the examples as `cargo test --workspace` does, so that its build is used again.
+pub fn build_examples() -> Result<()> {
+    build(&["--workspace", "--examples"])
+}
+
 /// Builds `kerolox` with the release profile and returns the path of the binary.
 pub fn build_kerolox() -> Result<PathBuf> {
     build(&["--release", "--package", "kerolox"])?;

@@ -81,7 +81,7 @@ impl Library {
                 Artifact::Executable(executable)
             }
             Self::Rust => {
-                workspace::build(&["--package=kerolox-interop", "--example=workload"])?;
+                workspace::build_examples()?;
                 Artifact::Executable(workspace::target().join("debug/examples/workload"))
             }
         })

@@ -131,7 +131,7 @@ fn install_node() -> Result<Artifact> {
 }
 
 fn build_rust(classes: &Path) -> Result<Artifact> {
-    workspace::build(&["--package=kerolox-client", "--package=kerolox-interop", "--examples"])?;
+    workspace::build_examples()?;
     let peer = javac(Java::REFERENCE, &["rust/peer"], classes)?;
     Ok(Artifact::WithPeer(workspace::target().join("debug/examples/scenarios"), peer))
 }

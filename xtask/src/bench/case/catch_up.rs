@@ -76,7 +76,7 @@ fn run(contender: Contender, plan: &Plan, is_trimmed: bool) -> Result<Samples> {
     samples.push(LEADER, leader);
     for name in group.segments(2)? {
         samples
-            .push(SIZE, fs::metadata(group.data(2).join(name))?.len() as f64 / f64::from(1 << 30));
+            .push(SIZE, fs::metadata(group.store(2).join(name))?.len() as f64 / f64::from(1 << 30));
     }
 
     // Node 1 forwards the reads.

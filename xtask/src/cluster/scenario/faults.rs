@@ -8,7 +8,7 @@ use kerolox_remoting::request::MAX_OFFSET;
 use super::Stage;
 use crate::cluster::audit;
 use crate::cluster::load::{Load, TOPIC};
-use crate::cluster::program::Library::{self, Go, Java5, Rust};
+use crate::cluster::program::Library::{self, Go, Java5, JavaGrpc, Rust};
 use crate::server::group::{Cut, Group, NodeId};
 use crate::wire::{self, Call};
 
@@ -45,11 +45,18 @@ pub fn kill(stage: &mut Stage) -> Result<String> {
 /// Clients know only a load balancer, and get by while the old leader stays down.
 pub fn balanced(stage: &mut Stage) -> Result<String> {
     stage.settings.is_balanced = true;
-    repeat(stage, &[Java5, Go, Rust], |group, load, old| {
-        group.kill(old);
-        load.await_progress()?;
-        group.start_node(old)
-    })
+    repeat(stage, &[Java5, Go, Rust], do_without)
+}
+
+/// The SDK is given every node's gRPC port, and gets by while the old leader stays down.
+pub fn under_grpc(stage: &mut Stage) -> Result<String> {
+    repeat(stage, &[JavaGrpc], do_without)
+}
+
+fn do_without(group: &mut Group, load: &Load, old: NodeId) -> Result<()> {
+    group.kill(old);
+    load.await_progress()?;
+    group.start_node(old)
 }
 
 /// The old leader wakes up to requests, and still believes that it leads.

@@ -36,6 +36,7 @@ pub const SCENARIOS: &[Scenario] = &[
     ("members.snapshot", membership::snapshot),
     ("leader.minority", faults::minority),
     ("leader.lagging-replica", faults::lagging_replica),
+    ("grpc.failover", faults::under_grpc),
     ("grpc.several-brokers", grpc::several_brokers),
     ("state.topic", state::topic),
     ("state.offsets", state::offsets),

@@ -130,7 +130,6 @@ impl Group {
         command
             .args(["--bind", &self.host(id).to_string(), "--broker-name", settings.name])
             .args(["--grpc-port", &port(ports.grpc())])
-            .args(["--grpc-port", &port(ports.grpc())])
             .args(["--broker-port", &port(ports.broker()), "--data-dir"])
             .arg(self.data(id))
             .args(&settings.kerolox.arguments);
@@ -254,8 +253,13 @@ impl Group {
         (self.host(id), address.port()).into()
     }
 
-    pub fn data(&self, id: NodeId) -> PathBuf {
+    fn data(&self, id: NodeId) -> PathBuf {
         self.site.data.path().join(format!("node-{id}"))
+    }
+
+    /// Where a node's segments are.
+    pub fn store(&self, id: NodeId) -> PathBuf {
+        self.data(id).join("broker")
     }
 
     /// Waits until retention has deleted the start of a node's log, so that it can bring no empty
@@ -271,7 +275,7 @@ impl Group {
     /// The names of a node's segments, which sort by position.
     pub fn segments(&self, id: NodeId) -> Result<Vec<String>> {
         let mut names = Vec::new();
-        for entry in fs::read_dir(self.data(id))? {
+        for entry in fs::read_dir(self.store(id))? {
             names.extend(entry?.file_name().into_string().ok().filter(|n| n.ends_with(".log")));
         }
         names.sort();
