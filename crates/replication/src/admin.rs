@@ -81,7 +81,7 @@ pub async fn run(
     network: &Network,
     secret: &Secret,
     address: &str,
-    command: &Command,
+    mut command: &Command,
     mut on_progress: impl FnMut(&Status),
 ) -> Result<Status, Error> {
     let (mut asked, mut deadline) = (address.to_owned(), Instant::now() + SEARCH_MAX);
@@ -99,6 +99,11 @@ pub async fn run(
         };
         let (reply, is_late) = (exchange.await, Instant::now() > deadline);
         asked = match reply {
+            // Only the new leader knows how the others stand.
+            Ok(Reply::Done(_)) if matches!(command, Command::Transfer(_)) => {
+                command = &Command::Status;
+                asked
+            }
             Ok(Reply::Done(status) | Reply::Working(status)) => return Ok(status),
             Ok(Reply::Refused(cause)) => return refused(cause),
             Ok(Reply::NotLeading(status)) => {

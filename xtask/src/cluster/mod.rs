@@ -2,7 +2,7 @@
 //! ours. See `docs/testing.md`.
 //!
 //! A [scenario](scenario) starts a [group](crate::server::group) and a [load](load), does its harm,
-//! and has the [history](history) [audited](audit). Scenarios mostly wait, so they run side by side.
+//! and has the [history](history) [audited](audit). Scenarios mostly wait, so several run at once.
 
 mod audit;
 pub mod history;
@@ -11,8 +11,9 @@ pub mod program;
 mod scenario;
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
@@ -20,8 +21,8 @@ use self::program::Library;
 use self::scenario::{SCENARIOS, Scenario, Stage};
 use crate::workspace;
 
-/// Between the starts of scenarios, so that the longest get their clients first.
-const STAGGER: Duration = Duration::from_secs(2);
+/// With many more, their JVMs starve the nodes into elections.
+const SCENARIOS_PER_CORE: usize = 2;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -51,15 +52,16 @@ pub fn run(options: &Options) -> Result<()> {
     Library::ALL.into_iter().chain([Library::JavaGrpc]).try_for_each(Library::prepare)?;
 
     let seed = options.seed.unwrap_or_else(|| fastrand::u32(..).into());
-    let failed = thread::scope(|scope| {
-        let runs = Vec::from_iter(chosen.iter().map(|scenario| {
+    let (next, passed) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let take_turns = || {
+        while let Some(scenario) = chosen.get(next.fetch_add(1, Relaxed)) {
             let stage = Stage::new(binary.clone(), options.rounds, seed);
-            let run = scope.spawn(|| play(scenario, stage));
-            thread::sleep(STAGGER);
-            run
-        }));
-        runs.into_iter().map(|run| run.join()).filter(|passed| !matches!(passed, Ok(true))).count()
-    });
+            passed.fetch_add(play(scenario, stage).into(), Relaxed);
+        }
+    };
+    let at_once = SCENARIOS_PER_CORE * thread::available_parallelism()?.get();
+    thread::scope(|scope| (0..at_once).for_each(|_| drop(scope.spawn(take_turns))));
+    let failed = chosen.len() - passed.into_inner();
     println!("cluster: {} passed, {failed} failed, with --seed {seed}", chosen.len() - failed);
     if failed > 0 {
         // Not an `Err`, whose message would come after the closing line.
