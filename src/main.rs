@@ -6,9 +6,11 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
+
+use commands::config::Configuration;
 
 /// Buffers are made on one thread and freed on another, which the C library's allocator does slowly.
 #[global_allocator]
@@ -35,6 +37,14 @@ enum Command {
     Nameserver(commands::serve::NameServerAlone),
     /// Run a broker alone, which registers with name servers
     Broker(commands::serve::BrokerAlone),
+    /// Print the settings that a server would start with, and where each comes from
+    Config(commands::config::Flags),
+    /// Verify a stopped server's data, or salvage it
+    Check(commands::care::check::Flags),
+    /// Copy a server's data to a directory, whether it is running or not
+    Backup(commands::care::backup::Backup),
+    /// Make a new data directory from a backup
+    Restore(commands::care::backup::Restore),
     /// See and change the nodes that replicate a broker
     Cluster(commands::cluster::Flags),
     /// Send messages, from arguments or from the lines of standard input
@@ -46,7 +56,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    match run(Arguments::parse().command) {
+    match run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(cause) => {
             let _ = writeln!(io::stderr(), "kerolox: {cause:#}");
@@ -55,8 +65,10 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(command: Command) -> Result<()> {
+fn run() -> Result<()> {
     start_logging()?;
+    let configuration = Configuration::read(Arguments::command(), std::env::args_os().collect())?;
+    let Arguments { command } = Arguments::from_arg_matches(&configuration.matches)?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .max_blocking_threads(BLOCKING_THREADS_MAX)
         .enable_all()
@@ -66,6 +78,10 @@ fn run(command: Command) -> Result<()> {
         Command::Serve(flags) => runtime.block_on(commands::serve::both(flags)),
         Command::Nameserver(flags) => runtime.block_on(commands::serve::nameserver(flags)),
         Command::Broker(flags) => runtime.block_on(commands::serve::broker(flags)),
+        Command::Config(flags) => commands::config::run(Arguments::command(), flags),
+        Command::Check(flags) => runtime.block_on(commands::care::check::run(flags)),
+        Command::Backup(flags) => commands::care::backup::backup(flags),
+        Command::Restore(flags) => runtime.block_on(commands::care::backup::restore(flags)),
         Command::Cluster(flags) => runtime.block_on(commands::cluster::run(flags)),
         Command::Send(flags) => runtime.block_on(commands::send::run(flags)),
         Command::Consume(flags) => runtime.block_on(commands::consume::run(flags)),

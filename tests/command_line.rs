@@ -29,7 +29,7 @@ impl Server {
     fn start() -> Self {
         let data = tempfile::tempdir().expect("there is a temporary directory");
         let mut serve = kerolox(
-            "serve --nameserver-port 0 --broker-port 0 --vip-port 0 --grpc-port 0 --data-dir",
+            "serve --nameserver-port 0 --broker-port 0 --vip-port 0 --grpc-port 0 --http-port 0 --data-dir",
         );
         let mut process =
             serve.arg(data.path()).env("RUST_LOG", "warn").spawn().expect("it was built");

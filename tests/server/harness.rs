@@ -1,6 +1,6 @@
 //! A `kerolox serve` on free loopback ports, and a bare connection to it.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -22,6 +22,7 @@ pub struct Server {
     pub broker: SocketAddr,
     pub vip: SocketAddr,
     pub grpc: SocketAddr,
+    pub http: SocketAddr,
 }
 
 /// The command, with free ports unless `flags` names others.
@@ -33,17 +34,31 @@ pub fn command(role: &str, data: &Path, flags: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_kerolox"));
     command.arg(role).arg("--data-dir").arg(data).args(flags);
     command.env("RUST_LOG", "error").env_remove("NAMESRV_ADDR");
+    command.env("KEROLOX_CLUSTER_SECRET", "a secret for the tests alone, and long enough");
     let ports = [
         ("--nameserver-port", "broker"),
         ("--broker-port", "nameserver"),
         ("--vip-port", "nameserver"),
         ("--grpc-port", "nameserver"),
+        ("--http-port", ""),
     ];
     for (port, role_without) in ports {
         if role != role_without && !flags.contains(&port) {
             command.args([port, "0"]);
         }
     }
+    command
+}
+
+/// Runs a command to its end. Gives whether it succeeded, and all that it printed.
+pub fn run(command: &mut Command) -> (bool, String) {
+    let output = command.output().unwrap();
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+pub fn kerolox() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_kerolox"));
+    command.env_clear();
     command
 }
 
@@ -60,6 +75,44 @@ impl Server {
         Self::launch("serve", data, flags)
     }
 
+    /// Three nodes of one broker, the leader first.
+    pub async fn start_three() -> Vec<Self> {
+        let ports = [(); 3].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+        let peers =
+            (1..).zip(ports).map(|(id, port)| format!("{id}={}", port.local_addr().unwrap()));
+        let peers = Vec::from_iter(peers).join(",");
+        let mut nodes =
+            Vec::from(["1", "2", "3"].map(|id| Self::start(&["--node-id", id, "--peers", &peers])));
+        let leads = |node: &Self| node.metric("kerolox_leader", &[]) == Some(1.0);
+        let is_whole = |nodes: &[Self]| {
+            nodes.iter().any(leads) && nodes.iter().all(|node| node.get("/readyz").0 == 200)
+        };
+        until("all know their leader", async || is_whole(&nodes)).await;
+        nodes.sort_by_cached_key(|node| !leads(node));
+        nodes
+    }
+
+    /// The status and the body of an HTTP answer.
+    pub fn get(&self, path: &str) -> (u16, String) {
+        self.ask(&format!("GET {path} HTTP/1.0\r\n\r\n"))
+    }
+
+    pub fn ask(&self, request: &str) -> (u16, String) {
+        let (mut socket, mut answer) =
+            (std::net::TcpStream::connect(self.http).unwrap(), String::new());
+        socket.write_all(request.as_bytes()).unwrap();
+        socket.read_to_string(&mut answer).unwrap();
+        (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.into())
+    }
+
+    /// The value of the first series that has all these labels, each written as `name="value"`.
+    pub fn metric(&self, name: &str, labels: &[&str]) -> Option<f64> {
+        let (page, start) = (self.get("/metrics").1, format!("{name}{{"));
+        let is_it =
+            |line: &&str| line.starts_with(&start) && labels.iter().all(|it| line.contains(it));
+        Some(page.lines().find(is_it)?.rsplit(' ').next()?.parse().unwrap())
+    }
+
     /// A port that the role does not have is 0.
     fn launch(role: &str, data: Arc<TempDir>, flags: &[&str]) -> Self {
         let mut process = command(role, data.path(), flags).stdout(Stdio::piped()).spawn().unwrap();
@@ -70,9 +123,9 @@ impl Server {
             let line = printed.iter().find_map(|line| line.strip_prefix(label));
             line.unwrap_or("127.0.0.1:0").split_whitespace().next().unwrap().parse().unwrap()
         };
-        let [nameserver, broker, vip, grpc] =
-            ["name server", "broker", "VIP port", "gRPC"].map(address);
-        Self { process, data, nameserver, broker, vip, grpc }
+        let [nameserver, broker, vip, grpc, http] =
+            ["name server", "broker", "VIP port", "gRPC", "HTTP"].map(address);
+        Self { process, data, nameserver, broker, vip, grpc, http }
     }
 
     pub fn stop(&mut self, signal: Signal) -> ExitStatus {

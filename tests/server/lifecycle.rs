@@ -30,6 +30,8 @@ fn a_start_that_cannot_work_names_the_flag() {
     for (flag, value) in [
         ("--broker-port", server.broker.port().to_string().as_str()),
         ("--grpc-port", server.grpc.port().to_string().as_str()),
+        ("--http-port", server.http.port().to_string().as_str()),
+        ("--delay-levels", "1s 5"),
         ("--tls-cert", "without-its-key.pem"),
         ("--flush", "never"),
         ("--advertise", "a b"),
@@ -56,7 +58,7 @@ async fn routes_and_ids_carry_the_advertised_address() {
 #[tokio::test]
 async fn bind_governs_every_listener_and_the_routes() {
     let server = Server::start(&["--bind", "127.0.0.2"]);
-    for address in [server.nameserver, server.broker, server.vip, server.grpc] {
+    for address in [server.nameserver, server.broker, server.vip, server.grpc, server.http] {
         assert_eq!(address.ip().to_string(), "127.0.0.2");
     }
     assert!(text(&server.route("TBW102").await).contains(&server.broker.to_string()));

@@ -6,9 +6,12 @@
 
 mod harness;
 
+mod care;
 mod codes;
+mod configuration;
 mod frames;
 mod grpc;
+mod http;
 mod lifecycle;
 mod requests;
 mod roles;

@@ -5,6 +5,8 @@
 //! variant's number is its version. Add new variants at the end, and never change an old one or a
 //! type that it holds.
 
+use std::ops::Range;
+
 use kerolox_message::{Permission, Position, QueueOffset, Record, Timestamp};
 use kerolox_store::Commands;
 use serde::{Deserialize, Serialize};
@@ -151,6 +153,14 @@ pub(crate) enum Command {
         group: GroupId,
         queue: QueueId,
         offset: QueueOffset,
+    },
+
+    /// Accepts damage to these bytes. Only a salvage proposes this and the next.
+    AbandonLog(Range<Position>),
+    /// Has readers pass over these damaged messages.
+    AbandonMessages {
+        queue: QueueId,
+        offsets: Range<QueueOffset>,
     },
 }
 

@@ -13,6 +13,7 @@
 mod arrivals;
 pub mod assignment;
 mod batch;
+pub mod care;
 pub mod clients;
 mod command;
 mod error;
@@ -103,6 +104,11 @@ impl Broker {
         let (log, reader) = disk.offload(recover).await?;
         let broker = standby.lead(log.clone(), reader).await?;
         Ok(Self { own_log: Some(log), ..broker })
+    }
+
+    /// Its log, unless that is replicated.
+    pub fn own_log(&self) -> Option<&LocalLog<Outcome>> {
+        self.own_log.as_deref()
     }
 
     async fn start(ledger: Ledger, routes: Arc<dyn topics::Routes>) -> Result<Self, Error> {

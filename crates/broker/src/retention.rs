@@ -173,7 +173,7 @@ fn size_cut(ledger: &Ledger) -> Position {
 }
 
 /// Visits the queues that hold a message.
-fn scan(ledger: &Ledger, mut visit: impl FnMut(&State, QueueId, &Queue)) {
+pub(crate) fn scan(ledger: &Ledger, mut visit: impl FnMut(&State, QueueId, &Queue)) {
     let mut next = Some(TopicId(0).queue(0));
     while let Some(first) = next {
         let state = ledger.state();

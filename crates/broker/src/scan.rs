@@ -73,8 +73,13 @@ impl Scan {
     /// Reads the candidates among the next slots.
     fn step(&mut self, ledger: &Ledger, wait: Wait) -> Result<bool, StoreError> {
         let Wants { selector, messages_max, bytes_max, .. } = &self.wants;
+        let intact = ledger.state().losses.intact_from(self.queue, self.next);
+        if intact.start > self.next {
+            self.next = intact.start.min(self.end);
+            return Ok(true);
+        }
         let (first, wanted) = (self.next, messages_max - self.found.len());
-        let left = (self.end.0 - first.0) as usize;
+        let left = (self.end.min(intact.end).0 - first.0) as usize;
         let limit = if selector.takes_all() { left.min(wanted) } else { left };
         let Some(slots) = ledger.slots(self.queue, first, limit, wait)? else { return Ok(false) };
 

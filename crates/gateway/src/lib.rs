@@ -4,5 +4,6 @@
 //! Internal to Kerolox: only `kerolox-client` is a public API.
 
 pub mod grpc;
+pub mod http;
 pub mod office;
 pub mod remoting;

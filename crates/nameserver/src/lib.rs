@@ -67,6 +67,10 @@ impl NameServer {
         self.0.is_in_doubt.store(is_in_doubt, Ordering::Relaxed);
     }
 
+    pub fn broker_count(&self) -> usize {
+        self.0.routes.read().broker_count()
+    }
+
     pub fn has_route(&self, topic: &str) -> bool {
         self.0.routes.read().route(topic).is_some()
     }

@@ -154,7 +154,7 @@ fn refuse<T>(cause: impl ToString) -> Result<T, Stop> {
 }
 
 impl Core {
-    fn status(&self) -> Status {
+    pub(crate) fn status(&self) -> Status {
         let leader = self.standing.borrow().leader.map(|(node, _)| node);
         let metrics: Metrics = self.metrics(Clone::clone);
         let own_entries = metrics.last_log_index.map_or(0, |last| last + 1);

@@ -95,6 +95,15 @@ impl Node {
         self.0.journal.replica.reader()
     }
 
+    pub fn monitor(&self) -> kerolox_store::Monitor {
+        self.0.journal.replica.monitor()
+    }
+
+    /// The cluster as this node sees it. Only a leader knows how far the others are.
+    pub fn status(&self) -> crate::admin::Status {
+        self.0.status()
+    }
+
     pub fn standing(&self) -> watch::Receiver<Standing> {
         self.0.standing.subscribe()
     }

@@ -25,6 +25,8 @@ pub enum StoreError {
     UnknownCommand { position: Position, cause: String },
     #[error("{directory} belongs to a node of a cluster; start it with its --node-id and --peers")]
     Replicated { directory: PathBuf },
+    #[error("the backup broke off: {0}; mend that, and make it again")]
+    Backup(String),
     #[error("position {0} is outside the retained log")]
     NotRetained(Position),
 }

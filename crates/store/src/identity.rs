@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::error::During;
 use crate::{Disk, StoreError};
 
-const NAME: &str = "identity";
+pub(crate) const NAME: &str = "identity";
 const MAGIC: &[u8; 8] = b"KEROLOX\n";
 const SIZE: usize = 28;
 
@@ -45,11 +45,14 @@ fn read(disk: &dyn Disk) -> Result<Salt, StoreError> {
 }
 
 fn create(disk: &dyn Disk) -> Result<Salt, StoreError> {
-    let salt = RandomState::new().hash_one(());
+    let salt = Salt(RandomState::new().hash_one(()));
+    write(disk, salt).map(|()| salt)
+}
+
+pub(crate) fn write(disk: &dyn Disk, Salt(salt): Salt) -> Result<(), StoreError> {
     let mut bytes = MAGIC.to_vec();
     bytes.put_u32(FORMAT_VERSION);
     bytes.put_u64(salt);
     bytes.put_u64(xxh3_64(&bytes));
-    disk.replace(NAME, &bytes).during("create", disk, NAME)?;
-    Ok(Salt(salt))
+    disk.replace(NAME, &bytes).during("create", disk, NAME)
 }

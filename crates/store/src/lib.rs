@@ -11,29 +11,35 @@
 //!
 //! Internal to Kerolox: only `kerolox-client` is a public API.
 
+mod backup;
 mod checkpoint;
 mod commands;
 mod disk;
 mod error;
 mod identity;
+mod inspection;
 mod intake;
 mod local;
 mod log;
+mod monitor;
 mod options;
 mod replica;
 mod reserve;
 mod seam;
 mod store;
 
+pub use backup::{Original, receive_backup};
 pub use checkpoint::{Changes, Checkpoint, Export, Mark, Pairs, Resident, Table};
 pub use commands::Commands;
 #[cfg(feature = "simulation")]
 pub use disk::SimulatedDisk;
 pub use disk::{Directory, Disk, File};
 pub use error::StoreError;
+pub use inspection::{Flaw, Inspection, end_log_at, set_checkpoint_aside};
 pub use intake::{Batch, Intake};
 pub use local::LocalLog;
 pub use log::{Cursor, Entries, Header, Kind, Label, LogReader, Span, Wait};
+pub use monitor::{Monitor, SyncTimes, Vitals};
 pub use options::{Flush, Options, Unsaved};
 pub use replica::{Incoming, Replica};
 pub use seam::{Entry, Log, LogError, Pending, Priority, StateMachine, Verdict};

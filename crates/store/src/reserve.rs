@@ -14,7 +14,7 @@ use tracing::{error, info};
 use crate::error::{During, is_disk_full};
 use crate::{Disk, File, Priority, StoreError};
 
-const NAME: &str = "reserve";
+pub(crate) const NAME: &str = "reserve";
 
 /// A small volume gives up a sixteenth of itself instead.
 const RESERVE_BYTES_MAX: u64 = 64 << 20;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::checkpoint::{self, Patience};
+use crate::checkpoint::{self, Latest, Patience};
 use crate::error::During;
 use crate::identity::{self, Salt};
 use crate::log::{Segments, Shelf};
@@ -24,6 +24,14 @@ pub(crate) struct Files {
     pub salt: Salt,
     pub reserve: Arc<Reserve>,
     pub patience: Arc<Patience>,
+    pub checkpoint: Arc<Latest>,
+}
+
+impl Files {
+    pub fn new(disk: Arc<dyn Disk>, segments: Arc<Segments>, salt: Salt, reserve: Reserve) -> Self {
+        let (reserve, patience, checkpoint) = (reserve.into(), Arc::default(), Arc::default());
+        Self { disk, segments, salt, reserve, patience, checkpoint }
+    }
 }
 
 impl Store {
@@ -33,8 +41,7 @@ impl Store {
         let salt = identity::open(&*disk, !has_checkpoint && segments.first().is_none())?;
         // The identity is durable before anything that depends on it, whichever process made it.
         disk.sync().during("sync", &*disk, "")?;
-        let reserve = Arc::new(Reserve::open(&*disk)?);
-        let files = Files { disk, segments, salt, reserve, patience: Arc::default() };
+        let files = Files::new(disk.clone(), segments, salt, Reserve::open(&*disk)?);
         replica::finish_install(&files)?;
         Ok(Self { checkpoint: Checkpoint::open(&files)?, files })
     }

@@ -7,19 +7,24 @@ use kerolox_broker::{Broker, SystemClock};
 use kerolox_gateway::grpc;
 use kerolox_gateway::office::Office;
 use kerolox_remoting::Server;
+use kerolox_store::Monitor;
 use tokio::task::JoinSet;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::address::Advertised;
+use super::http::Watched;
 use super::ports::{self, Port, Share};
 use super::replica::{ReadyReplica, RunningReplica};
 use super::routes::Directory;
 use super::{BrokerFlags, Common};
+use crate::commands::care::{BROKER, backup};
 
 pub struct RunningBroker {
     mode: Mode,
     office: Office,
     door: Server,
+    store: Monitor,
+    backups: backup::Socket,
     name: String,
     summary: String,
 }
@@ -32,7 +37,12 @@ enum Mode {
 impl RunningBroker {
     pub async fn start(common: &Common, flags: &BrokerFlags, directory: Directory) -> Result<Self> {
         let (bind, membership) = (common.bind(), flags.replica.membership()?);
-        let disk = Arc::new(kerolox_store::Directory::lock(&common.data_dir.join("broker"))?);
+        let disk = Arc::new(kerolox_store::Directory::lock(&common.data_dir.join(BROKER))?);
+        if common.data_dir.join("commitlog").exists() {
+            warn!(
+                "the data directory has a store of Apache RocketMQ's, whose messages are not read"
+            );
+        }
         let main = Port::listen(bind, flags.broker_port, "--broker-port")?;
         let vip = Port::listen(bind, flags.vip_port(), "--vip-port")?;
         let grpc_port = flags.grpc.listen(bind)?;
@@ -82,7 +92,21 @@ impl RunningBroker {
             let office = office.clone();
             door.listen(listener, move |connection| office.session(connection));
         }
-        Ok(Self { mode, office, door, name, summary })
+        let store = match &mode {
+            Mode::Alone { broker, .. } => broker.own_log().expect("it has opened one").monitor(),
+            Mode::Replica(replica) => replica.node().monitor(),
+        };
+        let backups = backup::Socket::open(&common.data_dir, store.original());
+        Ok(Self { mode, office, door, store, backups, name, summary })
+    }
+
+    pub fn watched(&self) -> Watched {
+        let node = if let Mode::Replica(replica) = &self.mode {
+            Some(replica.node().clone())
+        } else {
+            None
+        };
+        Watched { office: self.office.clone(), store: self.store.clone(), node }
     }
 
     pub fn name(&self) -> &str {
@@ -94,9 +118,10 @@ impl RunningBroker {
     }
 
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<()> {
-        let Self { mode, office, door, .. } = self;
+        let Self { mode, office, door, backups, .. } = self;
         let close_doors = async {
             info!("stopping once the work in hand is done");
+            drop(backups);
             tokio::join!(door.stop(), office.close());
         };
         match mode {

@@ -40,12 +40,12 @@ pub struct BrokerFlags {
     /// The cluster that the broker belongs to
     #[arg(long, value_name = "NAME", default_value = "DefaultCluster", value_parser = parse_name)]
     #[arg(help_heading = "Broker")]
-    cluster_name: String,
+    pub cluster_name: String,
 
     /// The name that clients know the broker's queues by
     #[arg(long, value_name = "NAME", default_value = "broker-a", value_parser = parse_name)]
     #[arg(help_heading = "Broker")]
-    broker_name: String,
+    pub broker_name: String,
 
     /// How long messages are kept, unless their topic says otherwise
     #[arg(long, value_name = "TIME", default_value = "72h", value_parser = parse_period)]
@@ -68,9 +68,20 @@ pub struct BrokerFlags {
     #[arg(long, help_heading = "Broker")]
     no_auto_create_groups: bool,
 
+    /// The most queues that a topic made on first use gets
+    #[arg(long, value_name = "N", default_value_t = 8, help_heading = "Broker")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1024))]
+    default_queues: u32,
+
     /// Refuse all sends, so that consumers can drain the broker
     #[arg(long, help_heading = "Broker")]
     read_only: bool,
+
+    /// The delay of each level, for delayed messages and for retries
+    #[arg(long, value_name = "TIMES", value_parser = parse_delay_levels)]
+    #[arg(default_value = "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h")]
+    #[arg(help_heading = "Timers and transactions")]
+    delay_levels: DelayLevels,
 
     /// How far ahead a timer may be due
     #[arg(
@@ -103,6 +114,9 @@ pub struct BrokerFlags {
     pub replica: ReplicaFlags,
 }
 
+#[derive(Clone)]
+struct DelayLevels(Vec<Duration>);
+
 #[derive(Clone, Copy, ValueEnum)]
 enum Flush {
     /// A power cut: it is synced to the disk first
@@ -133,6 +147,8 @@ impl BrokerFlags {
             permission: if self.read_only { Permission::READ } else { Permission::READ_WRITE },
             creates_topics: !self.no_auto_create_topics,
             creates_groups: !self.no_auto_create_groups,
+            default_queues: self.default_queues,
+            delay_levels: self.delay_levels.0.clone(),
             retention: self.retention,
             retention_bytes,
             young_queue_bytes: self.young_queue_size.as_u64(),
@@ -153,6 +169,20 @@ fn parse_name(text: &str) -> Result<String, String> {
         return Err(format!("give 1 to {BYTES_MAX} letters, digits, dots, _ and -"));
     }
     Ok(text.into())
+}
+
+fn parse_delay_levels(text: &str) -> Result<DelayLevels, String> {
+    const LEVELS_MAX: usize = 256;
+    const DELAY_MAX: Duration = Duration::from_secs(3660 * 24 * 3600);
+    // To the parser of times, a capital M would be months.
+    let level = |word: &str| {
+        humantime::parse_duration(&word.to_lowercase()).ok().filter(|&it| it <= DELAY_MAX)
+    };
+    let levels: Option<Vec<_>> = text.replace(',', " ").split_whitespace().map(level).collect();
+    let levels = levels.filter(|levels| (1..=LEVELS_MAX).contains(&levels.len()));
+    levels
+        .map(DelayLevels)
+        .ok_or(format!("give 1 to {LEVELS_MAX} times of at most 10 years, as in 1s 5m 2h 1d"))
 }
 
 fn parse_retention_size(text: &str) -> Result<ByteSize, String> {

@@ -5,6 +5,7 @@ mod address;
 mod broker;
 mod broker_flags;
 mod grpc;
+mod http;
 mod nameserver;
 mod ports;
 mod replica;
@@ -24,11 +25,16 @@ use tracing::info;
 use super::connection::interruption;
 use broker::RunningBroker;
 use broker_flags::BrokerFlags;
+use http::{HttpFlags, RunningHttp};
 use nameserver::{NameServerFlags, ReadyNameServer};
-use routes::Directory;
+use routes::{Directory, NameServers};
 
 #[derive(Args)]
 struct Common {
+    /// A file of settings, such as Apache RocketMQ's broker.conf. Flags beat KEROLOX_* variables, which beat it
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
     /// Where messages and all other state are kept
     #[arg(long, value_name = "DIR", default_value = "kerolox-data")]
     data_dir: PathBuf,
@@ -36,6 +42,9 @@ struct Common {
     /// The address that every port listens on [default: 127.0.0.1, or with --peers one that they reach]
     #[arg(long, value_name = "IP", help_heading = "Network")]
     bind: Option<IpAddr>,
+
+    #[command(flatten)]
+    http: HttpFlags,
 }
 
 impl Common {
@@ -70,7 +79,7 @@ pub struct NameServerAlone {
 pub struct BrokerAlone {
     /// The name servers to register with, separated by `;`
     #[arg(short, long, value_name = "HOST:PORT", env = "NAMESRV_ADDR")]
-    name_server: String,
+    name_server: NameServers,
     #[command(flatten)]
     common: Common,
     #[command(flatten)]
@@ -80,9 +89,11 @@ pub struct BrokerAlone {
 pub async fn both(Both { common, nameserver, broker }: Both) -> Result<()> {
     let (stop, common) = (interruption()?, common.beside(&broker));
     let nameserver = ReadyNameServer::open(&common, &nameserver)?;
+    let http = RunningHttp::start(&common, Some(&broker))?;
     let directory = Directory::Local(nameserver.handle());
     let broker = RunningBroker::start(&common, &broker, directory).await?;
-    announce(&common, &[&nameserver.summary(), broker.summary()]);
+    let stop = http.watch(Some(nameserver.handle()), Some(broker.watched()), stop);
+    announce(&common, &[&nameserver.summary(), broker.summary(), http.summary()]);
     // It answers only from here on, so no client is told that a stored topic is missing.
     nameserver.await_route(broker.name()).await;
     nameserver.serve_until(broker.run_until(stop)).await
@@ -91,7 +102,9 @@ pub async fn both(Both { common, nameserver, broker }: Both) -> Result<()> {
 pub async fn nameserver(NameServerAlone { common, nameserver }: NameServerAlone) -> Result<()> {
     let stop = interruption()?;
     let nameserver = ReadyNameServer::open(&common, &nameserver)?;
-    announce(&common, &[&nameserver.summary()]);
+    let http = RunningHttp::start(&common, None)?;
+    let stop = http.watch(Some(nameserver.handle()), None, stop);
+    announce(&common, &[&nameserver.summary(), http.summary()]);
     nameserver.serve_until(stop).await;
     info!("stopped");
     Ok(())
@@ -99,8 +112,10 @@ pub async fn nameserver(NameServerAlone { common, nameserver }: NameServerAlone)
 
 pub async fn broker(BrokerAlone { name_server, common, broker }: BrokerAlone) -> Result<()> {
     let (stop, common) = (interruption()?, common.beside(&broker));
-    let broker = RunningBroker::start(&common, &broker, Directory::remote(&name_server)?).await?;
-    announce(&common, &[broker.summary()]);
+    let http = RunningHttp::start(&common, Some(&broker))?;
+    let broker = RunningBroker::start(&common, &broker, Directory::Remote(name_server.0)).await?;
+    let stop = http.watch(None, Some(broker.watched()), stop);
+    announce(&common, &[broker.summary(), http.summary()]);
     broker.run_until(stop).await
 }
 

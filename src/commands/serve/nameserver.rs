@@ -30,7 +30,7 @@ pub struct ReadyNameServer {
 
 impl ReadyNameServer {
     pub fn open(common: &Common, flags: &NameServerFlags) -> Result<Self> {
-        let path = common.data_dir.join("nameserver");
+        let path = common.data_dir.join(crate::commands::care::NAME_SERVER);
         let _lock = Directory::lock(&path)?;
         let port = Port::listen(common.bind(), flags.nameserver_port, "--nameserver-port")?;
         Ok(Self { nameserver: NameServer::open(&path)?, port, _lock })

@@ -105,6 +105,10 @@ pub struct RunningReplica {
 }
 
 impl RunningReplica {
+    pub fn node(&self) -> &Node {
+        &self.switchboard.node
+    }
+
     pub async fn run_until(
         mut self,
         stop: impl Future<Output = ()>,

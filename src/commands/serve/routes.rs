@@ -1,8 +1,8 @@
 //! Joins the broker's topics to name servers: the one in this process, or others.
 
+use std::str::FromStr;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
 use kerolox_broker::topics::{Later, Routes, TopicConfig};
 use kerolox_gateway::grpc;
 use kerolox_gateway::remoting::topic_config;
@@ -18,11 +18,18 @@ pub enum Directory {
     Remote(Vec<String>),
 }
 
-impl Directory {
-    pub fn remote(list: &str) -> Result<Self> {
-        address::parse_list(list).map(Self::Remote).context("--name-server cannot be read")
-    }
+#[derive(Clone)]
+pub struct NameServers(pub Vec<String>);
 
+impl FromStr for NameServers {
+    type Err = String;
+
+    fn from_str(list: &str) -> Result<Self, String> {
+        address::parse_list(list).map(Self).map_err(|cause| cause.to_string())
+    }
+}
+
+impl Directory {
     pub fn local(&self) -> Option<NameServer> {
         if let Self::Local(server) = self { Some(server.clone()) } else { None }
     }

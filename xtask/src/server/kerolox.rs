@@ -31,6 +31,8 @@ impl Kerolox {
             .args(["--broker-port", &site.ports.broker().port().to_string()])
             .args(["--vip-port", &site.ports.vip().port().to_string()])
             .args(["--grpc-port", &site.ports.grpc().port().to_string()])
+            // Not as a flag, which an earlier release under `--binary` would refuse.
+            .env("KEROLOX_HTTP_PORT", "0")
             .args(&self.arguments);
         Launch { name: "kerolox", command, ready: "ready" }
     }

@@ -28,7 +28,13 @@ impl NameServer {
             Spec::Kerolox(kerolox) => {
                 let mut command = Command::new(&kerolox.binary);
                 command.current_dir(self.site.data.path());
-                command.args(["nameserver", "--bind", "127.0.0.1", "--nameserver-port"]);
+                command.args([
+                    "nameserver",
+                    "--bind",
+                    "127.0.0.1",
+                    "--http-port=0",
+                    "--nameserver-port",
+                ]);
                 command.arg(self.address().port().to_string());
                 Launch { name: "nameserver", command, ready: "ready" }
             }

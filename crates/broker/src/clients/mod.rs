@@ -208,6 +208,11 @@ impl Clients {
         self.roster.read().producers(group)
     }
 
+    /// Visits each member of each group, with how it consumes unless it produces. Heartbeats wait.
+    pub fn visit(&self, visit: impl FnMut(&Client, Option<&Consumer>)) {
+        self.roster.read().visit(visit);
+    }
+
     /// The newest connection on which a client has announced a producer.
     pub fn producer(&self, client_id: &str) -> Option<Client> {
         self.roster.read().producer(client_id)

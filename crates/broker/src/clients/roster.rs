@@ -240,6 +240,15 @@ impl Roster {
         self.producers.distinct(group).iter().map(|member| member.client.clone()).collect()
     }
 
+    pub fn visit(&self, mut visit: impl FnMut(&Client, Option<&Consumer>)) {
+        for member in self.producers.members.values().flat_map(BTreeMap::values) {
+            visit(&member.client, None);
+        }
+        for member in self.consumers.members.values().flat_map(BTreeMap::values) {
+            visit(&member.client, Some(&member.role.consumer));
+        }
+    }
+
     pub fn producer(&self, client_id: &str) -> Option<Client> {
         let key = |link| (Name::from(client_id), link, Name::default());
         let (_, link, group) = self.producers.by_client.range(key(0)..key(u64::MAX)).next_back()?;

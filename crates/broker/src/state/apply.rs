@@ -166,6 +166,15 @@ impl State {
                 let extent = self.extent.get_or_default(());
                 extent.start = extent.start.max(start);
                 self.keys.trim(start);
+                self.losses.trim(start, &self.queues);
+                true
+            }
+            Command::AbandonLog(bytes) => {
+                self.losses.add_log(bytes);
+                true
+            }
+            Command::AbandonMessages { queue, offsets } => {
+                self.losses.add_messages(queue, offsets);
                 true
             }
         };

@@ -3,6 +3,7 @@
 //! There may be millions, so they live on disk. A held message's id is the position at which it
 //! was first written. Retention may move its record forward, and the id stays.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use kerolox_message::{Position, QueueOffset, Timestamp};
@@ -79,7 +80,15 @@ impl HeldIndex {
 
     /// The first `limit` whose records lie before `position`.
     pub fn lying_before(&self, position: Position, limit: usize) -> Result<Vec<Held>, StoreError> {
-        let pairs = self.by_position.first([0]..[position.0], limit)?;
+        self.lying_within(Position(0)..position, limit)
+    }
+
+    pub fn lying_within(
+        &self,
+        part: Range<Position>,
+        limit: usize,
+    ) -> Result<Vec<Held>, StoreError> {
+        let pairs = self.by_position.first([part.start.0]..[part.end.0], limit)?;
         Ok(pairs.into_iter().map(|(_, held)| held).collect())
     }
 

@@ -6,6 +6,7 @@ pub(crate) mod digests;
 mod held;
 mod keys;
 mod leases;
+mod losses;
 mod machine;
 mod progress;
 mod queues;
@@ -17,6 +18,7 @@ pub(crate) use catalog::{Catalog, GroupId, QueueId, TopicId};
 pub(crate) use held::{Held, HeldIndex, Holds, Reason, Turn};
 pub(crate) use keys::{Chunks, KeyHash, Keys};
 pub(crate) use leases::{Grant, Lease, Leases, Source};
+use losses::Losses;
 pub(crate) use machine::{Machine, Shared};
 use progress::Progress;
 pub(crate) use progress::Reader;
@@ -30,6 +32,7 @@ pub(crate) struct State {
     pub keys: Keys,
     pub holds: Holds,
     pub progress: Progress,
+    pub losses: Losses,
     extent: Resident<(), Extent>,
     /// Only a buffer, kept from one message to the next.
     digest: digests::Digest,
@@ -71,6 +74,7 @@ impl State {
             keys: Keys::restore(checkpoint)?,
             holds: Holds::restore(checkpoint)?,
             progress: Progress::restore(checkpoint)?,
+            losses: Losses::restore(checkpoint)?,
             extent: Resident::load(checkpoint, "extent")?,
             digest: Default::default(),
         })
@@ -82,6 +86,7 @@ impl State {
         self.keys.save(changes);
         self.holds.save(changes);
         self.progress.save(changes);
+        self.losses.save(changes);
         self.extent.save(changes);
     }
 

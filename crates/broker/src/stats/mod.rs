@@ -1,12 +1,14 @@
 //! Figures about queues and groups: their bounds, times, progress and traffic.
 
 mod meter;
+mod outlook;
 mod standing;
 mod traffic;
 
 use kerolox_message::{QueueOffset, Timestamp};
 
 pub use meter::{Count, Flow, Period, Recent};
+pub use outlook::Outlook;
 pub use standing::{Backlog, Standing};
 pub use traffic::{Totals, Traffic};
 

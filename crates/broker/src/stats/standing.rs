@@ -38,6 +38,8 @@ pub struct Backlog {
     pub in_flight: u64,
     /// When the oldest of both was stored.
     pub waiting_since: Option<Timestamp>,
+    /// When the oldest that is ready was.
+    pub ready_since: Option<Timestamp>,
 }
 
 impl Stats {
@@ -111,7 +113,7 @@ impl Stats {
             catalog.group_name(group).cloned().zip(topic)
         };
         let Some((group_name, topic_name)) = names else { return Ok(None) };
-        let (mut ready, mut in_flight, mut waiting_since) = (0, 0, None);
+        let (mut ready, mut in_flight, mut waiting_since, mut ready_since) = (0, 0, None, None);
         for queue in readable_queues(&self.ledger, topic) {
             let pulled = self.pulled((group, queue));
             let (bounds, committed, leases) = {
@@ -124,10 +126,19 @@ impl Stats {
             let pulled = pulled.clamp(first, bounds.max);
             ready += bounds.max.0 - pulled.0;
             in_flight += leases.unwrap_or(pulled.0 - first.0);
-            let times = waiting_since.into_iter().chain(self.stored_at(queue, first)?);
-            waiting_since = times.min();
+            let waiting = self.stored_at(queue, first)?;
+            let next = if pulled == first { waiting } else { self.stored_at(queue, pulled)? };
+            waiting_since = waiting_since.into_iter().chain(waiting).min();
+            ready_since = ready_since.into_iter().chain(next).min();
         }
-        Ok(Some(Backlog { group: group_name, topic: topic_name, ready, in_flight, waiting_since }))
+        Ok(Some(Backlog {
+            group: group_name,
+            topic: topic_name,
+            ready,
+            in_flight,
+            waiting_since,
+            ready_since,
+        }))
     }
 
     fn standing(

@@ -4,6 +4,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod care;
 mod delays;
 mod durability;
 mod fixture;

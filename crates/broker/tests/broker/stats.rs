@@ -83,6 +83,7 @@ async fn a_backlog_tells_what_waits_from_what_is_in_flight() {
         ready,
         in_flight,
         waiting_since: Some(start + second * SECOND),
+        ready_since: (ready > 0).then(|| start + 3 * SECOND),
     };
     let expected = [backlog("reader", 0, 3, 2), backlog("billing", 2, 2, 0)];
     assert_eq!(f.stats.backlogs(10).await.unwrap(), expected);

@@ -46,6 +46,11 @@ pub use tls::{Tls, TlsError};
 /// When a client leaves, acknowledgements that are on their way get this long.
 const RELEASE_DELAY: Duration = Duration::from_secs(1);
 
+/// Whether a client came through this kind of door.
+pub(crate) fn is_own(link: &dyn kerolox_broker::clients::Link) -> bool {
+    (link as &dyn std::any::Any).is::<Session>()
+}
+
 /// What outlives a door.
 #[derive(Clone)]
 pub struct Setup {

@@ -94,6 +94,10 @@ pub enum RegisterError {
 }
 
 impl Routes {
+    pub fn broker_count(&self) -> usize {
+        self.brokers.len()
+    }
+
     fn check_room(&self, new_topics: usize) -> Result<(), RegisterError> {
         let held: usize = self.brokers.values().map(|broker| broker.topics.len()).sum();
         let fits = new_topics == 0 || held + new_topics <= TOPICS_MAX;

@@ -9,8 +9,9 @@ mod resident;
 mod table;
 
 use std::fmt::Display;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use redb::{
     Database, ReadOnlyTable, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition,
     TableError,
@@ -51,6 +52,16 @@ struct Shared {
     disk: Arc<dyn Disk>,
 }
 
+/// The checkpoint that a store has open. This does not keep it open.
+#[derive(Default)]
+pub(crate) struct Latest(Mutex<Weak<Shared>>);
+
+impl Latest {
+    pub fn get(&self) -> Option<Checkpoint> {
+        self.0.lock().upgrade().map(Checkpoint)
+    }
+}
+
 /// The place in the log that a checkpoint has reached.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Mark {
@@ -68,6 +79,12 @@ pub struct Changes {
 
 impl Checkpoint {
     pub(crate) fn open(files: &Files) -> Result<Self, StoreError> {
+        let checkpoint = Self::open_or_create(files)?;
+        *files.checkpoint.0.lock() = Arc::downgrade(&checkpoint.0);
+        Ok(checkpoint)
+    }
+
+    fn open_or_create(files: &Files) -> Result<Self, StoreError> {
         let disk = &*files.disk;
         if disk.has(NAME)? {
             return Self::on(disk.open(NAME).during("open", disk, NAME)?, files);

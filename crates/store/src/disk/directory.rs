@@ -13,16 +13,23 @@ pub struct Directory {
     path: PathBuf,
     /// Holds the lock, which ends with the process however that ends.
     handle: fs::File,
+    writes: bool,
 }
 
 impl Directory {
     /// Creates the directory if need be, and locks it until this value is dropped.
     pub fn lock(path: &Path) -> Result<Self, StoreError> {
+        let created = create_durably(path);
+        created.map_err(|cause| StoreError::Io { action: "create", path: path.into(), cause })?;
+        Ok(Self { writes: true, ..Self::lock_to_read(path)? })
+    }
+
+    /// Locks a directory whose files are opened only for reading, so it may be on a read-only volume.
+    pub fn lock_to_read(path: &Path) -> Result<Self, StoreError> {
         let failed = |action, cause| StoreError::Io { action, path: path.into(), cause };
-        create_durably(path).map_err(|cause| failed("create", cause))?;
         let handle = fs::File::open(path).map_err(|cause| failed("open", cause))?;
         match handle.try_lock() {
-            Ok(()) => Ok(Self { path: path.into(), handle }),
+            Ok(()) => Ok(Self { path: path.into(), handle, writes: false }),
             Err(TryLockError::WouldBlock) => Err(StoreError::InUse { directory: path.into() }),
             Err(TryLockError::Error(cause)) => Err(failed("lock", cause)),
         }
@@ -54,7 +61,7 @@ impl Disk for Directory {
     }
 
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(OpenOptions::new().read(true).write(true).open(self.path(name))?))
+        Ok(Arc::new(OpenOptions::new().read(true).write(self.writes).open(self.path(name))?))
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {

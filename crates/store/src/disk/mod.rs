@@ -6,6 +6,7 @@
 mod directory;
 #[cfg(feature = "simulation")]
 mod simulated;
+mod untouched;
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -15,6 +16,7 @@ use std::sync::Arc;
 pub use directory::Directory;
 #[cfg(feature = "simulation")]
 pub use simulated::SimulatedDisk;
+pub(crate) use untouched::Untouched;
 
 use crate::StoreError;
 use crate::error::During;
@@ -44,7 +46,7 @@ impl dyn Disk {
     }
 
     /// Gives a file new contents. After a power cut it has those or the old ones.
-    pub(crate) fn replace(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+    pub fn replace(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
         let new_name = format!("{name}.new");
         let file = self.create(&new_name)?;
         file.resize(0)?;

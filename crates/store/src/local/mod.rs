@@ -17,13 +17,11 @@ use checkpointer::Checkpointer;
 use upkeep::Upkeep;
 use writer::Writer;
 
-use crate::checkpoint::Patience;
 use crate::error::During;
-use crate::reserve::Reserve;
 use crate::store::Files;
 use crate::{
-    Commands, Entry, Flush, Intake, Log, LogError, Options, Pending, Priority, StateMachine, Store,
-    StoreError, log, replica,
+    Commands, Entry, Flush, Intake, Kind, Log, LogError, Monitor, Options, Pending, Priority,
+    StateMachine, Store, StoreError, log, replica,
 };
 
 impl Store {
@@ -33,13 +31,18 @@ impl Store {
         mut machine: M,
         options: Options,
     ) -> Result<LocalLog<M::Outcome>, StoreError> {
-        let Self { files: Files { disk, segments, salt, reserve, patience }, checkpoint } = self;
+        let Self { files, checkpoint } = self;
+        let Files { disk, segments, salt, reserve, patience, .. } = files.clone();
         if disk.has(replica::SEAT)? {
             return Err(StoreError::Replicated { directory: disk.path("") });
         }
         let saved = checkpoint.mark()?.cursor;
         let appender = log::recover(&segments, salt, saved, |header, payload| {
-            machine.apply(Entry::new(&header, payload)).map(drop)
+            match header.label.kind {
+                Kind::Commands => machine.apply(Entry::new(&header, payload)).map(drop),
+                // In the backup of a replica.
+                Kind::Members => Ok(()),
+            }
         })?;
         let (syncer, end) = (appender.syncer().clone(), appender.cursor().position);
         if options.flush == Flush::Sync {
@@ -54,8 +57,7 @@ impl Store {
         let upkeep = Arc::new(Upkeep::new(options.upkeep_interval, machine.log_start(), end));
         let mut log = LocalLog {
             intake: intake.clone(),
-            reserve: reserve.clone(),
-            patience,
+            monitor: Monitor { files, syncer: syncer.clone() },
             threads: Default::default(),
         };
         let mut spawn = |name: &str, work: Box<dyn FnOnce() -> Result<(), StoreError> + Send>| {
@@ -91,15 +93,23 @@ impl Store {
 
 pub struct LocalLog<O> {
     intake: Arc<Intake<O>>,
-    reserve: Arc<Reserve>,
-    patience: Arc<Patience>,
+    monitor: Monitor,
     threads: parking_lot::Mutex<Vec<JoinHandle<()>>>,
 }
 
 impl<O> LocalLog<O> {
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
+    }
+
+    /// Whether it takes no more writes until it is restarted.
+    pub fn has_failed(&self) -> bool {
+        self.intake.failure().is_some()
+    }
+
     /// Commits what was proposed, syncs it and saves a checkpoint. Blocks until that is done.
     pub fn close(&self) -> Result<(), LogError> {
-        self.patience.set(false);
+        self.monitor.files.patience.set(false);
         self.intake.close();
         for thread in self.threads.lock().drain(..) {
             // A panic is already recorded as the intake's failure.
@@ -118,6 +128,6 @@ impl<O> Drop for LocalLog<O> {
 
 impl<O: Send + 'static> Log<O> for LocalLog<O> {
     fn propose(&self, commands: Commands, priority: Priority) -> Pending<O> {
-        self.intake.propose(commands, self.reserve.admits(priority))
+        self.intake.propose(commands, self.monitor.files.reserve.admits(priority))
     }
 }

@@ -9,12 +9,12 @@ use super::{Checkpointer, Upkeep};
 use crate::log::{Appender, HEADER_BYTES};
 use crate::reserve::Reserve;
 use crate::{
-    Changes, Entry, Flush, Intake, Kind, Label, LogError, Options, StateMachine, StoreError,
-    Unsaved,
+    Changes, Cursor, Entry, Flush, Intake, Kind, Label, LogError, Options, StateMachine,
+    StoreError, Unsaved,
 };
 
-/// A log that is not replicated has one leader for ever.
-const TERM: u64 = 1;
+/// A log that is not replicated has one leader for ever. The backup of a replica keeps its last term.
+const FIRST_TERM: u64 = 1;
 
 /// How often an idle writer looks whether a checkpoint is due.
 const IDLE_PAUSE: Duration = Duration::from_secs(1);
@@ -52,7 +52,8 @@ impl<M: StateMachine> Writer<M> {
 
     fn write_and_apply(&mut self, entry: &mut [u8]) -> Result<Vec<M::Outcome>, LogError> {
         let fail = |cause: StoreError| self.intake.fail(&cause.to_string());
-        let label = Label { kind: Kind::Commands, term: TERM, index: self.appender.cursor().index };
+        let Cursor { term, index, .. } = self.appender.cursor();
+        let label = Label { kind: Kind::Commands, term: term.max(FIRST_TERM), index };
         self.appender.roll(self.options.segment_bytes, &self.reserve);
         let written = self.appender.append(label, entry, &self.reserve);
         let header = written

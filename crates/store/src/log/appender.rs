@@ -3,16 +3,17 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
 
 use kerolox_message::Position;
 use parking_lot::Mutex;
 
 use super::segments::Segment;
 use super::{Cursor, Header, Label, Segments};
-use crate::StoreError;
 use crate::error::During;
 use crate::identity::Salt;
 use crate::reserve::Reserve;
+use crate::{StoreError, SyncTimes};
 
 /// The one writer of a log.
 pub(crate) struct Appender {
@@ -109,6 +110,7 @@ pub(crate) struct Syncer {
     segments: Arc<Segments>,
     written: Mutex<Written>,
     durable: AtomicU64,
+    times: Mutex<SyncTimes>,
     /// Held through a sync. Once one has failed, the kernel may have dropped the pages and would
     /// report the next as a success, so none is tried.
     failure: Mutex<Option<String>>,
@@ -137,7 +139,12 @@ impl Syncer {
         end: Position,
     ) -> Self {
         let written = Mutex::new(Written { end, segments: tail, has_unsynced_names: true });
-        Self { segments, written, durable: AtomicU64::new(durable.0), failure: Mutex::new(None) }
+        let (durable, times, failure) = (durable.0.into(), Mutex::default(), Mutex::default());
+        Self { segments, written, durable, times, failure }
+    }
+
+    pub fn times(&self) -> SyncTimes {
+        *self.times.lock()
     }
 
     pub fn written(&self) -> Position {
@@ -176,12 +183,14 @@ impl Syncer {
             written.segments.drain(..segments.len() - 1);
             (written.end, segments, std::mem::take(&mut written.has_unsynced_names))
         };
+        let began_at = Instant::now();
         for segment in segments {
             self.segments.check("sync", segment.start, segment.file.sync())?;
         }
         if has_unsynced_names {
             self.segments.disk.sync().during("sync", &*self.segments.disk, "")?;
         }
+        self.times.lock().add(began_at.elapsed());
         self.durable.store(end.0, Ordering::Release);
         Ok(())
     }

@@ -53,7 +53,10 @@ impl Entries<'_> {
         }
     }
 
-    fn first_within(&self, mut within: Range<Position>) -> Result<Option<Header>, StoreError> {
+    pub(crate) fn first_within(
+        &self,
+        mut within: Range<Position>,
+    ) -> Result<Option<Header>, StoreError> {
         while !within.is_empty() {
             let from = within.start;
             let segment_end = self.segments.around(from).1.unwrap_or(self.extent.end);

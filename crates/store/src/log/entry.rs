@@ -49,7 +49,7 @@ pub struct Header {
     pub position: Position,
     pub payload_bytes: usize,
     /// The log was on disk up to here when this entry was written.
-    pub(super) durable: Position,
+    pub(crate) durable: Position,
     payload_checksum: u64,
 }
 

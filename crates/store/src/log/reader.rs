@@ -108,6 +108,11 @@ impl LogReader {
         (start.unwrap_or_default(), next_start)
     }
 
+    /// The file that `position` falls in, and how far into it.
+    pub fn place(&self, position: Position) -> (std::path::PathBuf, u64) {
+        self.0.place(position)
+    }
+
     /// The error that names the file and place of bytes that failed their checksum.
     pub fn damage(&self, position: Position, cause: impl ToString) -> StoreError {
         self.0.damage(position, cause)

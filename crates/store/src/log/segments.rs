@@ -3,7 +3,9 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::ops::Bound;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use kerolox_message::Position;
 use parking_lot::Mutex;
@@ -36,6 +38,7 @@ pub(crate) struct Segments {
     pub disk: Arc<dyn Disk>,
     pub shelf: Shelf,
     state: Mutex<State>,
+    cuts: AtomicU64,
 }
 
 #[derive(Default)]
@@ -54,7 +57,7 @@ pub(crate) struct Segment {
 impl Segments {
     /// Finds the segments in a directory. Opens none, so a large store starts at once.
     pub fn on(disk: Arc<dyn Disk>, shelf: Shelf) -> Result<Self, StoreError> {
-        let segments = Self { disk, shelf, state: Mutex::default() };
+        let segments = Self { disk, shelf, state: Mutex::default(), cuts: 0.into() };
         segments.find_again().map(|()| segments)
     }
 
@@ -120,6 +123,7 @@ impl Segments {
 
     /// Removes all bytes from `position` on. After a power cut, what is left has no gap.
     pub fn cut(&self, position: Position) -> Result<(), StoreError> {
+        self.cuts.fetch_add(1, Ordering::SeqCst);
         for start in self.starts().into_iter().rev().take_while(|&start| start > position) {
             self.remove_durably(start)?;
         }
@@ -128,7 +132,13 @@ impl Segments {
         self.check("truncate", start, file.resize(position.0 - start.0).and_then(|()| file.sync()))
     }
 
+    /// How often the log's end has been taken back.
+    pub fn cuts(&self) -> u64 {
+        self.cuts.load(Ordering::SeqCst)
+    }
+
     pub fn remove_all(&self) -> Result<(), StoreError> {
+        self.cuts.fetch_add(1, Ordering::SeqCst);
         self.starts().into_iter().try_for_each(|start| self.remove_durably(start))
     }
 
@@ -155,9 +165,13 @@ impl Segments {
     }
 
     pub fn damage(&self, position: Position, cause: impl ToString) -> StoreError {
+        let (path, offset) = self.place(position);
+        StoreError::Damaged { path, offset, cause: cause.to_string() }
+    }
+
+    pub fn place(&self, position: Position) -> (PathBuf, u64) {
         let start = self.around(position).0.unwrap_or(position);
-        let path = self.disk.path(&self.shelf.name(start));
-        StoreError::Damaged { path, offset: position.0 - start.0, cause: cause.to_string() }
+        (self.disk.path(&self.shelf.name(start)), position.0 - start.0)
     }
 }
 

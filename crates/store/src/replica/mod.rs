@@ -65,6 +65,10 @@ impl Replica {
         &*self.files.disk
     }
 
+    pub fn monitor(&self) -> crate::Monitor {
+        crate::Monitor { files: self.files.clone(), syncer: self.syncer.clone() }
+    }
+
     pub fn reader(&self) -> LogReader {
         LogReader(self.files.segments.clone())
     }

@@ -9,6 +9,7 @@ mod many_timers;
 mod pop;
 mod replicated;
 mod rust_client;
+mod scrape;
 mod send;
 mod sql;
 mod start;
@@ -32,6 +33,7 @@ pub const CASES: &[Case] = &[
     sql::CASE,
     many_timers::CASE,
     key_query::CASE,
+    scrape::CASE,
     stock_client::CASE,
     grpc::SEND,
     grpc::RECEIVE,

@@ -28,7 +28,7 @@ pub use self::inbox::{Inbox, Key};
 pub use self::pop::Popper;
 pub use self::producer::Producer;
 pub use self::query::{Querier, Wanted};
-pub use self::topic::{count_stored, create_topic, wait_until_readable};
+pub use self::topic::{count_stored, create_topic, fill_topics, wait_until_readable};
 
 pub const TOPIC: &str = "bench";
 pub const TAG: &str = "tag";
@@ -100,6 +100,8 @@ pub struct Round {
     pub elapsed: Duration,
     pub p50: Duration,
     pub p99: Duration,
+    /// A stock client does not tell it.
+    pub slowest: Option<Duration>,
 }
 
 impl Round {
@@ -130,6 +132,6 @@ impl Tally {
     fn finish(self, elapsed: Duration) -> Round {
         let Self { messages, refused, latency_nanos } = self;
         let at = |quantile| Duration::from_nanos(latency_nanos.value_at_quantile(quantile));
-        Round { messages, refused, elapsed, p50: at(0.5), p99: at(0.99) }
+        Round { messages, refused, elapsed, p50: at(0.5), p99: at(0.99), slowest: Some(at(1.0)) }
     }
 }

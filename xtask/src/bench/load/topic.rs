@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use kerolox_remoting::protocol::offset::{AboutQueue, Offset};
+use kerolox_remoting::protocol::offset::{AboutQueue, CommitOffset, Offset};
 use kerolox_remoting::{Frame, request};
 
 use super::link::{Link, PATIENCE};
@@ -17,6 +17,19 @@ const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 pub fn create_topic(broker: SocketAddr, shape: Shape) -> Result<()> {
     wire::create_topic(broker, TOPIC, shape.queues)
+}
+
+/// Makes further topics. Each has three messages, of which a group has finished one.
+pub fn fill_topics(broker: SocketAddr, count: usize) -> Result<()> {
+    let mut link = Link::connect(broker)?;
+    for topic in (0..count).map(|number| format!("topic-{number}")) {
+        for _ in 0..3 {
+            link.call(&wire::send_request(&topic, b"waiting".into()))?;
+        }
+        let commit = CommitOffset { group: "reader".into(), topic, queue: 0, offset: 1 };
+        link.call(&Frame::new(request::COMMIT_OFFSET).with_header(&commit))?;
+    }
+    Ok(())
 }
 
 /// The sum of its queues' maximum offsets.

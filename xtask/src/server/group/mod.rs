@@ -129,7 +129,7 @@ impl Group {
         };
         command
             .args(["--bind", &self.host(id).to_string(), "--broker-name", settings.name])
-            .args(["--grpc-port", &port(ports.grpc())])
+            .args(["--grpc-port", &port(ports.grpc()), "--http-port=0"])
             .args(["--broker-port", &port(ports.broker()), "--data-dir"])
             .arg(self.data(id))
             .args(&settings.kerolox.arguments);

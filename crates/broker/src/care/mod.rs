@@ -1,0 +1,313 @@
+//! Checks a stopped store, and salvages a damaged one. Everything here waits for the disk.
+//!
+//! | Damage                           | What a salvage does                  | What it gives up     |
+//! |----------------------------------|--------------------------------------|----------------------|
+//! | in the log before the checkpoint | has readers pass over it             | the damaged messages |
+//! | in the log after the checkpoint  | ends the log there, and keeps a copy | all that came later  |
+//! | in the checkpoint                | rebuilds it from the log             | nothing of itself    |
+//! | that, and the log is trimmed     | a [`rescue`] makes a new store       | all but the messages |
+
+mod rescue;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use kerolox_message::{Position, QueueOffset, Record, Records};
+use kerolox_store::{
+    Commands, Disk, Entry, Flaw, Inspection, Intake, Kind, Log, Options, Pending, Priority,
+    StateMachine, Store, StoreError,
+};
+
+use crate::command::{self, Command};
+use crate::ledger::Ledger;
+use crate::state::{Machine, QueueId, Reason, Source, TopicId};
+use crate::topics::{Announcer, Later, Routes, TopicConfig};
+use crate::{Error, Outcome, Settings, SystemClock};
+pub use rescue::rescue;
+
+/// Of held messages that are read, and of commands that are proposed, at a time.
+const PAGE: usize = 4096;
+
+#[derive(Default)]
+pub struct Report {
+    /// The intact entries of the log.
+    pub entries: u64,
+    pub bytes: u64,
+    /// At the log's end, and never acknowledged as synced. A start cuts them off.
+    pub torn_bytes: u64,
+    /// What earlier salvages have given up, and retention has yet to remove.
+    pub abandoned_bytes: u64,
+    pub checkpoint_fault: Option<StoreError>,
+    pub damage: Vec<Damage>,
+    /// The messages that a salvage gives up.
+    pub losses: Vec<Loss>,
+    /// How much of the log's end it gives up, with every change that this holds.
+    pub cut_bytes: u64,
+    /// The state is lost for good, so it takes a [`rescue`] and not a [`salvage`].
+    pub needs_rescue: bool,
+    /// It takes neither: its peers have what it lost, and its log must stay the same as theirs.
+    pub is_replica: bool,
+    end: Option<Position>,
+    commands: Vec<Command>,
+}
+
+/// Bytes of the log that are damaged or missing.
+pub struct Damage {
+    pub path: PathBuf,
+    pub offset: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Loss {
+    pub cause: Cause,
+    pub topic: String,
+    pub queue: u32,
+    /// Of the first, if they are in the queue. The others follow it.
+    pub offset: Option<QueueOffset>,
+    pub messages: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    Damaged,
+    /// A timer, a retry, a half message, or a received one that its queue has dropped.
+    DamagedWhileHeld,
+    /// It is intact, but comes after damage that the checkpoint does not cover.
+    AfterDamage,
+}
+
+impl Report {
+    pub fn is_sound(&self) -> bool {
+        self.checkpoint_fault.is_none() && self.damage.is_empty() && self.losses.is_empty()
+    }
+}
+
+/// Reads the whole store, and changes nothing.
+pub fn check(disk: Arc<dyn Disk>) -> Result<Report, Error> {
+    let inspection = Inspection::begin(disk)?;
+    let (mut report, mut counts) = (Report::default(), Counts::new());
+    let mut machine = machine(&inspection.store)?;
+    let has_state = inspection.saved >= inspection.start() || inspection.checkpoint_fault.is_none();
+    let is_unsaved = |flaw: &Flaw| flaw.bytes.start >= inspection.saved;
+    let mut flaws = inspection.walk::<Error>(|header, payload, flaws| {
+        (report.entries, report.bytes) = (report.entries + 1, report.bytes + payload.len() as u64);
+        match Entry::new(header, payload) {
+            _ if header.label.kind != Kind::Commands
+                || header.position < inspection.saved
+                || !has_state => {}
+            entry if flaws.last().is_some_and(is_unsaved) => count_messages(entry, &mut counts),
+            entry => drop(machine.apply(entry)?),
+        }
+        Ok(())
+    })?;
+
+    let (settings, reader) = (Arc::new(Settings::default()), inspection.store.reader());
+    let ledger =
+        Ledger::new(settings, Arc::new(SystemClock), Arc::new(Nowhere), reader, machine.shared());
+    let start = if has_state { ledger.state().extent().start } else { inspection.start() };
+    if start < inspection.start().min(inspection.saved) {
+        flaws.insert(
+            0,
+            Flaw { bytes: start..inspection.start().min(inspection.saved), is_torn: false },
+        );
+    }
+    flaws.retain(|flaw| flaw.bytes.end > start);
+    let log_end = inspection.end()?;
+    match flaws.iter().find(|flaw| is_unsaved(flaw)) {
+        Some(Flaw { bytes, is_torn: true }) => {
+            report.torn_bytes = log_end.0 - bytes.start.0;
+            counts.clear();
+        }
+        Some(Flaw { bytes, .. }) if has_state => {
+            (report.end, report.cut_bytes) = (Some(bytes.start), log_end.0 - bytes.start.0);
+        }
+        _ => {}
+    }
+    if log_end < inspection.saved {
+        report.end = Some(inspection.saved);
+    }
+
+    for flaw @ Flaw { bytes, .. } in flaws.iter().filter(|flaw| !flaw.is_torn) {
+        let size = bytes.end.0 - bytes.start.0;
+        if ledger.state().losses.has(bytes) {
+            report.abandoned_bytes += size;
+        } else {
+            let (path, offset) = ledger.reader.place(bytes.start);
+            report.damage.push(Damage { path, offset, bytes: size });
+            report.commands.extend((!is_unsaved(flaw)).then(|| Command::AbandonLog(bytes.clone())));
+        }
+    }
+    find_queued(&ledger, &flaws, &mut report)?;
+    find_held(&ledger, &mut report, &mut counts)?;
+    let loss =
+        |((cause, topic, queue), messages)| Loss { cause, topic, queue, offset: None, messages };
+    report.losses.extend(counts.into_iter().map(loss));
+
+    (report.is_replica, report.needs_rescue) = (inspection.is_replica, !has_state);
+    Ok(Report { checkpoint_fault: inspection.checkpoint_fault, ..report })
+}
+
+/// Gives up what a check of this `disk` has reported. Gives the files that keep what was cut off.
+///
+/// If it is interrupted, another check and salvage do the rest.
+pub async fn salvage(disk: Arc<dyn Disk>, mut report: Report) -> Result<Vec<String>, Error> {
+    assert!(!report.is_replica && !report.needs_rescue, "this store cannot be salvaged in place");
+    let mut kept = Vec::new();
+    if report.checkpoint_fault.is_some() {
+        kept.extend(kerolox_store::set_checkpoint_aside(&*disk)?);
+    }
+    if let Some(end) = report.end {
+        kept.extend(kerolox_store::end_log_at(disk.clone(), end)?);
+    }
+    let store = Store::open(disk)?;
+    let machine = machine(&store)?;
+    let log = store.start(machine, Options::default())?;
+    while !report.commands.is_empty() {
+        let page = report.commands.drain(..report.commands.len().min(PAGE));
+        log.propose(command::encode_all(page), Priority::Upkeep).outcomes().await?;
+    }
+    log.close()?;
+    Ok(kept)
+}
+
+/// Applies the log, and saves a checkpoint that covers it. A copy of a replica then knows nothing
+/// of its old cluster.
+pub async fn settle(disk: Arc<dyn Disk>) -> Result<(), Error> {
+    salvage(disk, Report::default()).await.map(drop)
+}
+
+/// How many messages are lost, by cause, topic and queue.
+type Counts = BTreeMap<(Cause, String, u32), u64>;
+
+/// Copies of messages that were stored earlier do not count, as those stay.
+fn count_messages(entry: Entry<'_>, counts: &mut Counts) {
+    for (command, records) in entry.filter_map(|(_, bytes)| Command::decode(bytes).ok()) {
+        let (Command::Append { queue }
+        | Command::Hold { queue, reason: Reason::Timed | Reason::Half { .. }, .. }) = command
+        else {
+            continue;
+        };
+        for record in Records(records).map_while(|bytes| Record::parse(bytes.ok()?).ok()) {
+            *counts.entry((Cause::AfterDamage, record.topic.into(), queue.number)).or_default() +=
+                1;
+        }
+    }
+}
+
+/// An entry has many messages, each with a checksum of its own, so few of a flaw's need be lost.
+fn find_queued(ledger: &Ledger, flaws: &[Flaw], report: &mut Report) -> Result<(), StoreError> {
+    let queues = ledger
+        .state()
+        .queues
+        .from(TopicId(0).queue(0))
+        .map(|(id, queue)| (id, *queue))
+        .collect::<Vec<_>>();
+    for (id, queue) in queues {
+        let mut lost = Vec::<Range<QueueOffset>>::new();
+        let first = flaws.partition_point(|flaw| flaw.bytes.end <= queue.floor.position);
+        for Flaw { bytes, .. } in
+            flaws[first..].iter().take_while(|it| it.bytes.start < queue.ceiling.position)
+        {
+            let mut next = ledger.search(id, |slot| slot.span.position < bytes.start)?;
+            loop {
+                let offset = ledger.state().losses.intact_from(id, next).start;
+                let slot = ledger.slot(id, offset)?.filter(|slot| slot.span.position < bytes.end);
+                let Some(slot) = slot else { break };
+                next = offset + 1;
+                match (ledger.read(slot.span), lost.last_mut()) {
+                    (Ok(_), _) => {}
+                    (Err(_), Some(last)) if last.end == offset => last.end = next,
+                    (Err(_), _) => lost.push(offset..next),
+                }
+            }
+        }
+        for offsets in lost {
+            let (offset, messages) = (Some(offsets.start), offsets.end.0 - offsets.start.0);
+            let topic = topic_of(ledger, id);
+            report.losses.push(Loss {
+                cause: Cause::Damaged,
+                topic,
+                queue: id.number,
+                offset,
+                messages,
+            });
+            report.commands.push(Command::AbandonMessages { queue: id, offsets });
+        }
+    }
+    Ok(())
+}
+
+/// Retention copies these forward unchecked, so a damaged one may lie in an intact entry.
+fn find_held(ledger: &Ledger, report: &mut Report, counts: &mut Counts) -> Result<(), StoreError> {
+    let end = Position(u64::MAX);
+    let mut count = |queue: QueueId| {
+        *counts
+            .entry((Cause::DamagedWhileHeld, topic_of(ledger, queue), queue.number))
+            .or_default() += 1;
+    };
+    let end_lease = |(group, queue), offset, source| {
+        let lease = ledger.state().progress.leases.get((group, queue), offset);
+        let token = lease.filter(|lease| lease.source == source)?.token;
+        Some(Command::Acknowledge { group, queue, offset, token })
+    };
+    let leased = Vec::from_iter(ledger.state().progress.leases.lying_before(end));
+    for (reader, offset, span) in
+        leased.into_iter().filter(|&(.., span)| ledger.read(span).is_err())
+    {
+        report.commands.extend(end_lease(reader, offset, Source::Log(span)));
+        if offset < ledger.state().queues.get(reader.1).min {
+            count(reader.1);
+        }
+    }
+    let mut next = Some(Position(0));
+    while let Some(from) = next {
+        let page = ledger.shared.held.lying_within(from..end, PAGE)?;
+        next = page.last().map(|held| held.span.end());
+        for held in page.into_iter().filter(|held| ledger.read(held.span).is_err()) {
+            if let Reason::Leased { group, offset } = held.reason {
+                report.commands.extend(end_lease(
+                    (group, held.queue),
+                    offset,
+                    Source::Held(held.id),
+                ));
+            }
+            report.commands.push(Command::Discard { id: held.id });
+            count(held.queue);
+        }
+    }
+    Ok(())
+}
+
+fn topic_of(ledger: &Ledger, queue: QueueId) -> String {
+    let state = ledger.state();
+    state.catalog.topic_by_id(queue.topic).map_or("(deleted)", |(name, _)| name).into()
+}
+
+fn machine(store: &Store) -> Result<Machine, StoreError> {
+    let announcer = Announcer { routes: Arc::new(Nowhere), permission: Default::default() };
+    Machine::restore(store.checkpoint(), announcer)
+}
+
+/// The routes and the log of a broker that does not run.
+struct Nowhere;
+
+impl Routes for Nowhere {
+    fn update(&self, _: &str, _: Option<&TopicConfig>) {}
+
+    fn published(&self) -> Later<'_, ()> {
+        Box::pin(async {})
+    }
+
+    fn readable_queues<'a>(&'a self, _: &'a str) -> Later<'a, Option<Vec<(String, u32)>>> {
+        Box::pin(async { None })
+    }
+}
+
+impl Log<Outcome> for Nowhere {
+    fn propose(&self, commands: Commands, _: Priority) -> Pending<Outcome> {
+        Arc::new(Intake::default()).propose(commands, false)
+    }
+}

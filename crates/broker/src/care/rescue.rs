@@ -1,0 +1,183 @@
+//! The last resort, when the checkpoint is lost and the log no longer starts at 0: a new store of the
+//! messages that are left. A record names its topic and queue, so this needs no state.
+//!
+//! Queues keep their order and start again at offset 0. Held messages are held again. Nothing else is
+//! kept: no offset, no setting and no user.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::sync::Arc;
+
+use kerolox_message::{Position, Record, Records, Timestamp};
+use kerolox_store::{
+    Commands, Disk, Entry, Flaw, Inspection, Kind, LocalLog, Log, Options, Priority, Span, Store,
+};
+use tokio::runtime::Handle;
+
+use super::machine;
+use crate::command::Command;
+use crate::send::Wishes;
+use crate::state::{QueueId, Reason, Shared, TopicId};
+use crate::topics::TopicConfig;
+use crate::{Error, Name, Outcome, Settings};
+
+const PROPOSAL_BYTES: usize = 4 << 20;
+
+/// Fills the `empty` disk.
+pub async fn rescue(damaged: Arc<dyn Disk>, empty: Arc<dyn Disk>) -> Result<(), Error> {
+    let rescued = tokio::task::spawn_blocking(|| copy(damaged, empty)).await;
+    rescued.unwrap_or_else(|cause| std::panic::resume_unwind(cause.into_panic()))
+}
+
+fn copy(damaged: Arc<dyn Disk>, empty: Arc<dyn Disk>) -> Result<(), Error> {
+    let (old, store) = (Inspection::begin(damaged)?, Store::open(empty)?);
+    let machine = machine(&store)?;
+    let (shared, log) = (machine.shared(), store.start(machine, Options::default())?);
+    let mut new = NewStore { log, shared, commands: Commands::default(), topics: BTreeMap::new() };
+    let mut holds = Holds::default();
+    old.walk::<Error>(|header, payload, flaws| {
+        let commands = Entry::new(header, payload).filter(|_| header.label.kind == Kind::Commands);
+        for (position, bytes) in commands {
+            let Ok((command, records)) = Command::decode(bytes) else { continue };
+            let span = Span {
+                position: position + (bytes.len() - records.len()),
+                size: records.len() as u32,
+            };
+            if let Command::DeleteTopic { name } = command {
+                holds.pending.retain(|_, held| held.topic != name);
+                new.delete(name);
+            } else if holds.follow(command, span, records, flaws) {
+                Records(records)
+                    .map_while(Result::ok)
+                    .try_for_each(|sealed| new.add(sealed, None))?;
+            }
+        }
+        Ok(())
+    })?;
+    let reader = old.store.reader();
+    for Pending { span, due, .. } in holds.pending.into_values() {
+        new.add(&reader.read_span(span)?, Some(due))?;
+    }
+    new.finish()
+}
+
+/// The held messages, as far as the commands that are left tell of them.
+#[derive(Default)]
+struct Holds {
+    pending: BTreeMap<Position, Pending>,
+    /// Those that have ended, of the ones whose beginning is lost.
+    ended: BTreeSet<Position>,
+}
+
+struct Pending {
+    topic: Name,
+    span: Span,
+    due: Timestamp,
+}
+
+impl Holds {
+    /// Gives whether the command's records, if it has any, enter a queue.
+    fn follow(&mut self, command: Command, span: Span, records: &[u8], flaws: &[Flaw]) -> bool {
+        let (id, due) = match command {
+            Command::Append { .. } | Command::Bury { .. } => return true,
+            Command::Release { id, .. } | Command::GiveUp { id, .. } | Command::Discard { id } => {
+                return self.end(id, flaws);
+            }
+            Command::Hold { reason: Reason::Timed | Reason::Half { .. }, due, .. } => {
+                (span.position, Some(due))
+            }
+            Command::Defer { id, due, .. } if self.end(id, flaws) => (span.position, Some(due)),
+            Command::Move { id, .. } if self.is_held(id, flaws) => {
+                (id, self.pending.get(&id).map(|it| it.due))
+            }
+            _ => return false,
+        };
+        if let Ok(record) = Record::parse_sealed(records) {
+            let asked = || {
+                Wishes::read(record.properties).ok()?.due(record.stored_at, &Settings::default())
+            };
+            let due = due.or_else(asked).unwrap_or_default();
+            self.pending.insert(id, Pending { topic: record.topic.into(), span, due });
+        }
+        false
+    }
+
+    /// The log before its first segment is a flaw too.
+    fn is_held(&self, id: Position, flaws: &[Flaw]) -> bool {
+        self.pending.contains_key(&id) || (began_in(flaws, id) && !self.ended.contains(&id))
+    }
+
+    fn end(&mut self, id: Position, flaws: &[Flaw]) -> bool {
+        let was_held = self.is_held(id, flaws);
+        self.pending.remove(&id);
+        self.ended.extend(began_in(flaws, id).then_some(id));
+        was_held
+    }
+}
+
+fn began_in(flaws: &[Flaw], id: Position) -> bool {
+    flaws
+        .get(flaws.partition_point(|flaw| flaw.bytes.end <= id))
+        .is_some_and(|flaw| flaw.bytes.start <= id)
+}
+
+struct NewStore {
+    log: LocalLog<Outcome>,
+    shared: Arc<Shared>,
+    commands: Commands,
+    /// Each with how many queues it needs.
+    topics: BTreeMap<Name, (TopicId, u32)>,
+}
+
+impl NewStore {
+    /// Queues a record, or holds it until it is `due`.
+    fn add(&mut self, sealed: &[u8], due: Option<Timestamp>) -> Result<(), Error> {
+        let Ok(record) = Record::parse_sealed(sealed) else { return Ok(()) };
+        let queue = self.queue(record.topic, record.queue)?;
+        let command = due.map_or(Command::Append { queue }, |due| {
+            let is_half = Wishes::read(record.properties).is_ok_and(|wishes| wishes.is_half);
+            let reason = if is_half { Reason::Half { checks: 0 } } else { Reason::Timed };
+            Command::Hold { queue, reason, due, at: Timestamp::now() }
+        });
+        command.add_with_records(&mut self.commands, |out| out.extend_from_slice(sealed));
+        if self.commands.size() >= PROPOSAL_BYTES { self.commit() } else { Ok(()) }
+    }
+
+    fn queue(&mut self, topic: &str, number: u32) -> Result<QueueId, Error> {
+        if let Some((id, queues)) = self.topics.get_mut(topic) {
+            *queues = (*queues).max(number + 1);
+            return Ok(id.queue(number));
+        }
+        self.put_topic(topic.into(), 1);
+        self.commit()?;
+        let id = self.shared.state.read().catalog.topic(topic)?.id;
+        self.topics.insert(topic.into(), (id, number + 1));
+        Ok(id.queue(number))
+    }
+
+    fn put_topic(&mut self, name: Name, queues: u32) {
+        let config = TopicConfig::with_queues(queues);
+        Command::PutTopic { name, config, replaces: true }.add_to(&mut self.commands);
+    }
+
+    fn delete(&mut self, name: Name) {
+        self.topics.remove(&name);
+        Command::DeleteTopic { name }.add_to(&mut self.commands);
+    }
+
+    fn commit(&mut self) -> Result<(), Error> {
+        let commands = mem::take(&mut self.commands);
+        if !commands.is_empty() {
+            Handle::current().block_on(self.log.propose(commands, Priority::Message).outcomes())?;
+        }
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<(), Error> {
+        for (name, (_, queues)) in mem::take(&mut self.topics) {
+            self.put_topic(name, queues);
+        }
+        self.commit()?;
+        Ok(self.log.close()?)
+    }
+}

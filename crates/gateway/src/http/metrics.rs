@@ -1,0 +1,240 @@
+//! A leading broker's metrics, under Apache RocketMQ's names and labels.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kerolox_broker::clients::Manner;
+use kerolox_broker::stats::{Backlog, Count, Outlook};
+use kerolox_broker::{Broker, Name};
+use kerolox_message::{Timestamp, name};
+use tracing::error;
+
+use super::{Label, Page};
+use crate::grpc;
+
+/// Of each metric. The oldest topics and groups are kept, so the choice is the same at each scrape.
+const SERIES_MAX: usize = 20_000;
+
+/// What takes a wait to find out.
+pub(super) struct Figures {
+    broker: Arc<Broker>,
+    backlogs: Vec<Backlog>,
+    outlook: Option<Outlook>,
+}
+
+/// What the connections that are counted together have in common.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Kind {
+    /// With its manner, for a consumer.
+    group: Option<(Name, &'static str)>,
+    language: &'static str,
+    version: i32,
+    protocol: &'static str,
+}
+
+type Measure<T> = (&'static str, &'static str, fn(&T, Timestamp) -> u64);
+
+const INCOMING: [Measure<Count>; 2] = [
+    ("rocketmq_messages_in_total", "Messages that have entered a topic.", |it, _| it.messages),
+    ("rocketmq_throughput_in_total", "Bytes that have entered a topic.", |it, _| it.bytes),
+];
+
+const OUTGOING: [Measure<Count>; 2] = [
+    ("rocketmq_messages_out_total", "Messages given to a group.", |it, _| it.messages),
+    ("rocketmq_throughput_out_total", "Bytes given to a group.", |it, _| it.bytes),
+];
+
+#[rustfmt::skip]
+const BACKLOGS: [Measure<Backlog>; 5] = [
+    ("rocketmq_consumer_ready_messages", "Messages not yet given to a group.", |it, _| it.ready),
+    ("rocketmq_consumer_inflight_messages", "Messages given to a group and not yet finished.", |it, _| it.in_flight),
+    ("rocketmq_consumer_lag_messages", "Messages that are ready or in flight.", |it, _| it.ready + it.in_flight),
+    ("rocketmq_consumer_lag_latency", "The age of the oldest unfinished message, in ms.", |it, now| age(it.waiting_since, now)),
+    ("rocketmq_consumer_queueing_latency", "The age of the oldest ready message, in ms.", |it, now| age(it.ready_since, now)),
+];
+
+impl Figures {
+    /// A part that cannot be read is left out: a damaged disk is when the rest is needed most.
+    pub async fn gather(broker: Arc<Broker>) -> Self {
+        let log = |cause: &kerolox_broker::Error| error!("some metrics are left out: {cause}");
+        let backlogs =
+            broker.stats.backlogs(SERIES_MAX + 1).await.inspect_err(log).unwrap_or_default();
+        let outlook = broker.stats.outlook().await.inspect_err(log).ok();
+        Self { broker, backlogs, outlook }
+    }
+
+    pub fn describe(&self, page: &mut Page) {
+        let (broker, now) = (&self.broker, Timestamp::now());
+        page.gauge("rocketmq_topic_number", "Topics.").set(broker.topics.count());
+        page.gauge("rocketmq_consumer_group_number", "Consumer groups.").set(broker.groups.count());
+        if let Some(outlook) = &self.outlook {
+            page.gauge(
+                "rocketmq_broker_permission",
+                "4 if the broker may be read, plus 2 if it may be written.",
+            )
+            .set(outlook.permission.0);
+            page.gauge(
+                "rocketmq_storage_message_reserve_time",
+                "The age of the oldest queued message, in ms.",
+            )
+            .set(age(outlook.oldest, now));
+            page.gauge(
+                "rocketmq_timer_dequeue_latency",
+                "How far timers, retries and checks are overdue, in ms.",
+            )
+            .set(age(outlook.first_due, now));
+            page.gauge(
+                "kerolox_held_bytes",
+                "The size of pending timers, retries and half messages.",
+            )
+            .set(outlook.held_bytes);
+        }
+        for (metric, help, measure) in BACKLOGS {
+            let mut family = page.gauge(metric, help);
+            for backlog @ Backlog { group, topic, .. } in self.backlogs.iter().take(SERIES_MAX) {
+                family.add(&reader_labels(group, topic), measure(backlog, now));
+            }
+        }
+        let counts = [
+            self.backlogs.len(),
+            self.incoming(page, now),
+            self.outgoing(page, now),
+            self.connections(page),
+        ];
+        page.gauge("kerolox_metrics_truncated", "1 if a metric has more series than are shown.")
+            .set(u8::from(counts.iter().any(|&count| count > SERIES_MAX)));
+    }
+
+    /// This and the next two give how many series there were to show.
+    fn incoming(&self, page: &mut Page, now: Timestamp) -> usize {
+        let flows = self.broker.stats.traffic.topics();
+        let kind = |topic| {
+            self.broker.topics.inspect(topic, |it| it.message_type().map(str::to_lowercase))
+        };
+        let shown = flows.iter().take(SERIES_MAX);
+        let shown = Vec::from_iter(
+            shown.map(|(topic, flow)| (topic, kind(topic).ok().flatten(), flow.total)),
+        );
+        for (metric, help, measure) in INCOMING {
+            let mut family = page.counter(metric, help);
+            for (topic, kind, count) in &shown {
+                let kind = ("message_type", kind.as_deref().unwrap_or("mixed"));
+                let is_system = ("is_system", boolean(name::is_system_topic(topic)));
+                family.add(&[("topic", topic), kind, is_system], measure(count, now));
+            }
+        }
+        let mut dead =
+            page.counter("rocketmq_send_to_dlq_messages_total", "A group's dead letters.");
+        for (topic, _, count) in &shown {
+            if let Some(group) = topic.strip_prefix(name::DEAD_LETTER_PREFIX) {
+                dead.add(&reader_labels(group, topic)[..3], count.messages);
+            }
+        }
+        flows.len()
+    }
+
+    fn outgoing(&self, page: &mut Page, now: Timestamp) -> usize {
+        let flows = self.broker.stats.traffic.groups();
+        for (metric, help, measure) in OUTGOING {
+            let mut family = page.counter(metric, help);
+            for ((group, topic), flow) in flows.iter().take(SERIES_MAX) {
+                family.add(&reader_labels(group, topic), measure(&flow.total, now));
+            }
+        }
+        flows.len()
+    }
+
+    fn connections(&self, page: &mut Page) -> usize {
+        let mut counts = BTreeMap::<Kind, usize>::new();
+        self.broker.clients.visit(|client, consumer| {
+            let manner = |manner| match manner {
+                Manner::Push => "push",
+                Manner::Pull => "pull",
+                Manner::Pop => "pop",
+            };
+            let kind = Kind {
+                group: consumer.map(|it| (it.group.clone(), manner(it.manner))),
+                language: client.language,
+                version: client.version.clamp(VERSION_4 - 2, VERSION_LAST + 1),
+                protocol: if grpc::is_own(&*client.link) { "grpc" } else { "remoting" },
+            };
+            *counts.entry(kind).or_default() += 1;
+        });
+        let metrics = [
+            (
+                "rocketmq_producer_connections",
+                "Producers, each counted once for every group that it is in.",
+                false,
+            ),
+            ("rocketmq_consumer_connections", "The members of a group.", true),
+        ];
+        for (metric, help, consumes) in metrics {
+            let mut family = page.gauge(metric, help);
+            let counts = counts.iter().filter(|(kind, _)| kind.group.is_some() == consumes);
+            for (Kind { group, language, version, protocol }, count) in counts.take(SERIES_MAX) {
+                let (language, version) = (language.to_lowercase(), version_name(*version));
+                let mut labels = vec![
+                    ("language", &*language),
+                    ("version", &version),
+                    ("protocol_type", protocol),
+                ];
+                if let Some((group, manner)) = group {
+                    let is_system = ("is_system", boolean(is_system_group(group)));
+                    labels.extend([
+                        ("consumer_group", &**group),
+                        ("consume_mode", manner),
+                        is_system,
+                    ]);
+                }
+                family.add(&labels, count);
+            }
+        }
+        counts.len()
+    }
+}
+
+fn reader_labels<'a>(group: &'a str, topic: &'a str) -> [Label<'a>; 4] {
+    [
+        ("consumer_group", group),
+        ("topic", topic),
+        ("is_system", boolean(name::is_system_topic(topic) || is_system_group(group))),
+        ("is_retry", boolean(topic.starts_with(name::RETRY_PREFIX))),
+    ]
+}
+
+fn is_system_group(group: &str) -> bool {
+    group.starts_with("CID_RMQ_SYS_")
+}
+
+fn boolean(value: bool) -> &'static str {
+    if value { "true" } else { "false" }
+}
+
+fn age(time: Option<Timestamp>, now: Timestamp) -> u64 {
+    time.map_or(0, |time| now.0.saturating_sub(time.0))
+}
+
+/// The numbers of 4.0.0 and 5.9.9. Between them, every release has one, after that of its snapshot.
+const VERSION_4: i32 = 213;
+const VERSION_LAST: i32 = 611;
+
+fn version_name(version: i32) -> String {
+    match version - VERSION_4 + 1 {
+        ..0 => "v3".into(),
+        _ if version > VERSION_LAST => "higher_version".into(),
+        count => {
+            let (release, suffix) =
+                (400 + count / 2, if count % 2 == 0 { "_snapshot" } else { "" });
+            format!("v{}_{}_{}{suffix}", release / 100, release / 10 % 10, release % 10)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn versions_have_rocketmqs_names() {
+        let names = ["v3", "v4_9_8_snapshot", "v4_9_8", "v5_5_0", "v5_9_9", "higher_version"];
+        assert_eq!([211, 408, 409, 513, 611, 612].map(super::version_name), names);
+    }
+}

@@ -1,0 +1,130 @@
+//! The HTTP port: probes for a supervisor, and metrics for Prometheus.
+//!
+//! It speaks for this process alone. A follower forwards nothing, so that each node can be watched.
+
+mod metrics;
+mod page;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use bytes::Bytes;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use kerolox_broker::Broker;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+
+pub use page::{Family, Label, Page};
+
+/// For a request's head, with the wait for it.
+const IDLE_MAX: Duration = Duration::from_secs(20);
+const HEAD_BYTES_MAX: usize = 32 << 10;
+
+/// A connection takes no requests after the first of these, and is dropped after the second. So a
+/// client that does not read its answer cannot keep it in memory.
+const LIFETIME: [Duration; 2] = [Duration::from_secs(45), Duration::from_secs(15)];
+
+/// Pages of metrics that are being made or sent. Further scrapes wait their turn.
+const PAGES_MAX: usize = 4;
+
+/// The process that is served. An error says why not, to anyone who asks.
+pub trait Node: Send + Sync + 'static {
+    /// Fails if only a restart will help.
+    fn health(&self) -> Result<(), &'static str>;
+    /// Fails while clients would not be served here.
+    fn readiness(&self) -> Result<(), &'static str>;
+    /// While this node leads.
+    fn broker(&self) -> Option<Arc<Broker>>;
+    /// Those of every series.
+    fn labels(&self) -> Vec<Label<'_>>;
+    /// Adds the metrics that are not a broker's. It may wait for the disk.
+    fn describe(&self, page: &mut Page);
+}
+
+/// A cheap handle.
+#[derive(Clone)]
+pub struct Door(Router);
+
+#[derive(Clone)]
+struct Shared {
+    node: Arc<dyn Node>,
+    pages: Arc<Semaphore>,
+}
+
+impl Door {
+    pub fn new(node: Arc<dyn Node>) -> Self {
+        let router = Router::new()
+            .route("/healthz", get(async |State(it): State<Shared>| probe(it.node.health())))
+            .route("/readyz", get(async |State(it): State<Shared>| probe(it.node.readiness())))
+            .route("/metrics", get(scrape))
+            .fallback((
+                StatusCode::NOT_FOUND,
+                "no such page; ask for /healthz, /readyz or /metrics\n",
+            ));
+        Self(router.with_state(Shared { node, pages: Arc::new(Semaphore::new(PAGES_MAX)) }))
+    }
+
+    /// Serves one connection.
+    pub async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(IDLE_MAX).max_buf_size(HEAD_BYTES_MAX);
+        let served = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(self.0));
+        let mut served = std::pin::pin!(served);
+        if timeout(LIFETIME[0], served.as_mut()).await.is_err() {
+            served.as_mut().graceful_shutdown();
+            let _ = timeout(LIFETIME[1], served).await;
+        }
+    }
+}
+
+fn probe(outcome: Result<(), &str>) -> (StatusCode, String) {
+    match outcome {
+        Ok(()) => (StatusCode::OK, "ok\n".into()),
+        Err(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n")),
+    }
+}
+
+/// A page, which keeps its turn until its last byte has left.
+struct Made {
+    text: String,
+    _turn: Option<OwnedSemaphorePermit>,
+}
+
+impl AsRef<[u8]> for Made {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_bytes()
+    }
+}
+
+async fn scrape(State(Shared { node, pages }): State<Shared>) -> Response {
+    let turn = pages.acquire_owned().await.ok();
+    // A task of its own, so that a client that hangs up does not free its turn before the work is done.
+    let made = tokio::spawn(async move {
+        let figures = match node.broker() {
+            Some(broker) => Some(metrics::Figures::gather(broker).await),
+            None => None,
+        };
+        let write = move || {
+            let mut page = Page::new(&node.labels());
+            node.describe(&mut page);
+            figures.inspect(|figures| figures.describe(&mut page));
+            Made { text: page.finish(), _turn: turn }
+        };
+        tokio::task::spawn_blocking(write).await
+    });
+    match made.await {
+        Ok(Ok(made)) => {
+            let kind = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
+            (kind, Bytes::from_owner(made)).into_response()
+        }
+        _ => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+    }
+}

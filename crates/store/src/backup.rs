@@ -1,0 +1,171 @@
+//! Copies a store through a stream, whether or not it is running.
+//!
+//! The copy is the last checkpoint and the log as far as it was written when the backup began, so it
+//! is what a kill at that moment would have left. Writes go on meanwhile, and so does retention: the
+//! segments are held open. The copy is a single node's store, even if the original is a replica.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read, Write};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use kerolox_message::Position;
+use serde::{Deserialize, Serialize};
+
+use crate::checkpoint::{NAME, NEW_NAME, encode};
+use crate::error::During;
+use crate::identity::{self, Salt};
+use crate::log::{Segments, Shelf};
+use crate::reserve::{self, Reserve};
+use crate::store::Files;
+use crate::{Changes, Checkpoint, Cursor, Disk, File, Mark, Pairs, Store, StoreError};
+
+const CHUNK_BYTES: u64 = 1 << 20;
+
+/// A piece of a checkpoint has about 4 MiB, unless one of its values is larger.
+const PIECE_BYTES_MAX: usize = 1 << 30;
+
+/// On the stream, each is in postcard, behind its length in 4 bytes.
+#[derive(Serialize, Deserialize)]
+enum Piece {
+    Begin { release: String, salt: u64 },
+    State(Pairs),
+    Segment(Position),
+    Log(Bytes),
+    End(Cursor),
+    Failed(String),
+}
+
+const RELEASE: &str = env!("CARGO_PKG_VERSION");
+
+/// Makes backups of a store for as long as that is open.
+#[derive(Clone)]
+pub struct Original(pub(crate) Files);
+
+impl Store {
+    pub fn original(&self) -> Original {
+        Original(self.files.clone())
+    }
+}
+
+impl Original {
+    /// Blocks until all is written. A failure of the store's is sent too.
+    pub fn send(&self, mut out: impl Write) -> Result<(), StoreError> {
+        let mut put = |piece: Piece| {
+            let bytes = encode(&piece);
+            let length = (bytes.len() as u32).to_be_bytes();
+            out.write_all(&length).and_then(|()| out.write_all(&bytes)).map_err(broken)
+        };
+        self.pieces(&mut put).inspect_err(|cause| match cause {
+            StoreError::Backup(cause) => drop(put(Piece::Failed(cause.clone()))),
+            cause => drop(put(Piece::Failed(cause.to_string()))),
+        })
+    }
+
+    fn pieces(
+        &self,
+        put: &mut impl FnMut(Piece) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        let Files { segments, salt, .. } = &self.0;
+        let cuts = segments.cuts();
+        // Before the export, for what it needs of the log. And after, for what has come since.
+        let mut held = BTreeMap::new();
+        hold(segments, &mut held)?;
+        let checkpoint = self.0.checkpoint.get().ok_or_else(|| broken("the broker is stopping"))?;
+        let mut export = checkpoint.export()?;
+        hold(segments, &mut held)?;
+        let size = |(&start, file): (_, &Arc<dyn File>)| segments.check("read", start, file.size());
+        let sizes = held.iter().map(size).collect::<Result<Vec<_>, _>>()?;
+
+        put(Piece::Begin { release: RELEASE.into(), salt: salt.0 })?;
+        while let Some(pairs) = export.next_piece()? {
+            put(Piece::State(pairs))?;
+        }
+        let cursor = export.mark.cursor;
+        drop((export, checkpoint));
+        for ((start, file), size) in held.into_iter().zip(sizes) {
+            put(Piece::Segment(start))?;
+            for offset in (0..size).step_by(CHUNK_BYTES as usize) {
+                let mut chunk = vec![0; CHUNK_BYTES.min(size - offset) as usize];
+                segments.check("read", start, file.read_at(&mut chunk, offset))?;
+                put(Piece::Log(chunk.into()))?;
+            }
+        }
+        if segments.cuts() != cuts {
+            return Err(broken("a new leader replaced the end of this node's log meanwhile"));
+        }
+        put(Piece::End(cursor))
+    }
+}
+
+/// Opens the segments that are not `held` yet. If one has just gone, so have all before it.
+fn hold(
+    segments: &Segments,
+    held: &mut BTreeMap<Position, Arc<dyn File>>,
+) -> Result<(), StoreError> {
+    let last = held.keys().next_back().copied();
+    for start in segments.starts().into_iter().filter(|&start| Some(start) > last) {
+        match segments.open(start) {
+            Err(StoreError::NotRetained(_)) => held.clear(),
+            segment => drop(held.insert(start, segment?.file)),
+        }
+    }
+    Ok(())
+}
+
+/// Makes a store on an empty `disk` of what [`Original::send`] wrote. After an error it is no store.
+pub fn receive_backup(mut input: impl Read, disk: Arc<dyn Disk>) -> Result<(), StoreError> {
+    let salt = match take(&mut input)? {
+        Piece::Begin { release, salt } if release == RELEASE => Salt(salt),
+        _ => return Err(broken("the broker is another release of Kerolox than this command")),
+    };
+    let segments = Arc::new(Segments::on(disk.clone(), Shelf::Live)?);
+    let files = Files::new(disk.clone(), segments.clone(), salt, Reserve::open(&*disk)?);
+    let checkpoint = Checkpoint::create(&files)?;
+    let mut last: Option<(Position, Arc<dyn File>)> = None;
+    let sync = |last: &Option<(Position, Arc<dyn File>)>| {
+        last.as_ref().map_or(Ok(()), |(start, file)| segments.check("sync", *start, file.sync()))
+    };
+    let cursor = loop {
+        match (take(&mut input)?, &last) {
+            (Piece::State(pairs), _) => checkpoint.import(&pairs)?,
+            (Piece::Segment(start), _) => {
+                sync(&last)?;
+                last = Some((start, segments.check("create", start, segments.create(start))?.file));
+            }
+            (Piece::Log(bytes), Some((start, file))) => {
+                let written = file.size().and_then(|size| file.write_at(&bytes, size));
+                segments.check("write", *start, written)?;
+            }
+            (Piece::End(cursor), _) => break cursor,
+            _ => return Err(broken("its pieces are out of order")),
+        }
+    };
+    sync(&last)?;
+    checkpoint.commit(Changes::default(), &Mark { cursor, ..Mark::default() })?;
+    drop((checkpoint, files));
+    let named = disk.rename(NEW_NAME, NAME).and_then(|()| disk.remove(reserve::NAME));
+    named.and_then(|()| disk.sync()).during("create", &*disk, NAME)?;
+    identity::write(&*disk, salt)
+}
+
+fn take(input: &mut impl Read) -> Result<Piece, StoreError> {
+    let (mut length, mut bytes) = ([0; 4], Vec::new());
+    let read = input.read_exact(&mut length).and_then(|()| {
+        let length = (u32::from_be_bytes(length) as usize).min(PIECE_BYTES_MAX);
+        bytes.resize(length, 0);
+        input.read_exact(&mut bytes)
+    });
+    read.map_err(|cause| match cause.kind() {
+        io::ErrorKind::UnexpectedEof => broken("the broker stopped sending"),
+        _ => broken(cause),
+    })?;
+    match postcard::from_bytes(&bytes).map_err(broken)? {
+        Piece::Failed(cause) => Err(broken(cause)),
+        piece => Ok(piece),
+    }
+}
+
+fn broken(cause: impl ToString) -> StoreError {
+    StoreError::Backup(cause.to_string())
+}

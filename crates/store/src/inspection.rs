@@ -1,0 +1,175 @@
+//! Reads all of a stopped store and changes nothing, and makes the few changes that a salvage needs.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use kerolox_message::Position;
+
+use crate::disk::Untouched;
+use crate::error::During;
+use crate::log::{HEADER_BYTES, Segments, Shelf};
+use crate::{Disk, Entries, File, Header, Store, StoreError, checkpoint, replica};
+
+/// After bytes that cannot be read, the search for the next entry goes on this much further.
+const UNREADABLE_STEP: u64 = 4096;
+
+const COPY_BYTES: u64 = 1 << 20;
+
+pub struct Inspection {
+    /// What is written to it stays in memory.
+    pub store: Store,
+    /// Why its own checkpoint cannot be used. The store then has an empty one.
+    pub checkpoint_fault: Option<StoreError>,
+    /// Where replay starts.
+    pub saved: Position,
+    pub is_replica: bool,
+}
+
+/// A part of the log that holds no intact entry.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Flaw {
+    pub bytes: Range<Position>,
+    /// Nothing shows that it was ever synced, so a start cuts the log here by itself.
+    pub is_torn: bool,
+}
+
+impl Store {
+    /// Opens a store to read it. Not a byte of it changes.
+    pub fn open_untouched(disk: Arc<dyn Disk>) -> Result<Self, StoreError> {
+        Self::open(untouched(disk)?)
+    }
+}
+
+fn untouched(disk: Arc<dyn Disk>) -> Result<Arc<dyn Disk>, StoreError> {
+    let name = crate::identity::NAME;
+    if !disk.has(name)? {
+        return Err(StoreError::Missing { path: disk.path(name) });
+    }
+    Ok(Arc::new(Untouched::over(disk.clone()).during("list", &*disk, "")?))
+}
+
+impl Inspection {
+    /// Reads every page of the checkpoint that is in use.
+    pub fn begin(disk: Arc<dyn Disk>) -> Result<Self, StoreError> {
+        let name = checkpoint::NAME;
+        let verified = Store::open_untouched(disk.clone()).and_then(|store| {
+            let mut export = store.checkpoint.export()?;
+            while export.next_piece()?.is_some() {}
+            Ok((export.mark.cursor.position, store))
+        });
+        let (is_replica, has_checkpoint) = (disk.has(replica::SEAT)?, disk.has(name)?);
+        let (checkpoint_fault, (saved, store)) = match verified {
+            Err(fault @ StoreError::Checkpoint { .. }) => {
+                let disk = untouched(disk)?;
+                disk.remove(name).during("remove", &*disk, name)?;
+                (Some(fault), (Position(0), Store::open(disk)?))
+            }
+            other => {
+                ((!has_checkpoint).then(|| StoreError::Missing { path: disk.path(name) }), other?)
+            }
+        };
+        Ok(Self { store, checkpoint_fault, saved, is_replica })
+    }
+
+    /// Where the first segment starts.
+    pub fn start(&self) -> Position {
+        self.store.files.segments.first().unwrap_or(self.saved)
+    }
+
+    /// Where the last segment ends.
+    pub fn end(&self) -> Result<Position, StoreError> {
+        self.store.files.segments.starts().pop().map_or(Ok(Position(0)), |last| self.end_of(last))
+    }
+
+    fn end_of(&self, start: Position) -> Result<Position, StoreError> {
+        let segments = &self.store.files.segments;
+        Ok(Position(start.0 + segments.check("read", start, segments.open(start)?.file.size())?))
+    }
+
+    /// Hands `visit` each intact entry, with the flaws before it, and gives all flaws.
+    pub fn walk<E: From<StoreError>>(
+        &self,
+        mut visit: impl FnMut(&Header, &[u8], &[Flaw]) -> Result<(), E>,
+    ) -> Result<Vec<Flaw>, E> {
+        let (segments, salt) = (&*self.store.files.segments, self.store.files.salt);
+        // The end of the last intact entry, and how far the log is known to have been synced.
+        let (mut intact, mut durable) = (self.start().min(self.saved), self.saved);
+        let mut flaws = Vec::new();
+        for start in segments.starts() {
+            let segment_end = self.end_of(start)?;
+            let entries = Entries { segments, salt, extent: start..segment_end };
+            let mut next = start;
+            while let Some(header) = next_header(&entries, next..segment_end) {
+                (next, durable) = (header.end().position, durable.max(header.durable));
+                let Ok(payload) = entries.payload(&header) else { continue };
+                flaws.extend(flaw(intact..header.position, self.saved));
+                visit(&header, &payload, &flaws)?;
+                intact = next;
+            }
+        }
+        flaws.extend(flaw(intact..self.end()?.max(self.saved), self.saved));
+        flaws.iter_mut().for_each(|flaw| flaw.is_torn = flaw.bytes.start >= durable);
+        Ok(flaws)
+    }
+}
+
+/// One that the checkpoint ends in makes two, as a start treats them differently.
+fn flaw(bytes: Range<Position>, saved: Position) -> impl Iterator<Item = Flaw> {
+    let parts = [bytes.start..bytes.end.min(saved), bytes.start.max(saved)..bytes.end];
+    parts.into_iter().filter(|part| !part.is_empty()).map(|bytes| Flaw { bytes, is_torn: false })
+}
+
+fn next_header(entries: &Entries<'_>, mut within: Range<Position>) -> Option<Header> {
+    if let Ok(header) = entries.header(within.start) {
+        return Some(header);
+    }
+    while within.start + HEADER_BYTES <= within.end {
+        let step = within.start..Position(within.start.0 + UNREADABLE_STEP).min(within.end);
+        within.start = step.end;
+        if let Ok(Some(header)) = entries.first_within(step) {
+            return Some(header);
+        }
+    }
+    None
+}
+
+/// Has the next start build the state from the log. Gives the name that the old checkpoint now has.
+pub fn set_checkpoint_aside(disk: &dyn Disk) -> Result<Option<String>, StoreError> {
+    let (name, aside) = (checkpoint::NAME, format!("{}.salvaged", checkpoint::NAME));
+    if !disk.has(name)? {
+        return Ok(None);
+    }
+    disk.rename(name, &aside).and_then(|()| disk.sync()).during("rename", disk, name)?;
+    Ok(Some(aside))
+}
+
+/// Makes the log end exactly at `end`. Gives the names of the files that keep what lay beyond.
+pub fn end_log_at(disk: Arc<dyn Disk>, end: Position) -> Result<Vec<String>, StoreError> {
+    let (segments, mut kept) = (Segments::on(disk.clone(), Shelf::Live)?, Vec::new());
+    for start in segments.starts() {
+        let (file, from) = (segments.open(start)?.file, start.max(end));
+        let bytes = from.0 - start.0..segments.check("read", start, file.size())?;
+        if !bytes.is_empty() {
+            let name = format!("{:020}.{}.salvaged", from.0, kerolox_message::Timestamp::now());
+            disk.create(&name)
+                .and_then(|to| copy(&*file, bytes, &*to))
+                .during("write", &*disk, &name)?;
+            kept.push(name);
+        }
+    }
+    if segments.around(end).0.is_none() {
+        segments.check("create", end, segments.create(end))?;
+    }
+    disk.sync().during("sync", &*disk, "")?;
+    segments.cut(end).map(|()| kept)
+}
+
+/// What cannot be read is left as zeros.
+fn copy(from: &dyn File, bytes: Range<u64>, to: &dyn File) -> std::io::Result<()> {
+    for offset in bytes.clone().step_by(COPY_BYTES as usize) {
+        let mut chunk = vec![0; COPY_BYTES.min(bytes.end - offset) as usize];
+        let _ = from.read_at(&mut chunk, offset);
+        to.write_at(&chunk, offset - bytes.start)?;
+    }
+    to.sync()
+}

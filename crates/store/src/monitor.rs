@@ -1,0 +1,63 @@
+//! How a running store is doing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::log::Syncer;
+use crate::store::Files;
+use crate::{Original, Priority};
+
+/// A cheap handle, which never waits for the disk.
+#[derive(Clone)]
+pub struct Monitor {
+    pub(crate) files: Files,
+    pub(crate) syncer: Arc<Syncer>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Vitals {
+    /// Of all segments.
+    pub log_bytes: u64,
+    pub unsynced_bytes: u64,
+    /// Sends are refused.
+    pub is_full: bool,
+    pub syncs: SyncTimes,
+}
+
+/// How long the syncs of the log have taken.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SyncTimes {
+    /// How many took at most each of [`Self::BOUNDS`].
+    pub within: [u64; Self::BOUNDS.len()],
+    pub count: u64,
+    pub sum: Duration,
+}
+
+impl SyncTimes {
+    /// In seconds.
+    pub const BOUNDS: [f64; 12] =
+        [0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5];
+
+    pub(crate) fn add(&mut self, time: Duration) {
+        for (count, bound) in self.within.iter_mut().zip(Self::BOUNDS) {
+            *count += u64::from(time.as_secs_f64() <= bound);
+        }
+        (self.count, self.sum) = (self.count + 1, self.sum + time);
+    }
+}
+
+impl Monitor {
+    pub fn vitals(&self) -> Vitals {
+        let (start, end) = (self.files.segments.first().unwrap_or_default(), self.syncer.written());
+        Vitals {
+            log_bytes: end.0.saturating_sub(start.0),
+            unsynced_bytes: end.0.saturating_sub(self.syncer.durable().0),
+            is_full: !self.files.reserve.admits(Priority::Message),
+            syncs: self.syncer.times(),
+        }
+    }
+
+    pub fn original(&self) -> Original {
+        Original(self.files.clone())
+    }
+}

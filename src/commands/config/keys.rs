@@ -1,0 +1,180 @@
+//! The one table of Apache RocketMQ's keys, and what each means here. No I/O.
+
+use std::time::Duration;
+
+use Meaning::{AclFiles, Fixed, Flag, Idle, Refused, Replicas};
+
+pub struct Key {
+    pub name: &'static str,
+    pub meaning: Meaning,
+    /// To pass over a misspelling of it would leave data or access less safe than was meant.
+    pub is_vital: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Meaning {
+    /// It sets the first of these flags that the command has.
+    Flag(&'static [&'static str], Unit),
+    /// If true, it sets `--acl-file` to the files where Apache RocketMQ would look.
+    AclFiles,
+    /// Any value but this one has no effect, and earns this warning.
+    Fixed(&'static str, &'static str),
+    /// Any value but this one is a promise that would not be kept, and earns this error.
+    Refused(&'static str, &'static str),
+    /// Any value but this one promises copies on other machines.
+    Replicas(&'static str),
+    /// It has no effect, and is listed so as not to pass for a misspelling.
+    Idle,
+}
+
+/// How a key's value differs from its flag's.
+#[derive(Clone, Copy)]
+pub enum Unit {
+    Same,
+    /// A bare number counts these.
+    Time(Duration),
+    /// Pairs of the key's value and the flag's.
+    Choice(&'static [(&'static str, &'static str)]),
+}
+
+const HOURS: Unit = Unit::Time(Duration::from_secs(3600));
+const SECONDS: Unit = Unit::Time(Duration::from_secs(1));
+const MILLISECONDS: Unit = Unit::Time(Duration::from_millis(1));
+const OPPOSITE: Unit = Unit::Choice(&[("true", "false"), ("false", "true")]);
+const FLUSH: Unit = Unit::Choice(&[("SYNC_FLUSH", "sync"), ("ASYNC_FLUSH", "async")]);
+const TLS_MODE: Unit = Unit::Choice(&[
+    ("permissive", "permissive"),
+    ("enforcing", "enforcing"),
+    ("disabled", "permissive"),
+]);
+const READ_ONLY: Unit =
+    Unit::Choice(&[("6", "false"), ("4", "true"), ("7", "false"), ("5", "true")]);
+
+const EVERY_REQUEST: &str = "every request is checked";
+const ONE_DIRECTORY: &str = "everything is kept under storePathRootDir, or --data-dir";
+const NAME_SERVERS_BY_LIST: &str = "name servers are found only through namesrvAddr";
+
+const fn key(name: &'static str, meaning: Meaning) -> Key {
+    Key { name, meaning, is_vital: false }
+}
+
+const fn vital(name: &'static str, meaning: Meaning) -> Key {
+    Key { name, meaning, is_vital: true }
+}
+
+#[rustfmt::skip]
+pub const KEYS: &[Key] = &[
+    key("brokerClusterName", Flag(&["cluster-name"], Unit::Same)),
+    key("brokerName", Flag(&["broker-name"], Unit::Same)),
+    key("brokerIP1", Flag(&["advertise"], Unit::Same)),
+    key("bindAddress", Flag(&["bind"], Unit::Same)),
+    key("listenPort", Flag(&["broker-port", "nameserver-port"], Unit::Same)),
+    key("namesrvAddr", Flag(&["name-server"], Unit::Same)),
+    key("grpcServerPort", Flag(&["grpc-port"], Unit::Same)),
+    key("metricsPromExporterPort", Flag(&["http-port"], Unit::Same)),
+    key("storePathRootDir", Flag(&["data-dir"], Unit::Same)),
+    key("flushDiskType", Flag(&["flush"], FLUSH)),
+    key("fileReservedTime", Flag(&["retention"], HOURS)),
+    key("brokerPermission", Flag(&["read-only"], READ_ONLY)),
+    key("autoCreateTopicEnable", Flag(&["no-auto-create-topics"], OPPOSITE)),
+    key("autoCreateSubscriptionGroup", Flag(&["no-auto-create-groups"], OPPOSITE)),
+    key("defaultTopicQueueNums", Flag(&["default-queues"], Unit::Same)),
+    key("messageDelayLevel", Flag(&["delay-levels"], Unit::Same)),
+    key("timerMaxDelaySec", Flag(&["timer-limit"], SECONDS)),
+    key("transactionTimeOut", Flag(&["transaction-timeout"], MILLISECONDS)),
+    key("transactionCheckInterval", Flag(&["transaction-check-interval"], MILLISECONDS)),
+    key("transactionCheckMax", Flag(&["transaction-checks"], Unit::Same)),
+
+    vital("authenticationEnabled", Flag(&["authentication"], Unit::Same)),
+    vital("authorizationEnabled", Flag(&["authorization"], Unit::Same)),
+    vital("initAuthenticationUser", Flag(&["init-user"], Unit::Same)),
+    key("innerClientAuthenticationCredentials", Flag(&["inner-user"], Unit::Same)),
+    vital("aclEnable", AclFiles),
+    vital("migrateAuthFromV1Enabled", AclFiles),
+    vital("tls.enable", Flag(&["tls-outgoing"], Unit::Same)),
+    vital("tls.server.mode", Flag(&["tls-mode"], TLS_MODE)),
+    vital("tls.server.certPath", Flag(&["tls-cert"], Unit::Same)),
+    vital("tls.server.keyPath", Flag(&["tls-key"], Unit::Same)),
+    vital("tls.server.trustCertPath", Flag(&["tls-ca"], Unit::Same)),
+    vital("tls.client.trustCertPath", Flag(&["tls-ca"], Unit::Same)),
+    vital("tls.server.need.client.auth", Flag(&["tls-client-auth"], Unit::Same)),
+    key("tlsCertPath", Flag(&["tls-cert"], Unit::Same)),
+    key("tlsKeyPath", Flag(&["tls-key"], Unit::Same)),
+    key("tls.server.keyPassword", Refused("", "an encrypted key cannot be read; decrypt it with openssl pkey, and remove this key")),
+    key("authenticationWhitelist", Fixed("", EVERY_REQUEST)),
+    key("authorizationWhitelist", Fixed("", EVERY_REQUEST)),
+
+    vital("brokerRole", Replicas("ASYNC_MASTER")),
+    key("brokerId", Replicas("0")),
+    vital("enableDLegerCommitLog", Replicas("false")),
+    vital("enableControllerMode", Replicas("false")),
+    vital("totalReplicas", Replicas("1")),
+    vital("inSyncReplicas", Replicas("1")),
+    vital("minInSyncReplicas", Replicas("1")),
+    key("messageStorePlugIn", Refused("", "there are no store plug-ins and no tiered storage; remove the key, and set fileReservedTime")),
+
+    key("allAckInSyncStateSet", Fixed("false", "a send is acknowledged once a majority of the nodes has synced it")),
+    key("maxMessageSize", Fixed("4194304", "a body has at most 4 MiB")),
+    key("storePathCommitLog", Fixed("", ONE_DIRECTORY)),
+    key("kvConfigPath", Fixed("", ONE_DIRECTORY)),
+    key("diskMaxUsedSpaceRatio", Fixed("75", "a filling disk deletes nothing early; set retentionSize")),
+    key("msgTraceTopicName", Fixed("RMQ_SYS_TRACE_TOPIC", "create that topic, and name it in the clients")),
+    key("rejectTransactionMessage", Fixed("false", "transactions are always accepted")),
+    key("rejectPullConsumerEnable", Fixed("false", "pull consumers are always served")),
+    key("defaultMessageRequestMode", Fixed("PULL", "switch each group to POP with mqadmin setConsumeMode")),
+    key("enableLmq", Fixed("false", "light queues are not supported")),
+    key("fetchNamesrvAddrByAddressServer", Fixed("false", NAME_SERVERS_BY_LIST)),
+    key("fetchNameSrvAddrByDnsLookup", Fixed("false", NAME_SERVERS_BY_LIST)),
+    key("enableControllerInNamesrv", Fixed("false", "brokers elect their leader themselves")),
+    key("metricsPromExporterHost", Fixed("", "every port listens on bindAddress")),
+    key("metricsExporterType", Fixed("DISABLE", "metrics are served only for Prometheus, at /metrics")),
+
+    key("brokerIP2", Idle),
+    key("haListenPort", Idle),
+];
+
+/// Letter case and the marks between words do not count.
+pub fn normal(name: &str) -> String {
+    name.chars().filter(char::is_ascii_alphanumeric).map(|it| it.to_ascii_lowercase()).collect()
+}
+
+pub fn find(name: &str) -> Option<&'static Key> {
+    KEYS.iter().find(|key| normal(key.name) == normal(name))
+}
+
+/// A flag's own key, as in `retentionSize`.
+pub fn of_flag(flag: &str) -> String {
+    let capital = |word: &str| word[..1].to_uppercase() + &word[1..];
+    let mut words = flag.split('-');
+    words.next().map(String::from).into_iter().chain(words.map(capital)).collect()
+}
+
+/// The one of `names` that `name` is a slip of the finger away from.
+pub fn nearest<N: AsRef<str>>(name: &str, names: impl Iterator<Item = N>) -> Option<N> {
+    let name = normal(name);
+    let slips_max = if name.len() < 8 { 1 } else { 2 };
+    let distance = |other: &N| strsim::osa_distance(&name, &normal(other.as_ref()));
+    let alike = names.filter(|other| other.as_ref().len() + slips_max >= name.len());
+    alike.min_by_key(distance).filter(|other| distance(other) <= slips_max)
+}
+
+impl Unit {
+    pub fn to_flag(self, value: &str) -> Result<String, String> {
+        match self {
+            Self::Same => Ok(value.into()),
+            Self::Time(unit) => match value.parse::<u32>() {
+                Ok(count) => Ok(humantime::format_duration(unit * count).to_string()),
+                Err(_) if humantime::parse_duration(value).is_ok() => Ok(value.into()),
+                Err(_) => Err(format!(
+                    "give a whole number, in units of {}",
+                    humantime::format_duration(unit)
+                )),
+            },
+            Self::Choice(pairs) => {
+                let pair = pairs.iter().find(|pair| pair.0.eq_ignore_ascii_case(value));
+                pair.map(|pair| pair.1.into())
+                    .ok_or(format!("give {} or {}", pairs[0].0, pairs[1].0))
+            }
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! A server's settings, from its flags, the environment and a file, which count in that order.
+//!
+//! Flags are the one mechanism. Whatever the environment or a file says is checked, and put on the
+//! command line as the flag that it stands for. So a new flag needs nothing here, unless Apache
+//! RocketMQ has a [key](keys) for it.
+
+mod file;
+mod flag;
+mod keys;
+mod properties;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, Command};
+use tracing::{info, warn};
+
+use file::Reading;
+use flag::Flag;
+
+/// The first is what `kerolox config` shows, unless it is told another.
+const SERVERS: [&str; 3] = ["serve", "broker", "nameserver"];
+
+#[derive(Args)]
+pub struct Flags {
+    /// serve, broker or nameserver [default: serve], and its flags, such as -c FILE
+    #[arg(value_name = "COMMAND", trailing_var_arg = true, allow_hyphen_values = true)]
+    words: Vec<OsString>,
+}
+
+/// By the name of a flag.
+type Layer = BTreeMap<String, Given>;
+
+struct Given {
+    /// For the command line. A switch that is turned off has none.
+    words: Vec<String>,
+    origin: String,
+}
+
+pub struct Configuration {
+    pub matches: ArgMatches,
+    /// Of a server. Other commands have none.
+    flags: Vec<Flag>,
+    origins: BTreeMap<String, String>,
+}
+
+/// `kerolox config`.
+pub fn run(command: Command, Flags { words }: Flags) -> Result<()> {
+    let is_named = words.first().is_some_and(|word| SERVERS.iter().any(|name| word == name));
+    let start = ["kerolox", SERVERS[0]].into_iter().take(if is_named { 1 } else { 2 });
+    let configuration = Configuration::read(command, start.map(Into::into).chain(words).collect())?;
+    match io::stdout().write_all(configuration.table().as_bytes()) {
+        Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => Ok(written?),
+    }
+}
+
+impl Configuration {
+    /// Parses a command line. Like clap, it exits if that is wrong or asks for help.
+    pub fn read(command: Command, mut words: Vec<OsString>) -> Result<Self> {
+        // A flag that is required may yet come from the file.
+        let typed = command.clone().ignore_errors(true).try_get_matches_from(&words).ok();
+        let server =
+            typed.as_ref().and_then(ArgMatches::subcommand).filter(|it| SERVERS.contains(&it.0));
+        let (mut flags, mut origins) = (Vec::new(), BTreeMap::new());
+        if let Some((server, typed)) =
+            server.and_then(|(name, typed)| Some((command.find_subcommand(name)?, typed)))
+        {
+            flags = Flag::all(server);
+            for (flag, given) in gather(&flags, typed)? {
+                words.splice(2..2, given.words.into_iter().map(Into::into));
+                origins.insert(flag, given.origin);
+            }
+        }
+        Ok(Self { matches: command.get_matches_from(words), flags, origins })
+    }
+
+    fn value(&self, flag: &Flag) -> Option<String> {
+        let values = self.matches.subcommand()?.1.get_raw(flag.0.get_id().as_str())?;
+        Some(Vec::from_iter(values.map(|value| value.to_string_lossy())).join(","))
+    }
+
+    fn table(&self) -> String {
+        let row = |flag: &Flag| {
+            let value = match self.value(flag) {
+                Some(_) if flag.is_secret() => "(hidden)".into(),
+                Some(value) => value.escape_debug().to_string(),
+                None => format!("({})", flag.described_default().as_deref().unwrap_or("none")),
+            };
+            let origin = self.origins.get(flag.name()).map_or("default", String::as_str);
+            [keys::of_flag(flag.name()), origin.into(), value]
+        };
+        let settings = self.flags.iter().filter(|flag| flag.name() != "config");
+        let rows = Vec::from_iter(
+            [["SETTING", "FROM", "VALUE"].map(Into::into)].into_iter().chain(settings.map(row)),
+        );
+        let width =
+            |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+        let (first, second) = (width(0), width(1));
+        rows.iter()
+            .map(|[key, origin, value]| format!("{key:first$}  {origin:second$}  {value}\n"))
+            .collect()
+    }
+}
+
+/// Every flag that is set anywhere. Those that were `typed` need no more words.
+fn gather(flags: &[Flag], typed: &ArgMatches) -> Result<Layer> {
+    let mut layer = Layer::new();
+    for flag in flags {
+        let given = match typed.value_source(flag.0.get_id().as_str()) {
+            Some(ValueSource::CommandLine) => {
+                Some(Given { words: Vec::new(), origin: format!("--{}", flag.name()) })
+            }
+            _ => from_environment(flag)?,
+        };
+        layer.extend(given.map(|given| (flag.name().into(), given)));
+    }
+    let path = typed.get_one::<PathBuf>("config").cloned();
+    let Some(path) = path.or_else(|| variable("KEROLOX_CONFIG").map(Into::into)) else {
+        return Ok(layer);
+    };
+
+    let properties = file::load(&path)?;
+    let mut reading =
+        Reading::of(&path, &properties, flags, variable("ROCKETMQ_HOME").map(Into::into))?;
+    reading.layer.append(&mut layer);
+    for promise in &reading.replica_promises {
+        ensure!(
+            reading.layer.contains_key("peers"),
+            "{promise} promises copies on other machines, and this broker has no peers. Give each \
+             of three nodes nodeId and peers, or remove the key to keep one copy"
+        );
+        info!("{promise} gives way to peers: a send is acknowledged once a majority has synced it");
+    }
+    // Apache RocketMQ listens everywhere, and a file that advertises an outward address counts on it.
+    let is_outward = |given: &&Given| given.origin.to_lowercase().ends_with(" brokerip1");
+    if let Some(Given { origin, .. }) = reading.layer.get("advertise").filter(is_outward)
+        && let Some(host) = reading.value("brokerIP1").filter(|host| !file::is_loopback(host))
+    {
+        let everywhere = if host.matches(':').count() > 1 { "::" } else { "0.0.0.0" };
+        let given = Given { words: vec![format!("--bind={everywhere}")], origin: origin.clone() };
+        reading.layer.entry("bind".into()).or_insert(given);
+    }
+    reading.warnings.iter().for_each(|warning| warn!("{warning}"));
+    if !reading.idle.is_empty() {
+        info!("{}: these keys mean nothing here: {}", path.display(), reading.idle.join(", "));
+    }
+    Ok(reading.layer)
+}
+
+fn from_environment(flag: &Flag) -> Result<Option<Given>> {
+    let found = flag.variables().find_map(|name| Some((variable(&name)?, name)));
+    let Some((value, name)) = found else { return Ok(None) };
+    let value = value.into_string().map_err(|_| anyhow!("{name} is not UTF-8; give it in that"))?;
+    // Kubernetes sets KEROLOX_BROKER_PORT so for a service named kerolox-broker.
+    if name.ends_with("_PORT") && value.starts_with("tcp://") {
+        return Ok(None);
+    }
+    let value = if flag.is_secret() { value.trim_end_matches(['\r', '\n']) } else { value.trim() };
+    match flag.word(value) {
+        Ok(word) => Ok(Some(Given { words: word.into_iter().collect(), origin: name })),
+        Err(cause) => bail!("{name}: {} cannot be used: {cause}", flag.quote(value)),
+    }
+}
+
+/// An empty one counts as none.
+fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}

@@ -1,0 +1,135 @@
+//! Java's properties format, as editors save it. No I/O.
+
+/// One `key=value`, with its escapes undone.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Property {
+    /// Where it starts, counted from 1.
+    pub line: usize,
+    pub key: String,
+    pub value: String,
+}
+
+/// An error has its line.
+pub fn parse(bytes: &[u8]) -> Result<Vec<Property>, (usize, &'static str)> {
+    // A byte order mark says if it is UTF-16. Comments in another encoding do no harm.
+    let text = encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n");
+    let mut lines = (1..).zip(text.split(['\n', '\r']).map(|line| line.trim_matches(is_blank)));
+    let mut properties = Vec::new();
+    while let Some((line, first)) = lines.next() {
+        // Java takes other kinds of comment for keys that nothing reads, so files have them.
+        if first.starts_with("<!--") && !first.contains("-->") {
+            lines
+                .find(|(_, next)| next.contains("-->"))
+                .ok_or((line, "this comment has no -->"))?;
+        }
+        if first.is_empty()
+            || ["#", "!", "＃", "//", ";", "<!--"].iter().any(|it| first.starts_with(it))
+        {
+            continue;
+        }
+        let (mut whole, mut part) = (String::new(), first);
+        while (part.len() - part.trim_end_matches('\\').len()) % 2 == 1 {
+            whole.push_str(&part[..part.len() - 1]);
+            part = lines.next().map_or("", |(_, next)| next);
+        }
+        let (key, value) = split(&(whole + part)).map_err(|cause| (line, cause))?;
+        properties.push(Property { line, key, value });
+    }
+    Ok(properties)
+}
+
+fn split(line: &str) -> Result<(String, String), &'static str> {
+    let is_separator = |letter| matches!(narrow(letter), '=' | ':');
+    let end = line.find(|letter| is_separator(letter) || is_blank(letter)).unwrap_or(line.len());
+    let key: String = line[..end].chars().map(narrow).collect();
+    if key.is_empty() || !key.bytes().all(|it| it.is_ascii_alphanumeric() || b"._-".contains(&it)) {
+        return Err("this is not key=value in UTF-8; begin a comment with #");
+    }
+    let rest = line[end..].trim_start_matches(is_blank);
+    let value = rest.strip_prefix(is_separator).unwrap_or(rest).trim_matches(is_blank);
+    Ok((key, unescape(value).ok_or("a \\u escape is broken; write a backslash as \\\\")?))
+}
+
+fn unescape(value: &str) -> Option<String> {
+    let (mut units, mut letters) = (Vec::new(), value.chars());
+    while let Some(letter) = letters.next() {
+        let letter = match (letter == '\\').then(|| letters.next()).flatten() {
+            Some('u') => {
+                let (digits, rest) = letters.as_str().split_at_checked(4)?;
+                units.push(u16::from_str_radix(digits, 16).ok()?);
+                letters = rest.chars();
+                continue;
+            }
+            Some('t') => '\t',
+            Some('n') => '\n',
+            Some('r') => '\r',
+            Some('f') => '\x0c',
+            escaped => escaped.unwrap_or(letter),
+        };
+        units.extend_from_slice(letter.encode_utf16(&mut [0; 2]));
+    }
+    String::from_utf16(&units).ok()
+}
+
+/// A value that is neither a path nor a secret, without the comment after it, and in plain ASCII if
+/// it was typed with a Chinese input method.
+pub fn plain(value: &str) -> String {
+    let narrowed: String = value.chars().map(narrow).collect();
+    without_comment(&narrowed).into()
+}
+
+/// Java takes such a comment for part of the value, which no one means.
+pub fn without_comment(value: &str) -> &str {
+    let mut marks = value.match_indices(['#', '＃']).map(|(at, _)| &value[..at]);
+    let before = marks.find(|before| before.is_empty() || before.ends_with(is_blank));
+    before.unwrap_or(value).trim_end_matches(is_blank)
+}
+
+fn narrow(letter: char) -> char {
+    match letter {
+        '！'..='～' => char::from_u32(letter as u32 - '！' as u32 + '!' as u32).unwrap_or(letter),
+        '。' => '.',
+        '\u{a0}' | '\u{3000}' => ' ',
+        _ => letter,
+    }
+}
+
+/// With what is left by joining files, by pasting from web pages and by DOS.
+fn is_blank(letter: char) -> bool {
+    letter.is_whitespace() || matches!(letter, '\u{feff}' | '\u{200b}' | '\x1a')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pairs(text: &str) -> Vec<(usize, String)> {
+        let all = parse(text.as_bytes()).unwrap().into_iter();
+        all.map(|it| (it.line, format!("{}|{}", it.key, it.value))).collect()
+    }
+
+    #[test]
+    fn separators_escapes_and_continued_lines_are_javas() {
+        let text =
+            "a=1\n# no \\\nb : 2\nc 3\nd\ne=x\\:1;\\\n   y\\\\\nf=\\u8ba2\\ud83d\\ude00\ng==\\";
+        let expected = [
+            (1, "a|1"),
+            (3, "b|2"),
+            (4, "c|3"),
+            (5, "d|"),
+            (6, "e|x:1;y\\"),
+            (8, "f|订😀"),
+            (9, "g|="),
+        ];
+        assert_eq!(pairs(text), expected.map(|(line, pair)| (line, pair.into())));
+    }
+
+    #[test]
+    fn what_is_no_property_is_named_by_its_line() {
+        for bad in ["{", "<!--", "[broker]", "=1", "名称=a", "a=C:\\users", "a=\\ud83d", "a\0=1"]
+        {
+            let text = format!("a=1\r\n\r{bad}");
+            assert_eq!(parse(text.as_bytes()).unwrap_err().0, 3, "{bad}");
+        }
+    }
+}

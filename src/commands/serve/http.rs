@@ -1,0 +1,211 @@
+//! The HTTP port, and what it tells of this process.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use clap::Args;
+use kerolox_broker::Broker;
+use kerolox_gateway::http::{self, Door, Label, Page};
+use kerolox_gateway::office::Office;
+use kerolox_nameserver::NameServer;
+use kerolox_remoting::{Options, Server};
+use kerolox_replication::Node;
+use kerolox_replication::admin::Status;
+use kerolox_store::{Monitor, SyncTimes};
+use parking_lot::Mutex;
+use tracing::warn;
+
+use super::ports::Port;
+use super::{BrokerFlags, Common};
+
+const DEFAULT_PORT: u16 = 9880;
+const CONNECTIONS_MAX: usize = 128;
+
+#[derive(Args)]
+pub struct HttpFlags {
+    /// The port of /healthz, /readyz and /metrics [default: 9880, if it is free]
+    #[arg(long, value_name = "PORT", help_heading = "Network")]
+    http_port: Option<u16>,
+}
+
+/// It answers from the start, so that a supervisor can tell a long recovery from a dead process.
+pub struct RunningHttp {
+    process: Arc<Process>,
+    summary: String,
+    _door: Server,
+}
+
+/// What is watched of a broker.
+#[derive(Clone)]
+pub struct Watched {
+    pub office: Office,
+    pub store: Monitor,
+    /// If it is replicated.
+    pub node: Option<Node>,
+}
+
+struct Process {
+    labels: Vec<(&'static str, String)>,
+    data_dir: PathBuf,
+    parts: Mutex<Parts>,
+}
+
+#[derive(Clone)]
+struct Parts {
+    readiness: Result<(), &'static str>,
+    nameserver: Option<NameServer>,
+    broker: Option<Watched>,
+}
+
+impl RunningHttp {
+    pub fn start(common: &Common, broker: Option<&BrokerFlags>) -> Result<Self> {
+        let labels = match broker {
+            Some(BrokerFlags { cluster_name, broker_name, .. }) => {
+                vec![
+                    ("cluster", &**cluster_name),
+                    ("node_type", "broker"),
+                    ("node_id", broker_name),
+                ]
+            }
+            None => vec![("node_type", "nameserver")],
+        };
+        let process = Arc::new(Process {
+            labels: labels.into_iter().map(|(name, value)| (name, value.into())).collect(),
+            data_dir: common.data_dir.clone(),
+            parts: Mutex::new(Parts { readiness: Err("starting"), nameserver: None, broker: None }),
+        });
+        let (server, mut summary) =
+            (Server::new(Options::default(), CONNECTIONS_MAX), String::new());
+        let asked = common.http.http_port;
+        match Port::listen(common.bind(), asked.unwrap_or(DEFAULT_PORT), "--http-port") {
+            // A name server and a broker on one machine must both start.
+            Err(cause) if asked.is_none() => warn!("there are no probes and no metrics: {cause:#}"),
+            port => {
+                let (Port { listener, address }, door) = (port?, Door::new(process.clone()));
+                server.accept(listener, move |socket, _| door.clone().serve(socket));
+                summary = format!("HTTP         {address}\n");
+            }
+        }
+        Ok(Self { process, summary, _door: server })
+    }
+
+    pub fn summary(&self) -> &str {
+        &self.summary
+    }
+
+    /// The process is ready from now until `stop` completes, as the future that is given does then.
+    pub fn watch<F: Future<Output = ()>>(
+        &self,
+        nameserver: Option<NameServer>,
+        broker: Option<Watched>,
+        stop: F,
+    ) -> impl Future<Output = ()> + use<'_, F> {
+        *self.process.parts.lock() = Parts { readiness: Ok(()), nameserver, broker };
+        async {
+            stop.await;
+            self.process.parts.lock().readiness = Err("stopping");
+        }
+    }
+}
+
+impl Drop for RunningHttp {
+    /// A connection that lingers must not keep the store open.
+    fn drop(&mut self) {
+        self.process.parts.lock().broker = None;
+    }
+}
+
+impl Process {
+    fn parts(&self) -> Parts {
+        self.parts.lock().clone()
+    }
+}
+
+impl http::Node for Process {
+    /// A replica whose log fails ends its process instead.
+    fn health(&self) -> Result<(), &'static str> {
+        match self
+            .broker()
+            .is_some_and(|broker| broker.own_log().is_some_and(|log| log.has_failed()))
+        {
+            true => Err("a write to the disk has failed; check the disk and the log, and restart"),
+            false => Ok(()),
+        }
+    }
+
+    fn readiness(&self) -> Result<(), &'static str> {
+        let Parts { readiness, broker, .. } = self.parts();
+        readiness.and(self.health())?;
+        match broker.and_then(|broker| broker.node) {
+            Some(node) if node.standing().borrow().leader.is_none() => Err("no leader is in reach"),
+            _ => Ok(()),
+        }
+    }
+
+    fn broker(&self) -> Option<Arc<Broker>> {
+        self.parts().broker?.office.broker()
+    }
+
+    fn labels(&self) -> Vec<Label<'_>> {
+        self.labels.iter().map(|(name, value)| (*name, value.as_str())).collect()
+    }
+
+    fn describe(&self, page: &mut Page) {
+        let version = [("version", env!("CARGO_PKG_VERSION"))];
+        page.gauge("kerolox_build_info", "Always 1.").add(&version, 1);
+        page.gauge("kerolox_ready", "1 while /readyz succeeds.")
+            .set(u8::from(self.readiness().is_ok()));
+        if let Ok(volume) = rustix::fs::statvfs(&self.data_dir) {
+            let bytes = |blocks: u64| blocks.saturating_mul(volume.f_frsize);
+            page.gauge("rocketmq_storage_size", "Bytes in use on the data's volume.")
+                .set(bytes(volume.f_blocks.saturating_sub(volume.f_bfree)));
+            page.gauge("kerolox_disk_available_bytes", "What can still be written to that volume.")
+                .set(bytes(volume.f_bavail));
+        }
+        let Parts { nameserver, broker, .. } = self.parts();
+        if let Some(nameserver) = nameserver {
+            page.gauge("kerolox_nameserver_brokers", "The broker names that are registered here.")
+                .set(nameserver.broker_count());
+        }
+        let Some(Watched { office, store, node }) = broker else { return };
+        page.gauge("kerolox_leader", "1 on the node that serves the broker's clients.")
+            .set(u8::from(office.broker().is_some()));
+        describe_store(&store, page);
+        node.inspect(|node| describe_cluster(node, page));
+    }
+}
+
+fn describe_store(store: &Monitor, page: &mut Page) {
+    let vitals = store.vitals();
+    page.gauge("kerolox_log_bytes", "The size of the log's files.").set(vitals.log_bytes);
+    page.gauge("kerolox_disk_full", "1 while a full disk refuses sends.")
+        .set(u8::from(vitals.is_full));
+    page.gauge("rocketmq_storage_flush_behind_bytes", "Written to the log, and not yet synced.")
+        .set(vitals.unsynced_bytes);
+    let SyncTimes { within, count, sum } = vitals.syncs;
+    let buckets = SyncTimes::BOUNDS.into_iter().zip(within);
+    page.histogram("kerolox_fsync_seconds", "How long syncs of the log take.").distribution(
+        &[],
+        buckets,
+        (count, sum.as_secs_f64()),
+    );
+}
+
+fn describe_cluster(node: &Node, page: &mut Page) {
+    let Status { leader, term, nodes } = node.status();
+    page.gauge("kerolox_replication_term", "Rises with each election.").set(term);
+    page.gauge("kerolox_replication_nodes", "The members of the cluster.").set(nodes.len());
+    if leader != Some(node.id()) {
+        return;
+    }
+    let peers = nodes.iter().filter(|peer| peer.id != node.id());
+    let peers = Vec::from_iter(peers.map(|peer| (peer.id.to_string(), peer)));
+    let mut up = page.gauge("kerolox_replication_peer_up", "1 if a peer answers the leader.");
+    peers.iter().for_each(|(id, peer)| up.add(&[("peer", id)], u8::from(peer.is_reachable)));
+    let mut lag =
+        page.gauge("kerolox_replication_lag_entries", "Entries of the log that a peer lacks.");
+    for (id, peer) in &peers {
+        peer.entries_behind.inspect(|behind| lag.add(&[("peer", id)], behind));
+    }
+}
