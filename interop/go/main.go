@@ -48,6 +48,9 @@ func main() {
 	if grpcEndpoint != "" {
 		scenarios = grpcScenarios
 	}
+	if guarded {
+		scenarios = guardedScenarios()
+	}
 	filters := os.Args[1:]
 	chosen := slices.DeleteFunc(scenarios, func(s scenario) bool {
 		matches := func(filter string) bool { return strings.Contains(s.name, filter) }

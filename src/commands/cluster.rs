@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
 use clap::{Args, Subcommand};
-use kerolox_remoting::address;
-use kerolox_remoting::stream::dial;
+use kerolox_remoting::{Dialer, address};
 use kerolox_replication::admin::{self, Command, NodeStatus, Role, Status};
 use kerolox_replication::{Network, NodeId, PEER_PORT, Secret, parse_peer, recover_alone};
 use kerolox_store::{Directory, Store};
+
+use super::connection::TlsFlags;
 
 const SECRET_VARIABLE: &str = "KEROLOX_CLUSTER_SECRET";
 
@@ -24,6 +25,9 @@ pub struct Flags {
     /// Print the status as JSON
     #[arg(long, global = true)]
     json: bool,
+
+    #[command(flatten)]
+    tls: TlsFlags,
 
     #[command(subcommand)]
     action: Action,
@@ -62,7 +66,7 @@ pub fn secret() -> Result<Secret> {
     })
 }
 
-pub async fn run(Flags { peer, json, action }: Flags) -> Result<()> {
+pub async fn run(Flags { peer, json, tls, action }: Flags) -> Result<()> {
     let command = match action {
         Action::Status => Command::Status,
         Action::Add { node: (id, address) } => Command::Add(id, address),
@@ -75,7 +79,8 @@ pub async fn run(Flags { peer, json, action }: Flags) -> Result<()> {
             let _ = writeln!(io::stderr(), "node {} is catching up: {}", node.id, state(node));
         }
     };
-    let network: Network = Arc::new(|address| dial(address, None));
+    let dialer = Dialer { tls: tls.connector()?, signer: None };
+    let network: Network = Arc::new(move |address| dialer.dial(address, None));
     let status = admin::run(&network, &secret()?, &peer, &command, report).await?;
     let text = if json { serde_json::to_string(&status)? } else { table(&status) };
     Ok(writeln!(io::stdout(), "{text}")?)

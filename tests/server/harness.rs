@@ -14,6 +14,7 @@ use tempfile::TempDir;
 use tokio::net::TcpStream;
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const CLUSTER_SECRET: (&str, &str) = ("KEROLOX_CLUSTER_SECRET", "the secret of a test cluster");
 
 pub struct Server {
     process: Child,
@@ -33,8 +34,7 @@ pub fn serve(data: &Path, flags: &[&str]) -> Command {
 pub fn command(role: &str, data: &Path, flags: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_kerolox"));
     command.arg(role).arg("--data-dir").arg(data).args(flags);
-    command.env("RUST_LOG", "error").env_remove("NAMESRV_ADDR");
-    command.env("KEROLOX_CLUSTER_SECRET", "a secret for the tests alone, and long enough");
+    command.env("RUST_LOG", "error").env_remove("NAMESRV_ADDR").envs([CLUSTER_SECRET]);
     let ports = [
         ("--nameserver-port", "broker"),
         ("--broker-port", "nameserver"),
@@ -113,9 +113,21 @@ impl Server {
         Some(page.lines().find(is_it)?.rsplit(' ').next()?.parse().unwrap())
     }
 
-    /// A port that the role does not have is 0.
+    /// The function gives all that it has logged so far, at every level.
+    pub fn start_logging(flags: &[&str]) -> (Self, impl Fn() -> String + use<>) {
+        let (data, log) = (TempDir::new().unwrap(), tempfile::NamedTempFile::new().unwrap());
+        let mut command = serve(data.path(), flags);
+        command.env("RUST_LOG", "trace").stderr(log.reopen().unwrap());
+        (Self::spawn(command, Arc::new(data)), move || std::fs::read_to_string(&log).unwrap())
+    }
+
     fn launch(role: &str, data: Arc<TempDir>, flags: &[&str]) -> Self {
-        let mut process = command(role, data.path(), flags).stdout(Stdio::piped()).spawn().unwrap();
+        Self::spawn(command(role, data.path(), flags), data)
+    }
+
+    /// A port that the role does not have is 0.
+    fn spawn(mut command: Command, data: Arc<TempDir>) -> Self {
+        let mut process = command.stdout(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(process.stdout.take().unwrap()).lines().map(Result::unwrap);
         let printed: Vec<_> = lines.take_while(|line| line != "ready").collect();
         assert!(!printed.is_empty(), "the server did not start");

@@ -6,6 +6,7 @@
 
 mod harness;
 
+mod access;
 mod care;
 mod codes;
 mod configuration;
@@ -15,3 +16,4 @@ mod http;
 mod lifecycle;
 mod requests;
 mod roles;
+mod tls;

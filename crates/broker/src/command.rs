@@ -12,6 +12,7 @@ use kerolox_store::Commands;
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
+use crate::access::Change;
 use crate::groups::GroupConfig;
 use crate::state::{Floor, Grant, GroupId, QueueId, Reason, TopicId};
 use crate::topics::TopicConfig;
@@ -161,6 +162,11 @@ pub(crate) enum Command {
     AbandonMessages {
         queue: QueueId,
         offsets: Range<QueueOffset>,
+    },
+
+    User {
+        name: Name,
+        change: Change,
     },
 }
 

@@ -4,6 +4,8 @@ use kerolox_message::Position;
 use kerolox_message::name::NameError;
 use kerolox_store::{LogError, StoreError};
 
+use crate::access::Denied;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -14,6 +16,8 @@ pub enum Error {
     BadParameter(String),
     #[error("{0}")]
     Forbidden(String),
+    #[error(transparent)]
+    Denied(#[from] Denied),
     #[error("{0}")]
     IllegalOperation(String),
     #[error("{0}")]

@@ -10,6 +10,7 @@
 //!
 //! Internal to Kerolox: only `kerolox-client` is a public API.
 
+pub mod access;
 mod arrivals;
 pub mod assignment;
 mod batch;
@@ -80,6 +81,7 @@ pub struct Broker {
     pub queries: query::Queries,
     pub locks: locks::Locks,
     pub stats: stats::Stats,
+    pub users: access::Users,
     ledger: Ledger,
     /// A replicated log is closed by its node.
     own_log: Option<Arc<LocalLog<Outcome>>>,
@@ -134,6 +136,7 @@ impl Broker {
             ),
             resets: reset::Resets::new(ledger.clone(), offsets.clone(), stats.clone()),
             queries: query::Queries::new(ledger.clone()),
+            users: access::Users::start(ledger.clone()).await?,
             chores: Chores::default(),
             settings: ledger.settings.clone(),
             ledger: ledger.clone(),

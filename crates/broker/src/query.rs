@@ -48,6 +48,12 @@ impl Queries {
         Ok(self.ledger.outgoing([&found]))
     }
 
+    /// The topic of the message that is, or was held, at a position. Access is judged by this, and
+    /// not by the topic that a request gives with the position.
+    pub async fn topic_at(&self, position: Position) -> Result<String, Error> {
+        self.ledger.blocking(move |ledger| Ok(ledger.view(position)?.record().topic.into())).await
+    }
+
     pub async fn by_key(&self, query: Query) -> Result<Matches, Error> {
         let Query { topic, key, stored, messages_max } = query;
         let (hash, indexed_at, indexed_through) = {

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use kerolox_message::{Permission, Timestamp};
 
+use crate::access::Guard;
+
 const DELAY_SECONDS: [u64; 18] =
     [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
 
@@ -49,6 +51,7 @@ pub struct Settings {
     pub transaction_checks: u32,
     /// How long a send waits for its turn at the disk. Clients give up after 3 s.
     pub send_patience: Duration,
+    pub guard: Guard,
     pub store: kerolox_store::Options,
 }
 
@@ -79,6 +82,7 @@ impl Default for Settings {
             transaction_check_interval: Duration::from_secs(30),
             transaction_checks: 15,
             send_patience: Duration::from_secs(2),
+            guard: Guard::default(),
             store: kerolox_store::Options::default(),
         }
     }

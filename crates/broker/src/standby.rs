@@ -40,6 +40,7 @@ impl Standby {
         let announcer =
             Announcer { routes: self.routes.clone(), permission: self.settings.permission };
         let machine = Machine::restore(checkpoint, announcer)?;
+        self.settings.guard.watch(&machine.shared());
         *self.shared.lock() = Some(machine.shared());
         Ok(machine)
     }

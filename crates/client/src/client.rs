@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kerolox_message::name::TRACE_TOPIC;
+use kerolox_remoting::signature::Signer;
 use kerolox_remoting::{Format, Hook};
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -12,7 +13,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::cluster::{Cluster, Settings, Source};
 use crate::error::{BoxError, Error, Result};
 use crate::namespace::Namespace;
-use crate::{Admin, ConsumerBuilder, Producer, Request, Response, Stats, backoff, hook};
+use crate::{Admin, ConsumerBuilder, Producer, Request, Response, Stats, Tls, backoff, hook};
 
 const ADDRESS_VARIABLE: &str = "NAMESRV_ADDR";
 const ID_BYTES_MAX: usize = 255;
@@ -49,6 +50,8 @@ impl Client {
             header_format: HeaderFormat::default(),
             request_timeout: Duration::from_secs(3),
             hooks: Vec::new(),
+            signer: None,
+            tls: None,
             trace_topic: None,
         }
     }
@@ -120,6 +123,8 @@ pub struct ClientBuilder {
     header_format: HeaderFormat,
     request_timeout: Duration,
     hooks: Vec<Arc<dyn Hook>>,
+    signer: Option<Signer>,
+    tls: Option<Tls>,
     trace_topic: Option<String>,
 }
 
@@ -133,6 +138,17 @@ impl ClientBuilder {
     /// them answers. The last good list is kept.
     pub fn name_server_url(self, url: impl Into<String>) -> Self {
         Self { source: Some(Source::Url(url.into())), ..self }
+    }
+
+    /// Signs every request as this user, after any hook has changed it. RocketMQ also calls the
+    /// two the access key and the secret key. The password itself is never sent.
+    pub fn credentials(self, user: impl AsRef<str>, password: impl AsRef<str>) -> Self {
+        Self { signer: Some(Signer::new(user.as_ref(), password.as_ref())), ..self }
+    }
+
+    /// Uses TLS with every name server and broker.
+    pub fn tls(self, tls: Tls) -> Self {
+        Self { tls: Some(tls), ..self }
     }
 
     /// Puts `namespace%` before every topic and group, as other RocketMQ clients do.
@@ -193,7 +209,8 @@ impl ClientBuilder {
     }
 
     /// Returns the client once a name server has answered.
-    pub async fn connect(self) -> Result<Client> {
+    pub async fn connect(mut self) -> Result<Client> {
+        self.hooks.extend(self.signer.map(|signer| Arc::new(signer) as Arc<dyn Hook>));
         let client_id = self.id.unwrap_or_else(unique_client_id);
         if !(1..=ID_BYTES_MAX).contains(&client_id.len()) || client_id.contains(char::is_control) {
             return Err(Error::invalid(format_args!(
@@ -213,6 +230,7 @@ impl ClientBuilder {
             },
             request_timeout: self.request_timeout,
             hooks: self.hooks,
+            tls: self.tls.as_ref().map(Tls::connector).transpose()?.unwrap_or_default(),
             trace_topic: self.trace_topic,
         });
         let stops_tasks = Arc::new(cluster.stopping.clone().drop_guard());

@@ -47,8 +47,10 @@ pub enum Error {
         topic: String,
     },
 
-    /// The topic, the group or the broker does not allow this.
-    #[error("no permission: {reason}; check the permissions of the topic, group and broker")]
+    /// The credentials are wrong, or the user, the topic, the group or the broker does not allow this.
+    #[error(
+        "no permission: {reason}; check the credentials, and the permissions of the user, topic, group and broker"
+    )]
     #[non_exhaustive]
     NoPermission {
         /// Who refused, and why.

@@ -52,6 +52,7 @@ mod producer;
 mod queue;
 mod simple;
 mod stats;
+mod tls;
 mod trace;
 
 pub use admin::{Admin, ConsumeMode, QueueProgress};
@@ -68,6 +69,7 @@ pub use producer::{Decision, Producer, Receipt, Reply, TransactionProducer};
 pub use queue::Queue;
 pub use simple::{Lease, SimpleConsumer};
 pub use stats::{Meter, Stats};
+pub use tls::Tls;
 
 /// Makes a property test try the same cases on every run.
 #[cfg(test)]

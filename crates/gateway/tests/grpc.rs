@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use kerolox_broker::topics::{Later, Routes, TopicConfig};
 use kerolox_broker::{Broker, Settings, SystemClock};
-use kerolox_gateway::grpc::{Directory, Door, Limits, Setup, Tls};
+use kerolox_gateway::grpc::{Directory, Door, Limits, Setup};
 use kerolox_grpc::client::{Client, ask};
 use kerolox_grpc::schema::{
     ClientType, Code, HeartbeatRequest, Message, NotifyClientTerminationRequest,
@@ -56,7 +56,7 @@ impl Fixture {
         let (disk, routes) = (Arc::new(SimulatedDisk::default()), Arc::new(NoNameServer));
         let broker = Broker::open(disk, Settings::default(), Arc::new(SystemClock), routes.clone());
         let broker = Arc::new(broker.await.unwrap());
-        let setup = Setup { tls: Tls::generate().unwrap(), directory: routes, limits };
+        let setup = Setup { dialer: Default::default(), directory: routes, limits };
         let fixture = Self { door: Door::open(broker.clone(), setup.clone()), broker, setup };
         let (producer, _) = fixture.connect("producer").await;
         assert_eq!(producer.code(ask::send([ask::message("t", "m")])).await.unwrap(), Code::Ok);
@@ -214,12 +214,12 @@ async fn a_connections_memory_is_bounded_and_given_back() {
 #[tokio::test]
 async fn a_connection_that_makes_no_call_is_closed() {
     let f = Fixture::new(Limits { silence: Duration::from_secs(1), ..Limits::default() }).await;
-    // Nothing, the start of a TLS handshake, and the start of HTTP/2's preface.
+    // Nothing, and the start of HTTP/2's preface.
     let wait = async |start: &[u8]| {
         let (mut near, far) = duplex(1024);
         near.write_all(start).await.unwrap();
         tokio::spawn(f.door.serve(far, "127.0.0.1:1".parse().unwrap()));
         timeout(PROMPTLY, near.read_to_end(&mut Vec::new())).await.is_ok()
     };
-    assert_eq!(join_all([&b""[..], b"\x16", b"PRI"].map(wait)).await, [true; 3]);
+    assert_eq!(join_all([&b""[..], b"PRI"].map(wait)).await, [true; 2]);
 }

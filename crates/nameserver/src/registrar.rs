@@ -20,7 +20,7 @@ use kerolox_remoting::protocol::admin::{TopicConfig, TopicTable};
 use kerolox_remoting::protocol::registration::{Register, RegisterBody};
 use kerolox_remoting::protocol::route::{GetRoute, MASTER_ID, Route};
 use kerolox_remoting::stream::Opening;
-use kerolox_remoting::{Connection, Frame, fastjson, request, status};
+use kerolox_remoting::{Connection, Dialer, Frame, Options, fastjson, request, status};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -55,6 +55,7 @@ pub enum Listing {
 
 pub struct Registrar {
     node: Register,
+    options: Arc<Options>,
     started_at: Timestamp,
     listing: watch::Sender<Listing>,
     table: Mutex<Table>,
@@ -81,7 +82,7 @@ struct Remote {
 
 impl Registrar {
     /// `advertised` is the broker's address as clients reach it. It starts out absent.
-    pub fn new(cluster: &str, broker_name: &str, advertised: &str) -> Self {
+    pub fn new(cluster: &str, broker_name: &str, advertised: &str, dialer: &Dialer) -> Self {
         Self {
             node: Register {
                 cluster: cluster.into(),
@@ -92,6 +93,7 @@ impl Registrar {
                 compressed: Some(false),
                 ..Register::default()
             },
+            options: dialer.options(),
             started_at: Timestamp::now(),
             listing: watch::Sender::new(Listing::Absent),
             table: Mutex::default(),
@@ -186,8 +188,9 @@ impl Registrar {
         version: &mut DataVersion,
     ) -> Result<(), Failure> {
         let (input, output) = tokio::io::split(timeout(PATIENCE, opening).await??);
-        // Only hooks look at this address, and there are none.
-        let (connection, driver) = Connection::new(SocketAddr::from(([0; 4], 0)), Arc::default());
+        // The signer does not look at this address.
+        let (connection, driver) =
+            Connection::new(SocketAddr::from(([0; 4], 0)), self.options.clone());
         let mut listing = self.listing.subscribe();
         let follow = async {
             loop {

@@ -9,16 +9,20 @@
 
 pub mod address;
 mod connection;
+mod dialer;
 pub mod fastjson;
 mod frame;
 mod header;
 pub mod protocol;
 pub mod request;
 mod server;
+pub mod signature;
 pub mod status;
 pub mod stream;
+pub mod tls;
 
 pub use connection::{CallError, Connection, Driver, Hook, Options, Reply, Session};
+pub use dialer::Dialer;
 pub use frame::{FRAME_BYTES_MAX, Fields, Format, Frame, FrameError, Language, VERSION};
 pub use header::{FieldValue, Header};
 pub use server::Server;

@@ -79,6 +79,20 @@ pub const RESET_OFFSETS: i32 = 222;
 pub const GROUP_STATUS: i32 = 223;
 pub const UPDATE_BROKER_CONFIG: i32 = 25;
 
+// Users and their policies.
+pub const PUT_ACCOUNT: i32 = 50;
+pub const DELETE_ACCOUNT: i32 = 51;
+pub const CREATE_USER: i32 = 3001;
+pub const UPDATE_USER: i32 = 3002;
+pub const DELETE_USER: i32 = 3003;
+pub const GET_USER: i32 = 3004;
+pub const LIST_USERS: i32 = 3005;
+pub const CREATE_ACL: i32 = 3006;
+pub const UPDATE_ACL: i32 = 3007;
+pub const DELETE_ACL: i32 = 3008;
+pub const GET_ACL: i32 = 3009;
+pub const LIST_ACLS: i32 = 3010;
+
 // From a broker to a client. The last two also come from operators, to be passed on.
 pub const CHECK_TRANSACTION: i32 = 39;
 pub const DELIVER_REPLY: i32 = 326;

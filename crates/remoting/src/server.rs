@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -14,6 +14,7 @@ use tokio_util::task::TaskTracker;
 use tracing::{debug, warn};
 
 use crate::stream::Stream;
+use crate::tls::{self, Acceptor, Socket};
 use crate::{Connection, Options, Session};
 
 /// The pause after a failed accept, which usually means that file descriptors have run out.
@@ -27,10 +28,11 @@ pub struct Server {
     stopping: CancellationToken,
     tasks: TaskTracker,
     other: Option<Other>,
+    tls: Acceptor,
 }
 
 /// Another protocol on the same ports: how it is known, and what serves it.
-type Other = (fn(u8) -> bool, Arc<dyn Fn(TcpStream, SocketAddr) -> Served + Send + Sync>);
+type Other = (fn(u8) -> bool, Arc<dyn Fn(Socket, SocketAddr) -> Served + Send + Sync>);
 type Served = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 impl Server {
@@ -42,7 +44,14 @@ impl Server {
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
             other: None,
+            tls: Acceptor::default(),
         }
+    }
+
+    /// Has every port take TLS, beside plain text or in place of it.
+    pub fn with_tls(mut self, tls: Acceptor) -> Self {
+        self.tls = tls;
+        self
     }
 
     /// Shares the ports of [`Self::listen`] with another protocol, which `is_other` knows by a
@@ -50,7 +59,7 @@ impl Server {
     pub fn sharing_with<F: Future<Output = ()> + Send + 'static>(
         mut self,
         is_other: fn(u8) -> bool,
-        serve: impl Fn(TcpStream, SocketAddr) -> F + Send + Sync + 'static,
+        serve: impl Fn(Socket, SocketAddr) -> F + Send + Sync + 'static,
     ) -> Self {
         self.other = Some((is_other, Arc::new(move |socket, peer| Box::pin(serve(socket, peer)))));
         self
@@ -69,16 +78,15 @@ impl Server {
             let (other, open) = (other.clone(), open.clone());
             async move {
                 if let Some((is_other, serve)) = other {
-                    let mut first = [0];
-                    let peeked = timeout(options.idle_timeout, socket.peek(&mut first));
+                    let peeked = timeout(options.idle_timeout, tls::first_byte(&mut socket));
                     match closing.run_until_cancelled(peeked).await {
-                        Some(Ok(Ok(1))) if is_other(first[0]) => return serve(socket, peer).await,
-                        Some(Ok(Ok(1))) => {}
+                        Some(Ok(Ok(first))) if is_other(first) => return serve(socket, peer).await,
+                        Some(Ok(Ok(_))) => {}
                         _ => return debug!(%peer, "a connection ended before its first byte"),
                     }
                 }
                 let (connection, driver) = Connection::closed_by(closing, peer, options);
-                let ((input, output), session) = (socket.split(), open(connection));
+                let ((input, output), session) = (tokio::io::split(socket), open(connection));
                 drop(open);
                 log_end(peer, driver.run(input, output, session).await);
             }
@@ -100,12 +108,14 @@ impl Server {
             .track_future(async move { log_end(peer, driver.run(input, output, session).await) })
     }
 
-    /// Hands each connection to `listener` to `serve`. Stopping waits for what that returns.
+    /// Hands each connection to `listener` to `serve`, past any TLS handshake. Stopping waits for
+    /// what that returns.
     pub fn accept<F: Future<Output = ()> + Send + 'static>(
         &self,
         listener: TcpListener,
-        serve: impl Fn(TcpStream, SocketAddr) -> F + Send + 'static,
+        serve: impl Fn(Socket, SocketAddr) -> F + Send + Sync + 'static,
     ) {
+        let (tls, patience, serve) = (self.tls.clone(), self.options.idle_timeout, Arc::new(serve));
         let (limit, slots) = (self.connections_max, self.slots.clone());
         let (stopping, tasks) = (self.stopping.clone(), self.tasks.clone());
         self.tasks.spawn(async move {
@@ -127,9 +137,20 @@ impl Server {
                     log_end(peer, Err(cause));
                     continue;
                 }
-                let served = serve(socket, peer);
+                let (tls, stopping, serve) = (tls.clone(), stopping.clone(), serve.clone());
                 tasks.spawn(async move {
-                    served.await;
+                    match stopping.run_until_cancelled(timeout(patience, tls.accept(socket))).await
+                    {
+                        Some(Ok(Ok(socket))) => {
+                            let served = serve(socket, peer);
+                            drop(serve);
+                            served.await;
+                        }
+                        Some(Ok(Err(cause))) if cause.kind() == io::ErrorKind::InvalidData => {
+                            warn!(%peer, cause = ?cause.to_string(), "refused a connection");
+                        }
+                        _ => debug!(%peer, "a connection ended before its first byte"),
+                    }
                     drop(slot);
                 });
             }

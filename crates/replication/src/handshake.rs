@@ -10,7 +10,7 @@
 //! ```
 //!
 //! The secret never travels, and a recorded proof is good for no other connection. What follows
-//! is neither signed nor encrypted.
+//! is signed and encrypted only if the stream is one of TLS.
 
 use std::net::SocketAddr;
 use std::str::FromStr;

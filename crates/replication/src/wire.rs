@@ -112,6 +112,8 @@ impl Wire {
         for step in frame.chunks(STEP_BYTES) {
             within(patience, self.stream.write_all(step)).await?;
         }
+        // TLS may hold back the end of what it has taken.
+        within(patience, self.stream.flush()).await?;
         Ok(())
     }
 

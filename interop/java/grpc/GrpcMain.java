@@ -17,6 +17,6 @@ public final class GrpcMain {
         if ("kerolox".equals(System.getenv("SERVER"))) {
             families.add(DifferenceScenarios.class);
         }
-        Main.run(families, filters);
+        Main.run(Main.GUARDED == null ? families : List.of(SignedScenarios.class), filters);
     }
 }

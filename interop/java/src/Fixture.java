@@ -221,7 +221,7 @@ final class Fixture implements AutoCloseable {
         return MQClientManager.getInstance().getOrCreateMQClientInstance(client);
     }
 
-    private <T extends ClientConfig> T own(T client) {
+    <T extends ClientConfig> T own(T client) {
         client.setNamesrvAddr(NAMESERVER);
         client.setInstanceName(topic + "_" + clientCount++);
         client.setMqClientApiTimeout(CALL_TIMEOUT_MS);

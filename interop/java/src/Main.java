@@ -47,14 +47,21 @@ public final class Main {
     private static final BufferedReader ANSWERS =
             new BufferedReader(new InputStreamReader(System.in, UTF_8));
 
+    /** How to reach a server with access control, which gets scenarios of its own. Or null. */
+    static final String GUARDED = System.getenv("GUARDED");
+
     private Main() {}
 
     public static void main(String[] filters) throws InterruptedException {
+        if (GUARDED != null) {
+            run(Compat.GUARDED_FAMILIES, filters);
+        }
         run(Stream.concat(Compat.FAMILIES.stream(), FAMILIES.stream()).toList(), filters);
     }
 
     static void run(List<Class<?>> families, String[] filters) throws InterruptedException {
         System.setOut(System.err); // Some of the client's libraries log to stdout.
+        configureTls();
         List<Method> chosen = families.stream()
                 .flatMap(family -> Stream.of(family.getDeclaredMethods())
                         .filter(method -> method.isAnnotationPresent(Scenario.class))
@@ -73,6 +80,21 @@ public final class Main {
         chosen.stream().filter(alone).forEach(Main::run);
         REPORTS.println("end");
         System.exit(0); // Clients leave threads behind.
+    }
+
+    /** The remoting client reads these as its classes are loaded. */
+    private static void configureTls() {
+        if (GUARDED != null && !GUARDED.equals("plain")) {
+            System.setProperty("tls.enable", "true");
+        }
+        if ("mutual".equals(GUARDED)) {
+            String files = System.getenv("CERTIFICATES");
+            System.setProperty("tls.test.mode.enable", "false");
+            System.setProperty("tls.client.authServer", "true");
+            System.setProperty("tls.client.trustCertPath", files + "/ca.pem");
+            System.setProperty("tls.client.certPath", files + "/cert.pem");
+            System.setProperty("tls.client.keyPath", files + "/key.pem");
+        }
     }
 
     /** Has the server stopped, killed or started, and returns once that is done. */

@@ -13,6 +13,9 @@ final class Compat {
     static final List<Class<?>> FAMILIES =
             List.of(SeekScenarios.class, PopScenarios.class, RecallScenarios.class);
 
+    static final List<Class<?>> GUARDED_FAMILIES =
+            List.of(AccessScenarios.class, UserScenarios.class);
+
     static void broadcast(DefaultMQPushConsumer consumer) {
         consumer.setMessageModel(MessageModel.BROADCASTING);
     }

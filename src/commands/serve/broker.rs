@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use kerolox_broker::{Broker, SystemClock};
+use kerolox_broker::{Broker, Settings, SystemClock};
 use kerolox_gateway::grpc;
 use kerolox_gateway::office::Office;
 use kerolox_remoting::Server;
@@ -16,6 +16,7 @@ use super::http::Watched;
 use super::ports::{self, Port, Share};
 use super::replica::{ReadyReplica, RunningReplica};
 use super::routes::Directory;
+use super::security::Security;
 use super::{BrokerFlags, Common};
 use crate::commands::care::{BROKER, backup};
 
@@ -35,7 +36,12 @@ enum Mode {
 }
 
 impl RunningBroker {
-    pub async fn start(common: &Common, flags: &BrokerFlags, directory: Directory) -> Result<Self> {
+    pub async fn start(
+        common: &Common,
+        flags: &BrokerFlags,
+        security: &Security,
+        directory: Directory,
+    ) -> Result<Self> {
         let (bind, membership) = (common.bind(), flags.replica.membership()?);
         let disk = Arc::new(kerolox_store::Directory::lock(&common.data_dir.join(BROKER))?);
         if common.data_dir.join("commitlog").exists() {
@@ -48,7 +54,8 @@ impl RunningBroker {
         let grpc_port = flags.grpc.listen(bind)?;
         let own_host = membership.as_ref().and_then(|membership| membership.host.parse().ok());
         let advertised = Advertised::new(flags.advertise.clone().or(own_host), main.address).await;
-        let settings = flags.settings(advertised.store_host);
+        let settings =
+            Settings { guard: security.guard.clone(), ..flags.settings(advertised.store_host) };
         let (cluster, name) = (&settings.cluster_name, settings.broker_name.clone());
         let mut summary = format!(
             "broker       {}  ({name} of {cluster}, advertised as {advertised})\nVIP port     {}\ngRPC         {}\n",
@@ -58,23 +65,32 @@ impl RunningBroker {
         );
 
         let (mode, office, share) = if let Some(membership) = membership {
-            let ready = ReadyReplica::listen(bind, membership, settings, advertised.to_string())?;
+            let ready =
+                ReadyReplica::listen(bind, membership, settings, advertised.to_string(), security)?;
             summary += &ready.summary();
-            let office = Office::new(flags.grpc.setup(ready.routes())?);
+            let office = Office::new(super::grpc::setup(ready.routes(), security));
             (
-                Mode::Replica(ready.start(disk, office.clone(), directory).await?),
+                Mode::Replica(ready.start(disk, office.clone(), directory, security).await?),
                 office,
                 Share::Ninth,
             )
         } else {
-            let routes = Arc::new(directory.entry(cluster, &name, &advertised.to_string()));
-            let office = Office::new(flags.grpc.setup(routes.clone())?);
+            let routes = Arc::new(directory.entry(
+                cluster,
+                &name,
+                &advertised.to_string(),
+                &security.dialer,
+            ));
+            let office = Office::new(super::grpc::setup(routes.clone(), security));
             let broker = Arc::new(
                 Broker::open(disk, settings, Arc::new(SystemClock), routes.clone()).await?,
             );
             office.serve(broker.clone());
             (
-                Mode::Alone { broker, registration: routes.register(&directory).await },
+                Mode::Alone {
+                    broker,
+                    registration: routes.register(&directory, &security.dialer).await,
+                },
                 office,
                 Share::Third,
             )
@@ -84,7 +100,7 @@ impl RunningBroker {
             let office = office.clone();
             move |socket, client| office.grpc(socket, client)
         };
-        let door = ports::door(share).sharing_with(grpc::is_grpc, serve_grpc.clone());
+        let door = ports::door(share, security).sharing_with(grpc::is_grpc, serve_grpc.clone());
         if let Some(port) = grpc_port {
             door.accept(port.listener, serve_grpc);
         }

@@ -1,18 +1,18 @@
 //! The gRPC port, its flags, and what its door needs.
 
 use std::net::IpAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
 use kerolox_broker::topics::Later;
-use kerolox_gateway::grpc::{Directory, Limits, Setup, Tls};
+use kerolox_gateway::grpc::{Directory, Limits, Setup};
 use kerolox_remoting::protocol::route::Route;
 use tracing::warn;
 
 use super::ports::Port;
 use super::routes::Entry;
+use super::security::Security;
 
 const DEFAULT_PORT: u16 = 8081;
 
@@ -21,14 +21,6 @@ pub struct GrpcFlags {
     /// The port that the 5.x SDKs are pointed at [default: 8081, if it is free]
     #[arg(long, value_name = "PORT", help_heading = "Network")]
     grpc_port: Option<u16>,
-
-    /// The certificate chain for gRPC, in PEM [default: one that is generated at each start]
-    #[arg(long, value_name = "FILE", requires = "tls_key", help_heading = "Network")]
-    tls_cert: Option<PathBuf>,
-
-    /// That certificate's private key, in PEM
-    #[arg(long, value_name = "FILE", requires = "tls_cert", help_heading = "Network")]
-    tls_key: Option<PathBuf>,
 }
 
 impl GrpcFlags {
@@ -42,14 +34,10 @@ impl GrpcFlags {
             port => port.map(Some),
         }
     }
+}
 
-    pub fn setup(&self, routes: Arc<Entry>) -> Result<Setup> {
-        let tls = match self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
-            Some((chain, key)) => Tls::load(chain, key).context("--tls-cert and --tls-key")?,
-            None => Tls::generate()?,
-        };
-        Ok(Setup { tls, directory: routes, limits: Limits::default() })
-    }
+pub fn setup(routes: Arc<Entry>, security: &Security) -> Setup {
+    Setup { dialer: security.dialer.clone(), directory: routes, limits: Limits::default() }
 }
 
 impl Directory for Entry {

@@ -1,6 +1,7 @@
 //! The commands that run servers: `serve` for a name server and a broker in one process, and
 //! `nameserver` and `broker` for each alone.
 
+mod access;
 mod address;
 mod broker;
 mod broker_flags;
@@ -8,11 +9,14 @@ mod grpc;
 mod http;
 mod nameserver;
 mod ports;
+pub mod reload;
 mod replica;
 mod replica_flags;
 mod routes;
+mod security;
 mod succession;
 mod switchboard;
+pub mod tls;
 
 use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr};
@@ -28,6 +32,7 @@ use broker_flags::BrokerFlags;
 use http::{HttpFlags, RunningHttp};
 use nameserver::{NameServerFlags, ReadyNameServer};
 use routes::{Directory, NameServers};
+use security::SecurityFlags;
 
 #[derive(Args)]
 struct Common {
@@ -65,6 +70,8 @@ pub struct Both {
     nameserver: NameServerFlags,
     #[command(flatten)]
     broker: BrokerFlags,
+    #[command(flatten)]
+    security: SecurityFlags,
 }
 
 #[derive(Args)]
@@ -73,6 +80,8 @@ pub struct NameServerAlone {
     common: Common,
     #[command(flatten)]
     nameserver: NameServerFlags,
+    #[command(flatten)]
+    security: SecurityFlags,
 }
 
 #[derive(Args)]
@@ -84,36 +93,45 @@ pub struct BrokerAlone {
     common: Common,
     #[command(flatten)]
     broker: BrokerFlags,
+    #[command(flatten)]
+    security: SecurityFlags,
 }
 
-pub async fn both(Both { common, nameserver, broker }: Both) -> Result<()> {
+pub async fn both(Both { common, nameserver, broker, security }: Both) -> Result<()> {
     let (stop, common) = (interruption()?, common.beside(&broker));
+    let security = security.load(Some(&broker.cluster_name), common.bind())?;
     let nameserver = ReadyNameServer::open(&common, &nameserver)?;
     let http = RunningHttp::start(&common, Some(&broker))?;
     let directory = Directory::Local(nameserver.handle());
-    let broker = RunningBroker::start(&common, &broker, directory).await?;
+    let broker = RunningBroker::start(&common, &broker, &security, directory).await?;
     let stop = http.watch(Some(nameserver.handle()), Some(broker.watched()), stop);
     announce(&common, &[&nameserver.summary(), broker.summary(), http.summary()]);
     // It answers only from here on, so no client is told that a stored topic is missing.
     nameserver.await_route(broker.name()).await;
-    nameserver.serve_until(broker.run_until(stop)).await
+    nameserver.serve_until(&security, broker.run_until(stop)).await
 }
 
-pub async fn nameserver(NameServerAlone { common, nameserver }: NameServerAlone) -> Result<()> {
-    let stop = interruption()?;
+pub async fn nameserver(
+    NameServerAlone { common, nameserver, security }: NameServerAlone,
+) -> Result<()> {
+    let (stop, security) = (interruption()?, security.load(None, common.bind())?);
     let nameserver = ReadyNameServer::open(&common, &nameserver)?;
     let http = RunningHttp::start(&common, None)?;
     let stop = http.watch(Some(nameserver.handle()), None, stop);
     announce(&common, &[&nameserver.summary(), http.summary()]);
-    nameserver.serve_until(stop).await;
+    nameserver.serve_until(&security, stop).await;
     info!("stopped");
     Ok(())
 }
 
-pub async fn broker(BrokerAlone { name_server, common, broker }: BrokerAlone) -> Result<()> {
+pub async fn broker(
+    BrokerAlone { name_server, common, broker, security }: BrokerAlone,
+) -> Result<()> {
     let (stop, common) = (interruption()?, common.beside(&broker));
+    let security = security.load(Some(&broker.cluster_name), common.bind())?;
     let http = RunningHttp::start(&common, Some(&broker))?;
-    let broker = RunningBroker::start(&common, &broker, Directory::Remote(name_server.0)).await?;
+    let directory = Directory::Remote(name_server.0);
+    let broker = RunningBroker::start(&common, &broker, &security, directory).await?;
     let stop = http.watch(None, Some(broker.watched()), stop);
     announce(&common, &[broker.summary(), http.summary()]);
     broker.run_until(stop).await

@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
+use kerolox_gateway::remoting::guard;
 use kerolox_nameserver::NameServer;
 use kerolox_store::Directory;
 use tokio::time::{Instant, sleep};
 
 use super::Common;
 use super::ports::{self, Port, Share};
+use super::security::Security;
 
 /// Enough for a running cluster to register with a node that has come back.
 const REGISTRATION_PATIENCE: Duration = Duration::from_secs(1);
@@ -53,9 +55,12 @@ impl ReadyNameServer {
         }
     }
 
-    pub async fn serve_until<T>(self, stop: impl Future<Output = T>) -> T {
-        let (door, sessions) = (ports::door(Share::Third), self.handle());
-        door.listen(self.port.listener, move |connection| sessions.session(connection));
+    pub async fn serve_until<T>(self, security: &Security, stop: impl Future<Output = T>) -> T {
+        let (door, sessions) = (ports::door(Share::Third, security), self.handle());
+        let guard = security.guard.clone();
+        door.listen(self.port.listener, move |connection| {
+            guard::name_server(guard.clone(), connection.clone(), sessions.session(connection))
+        });
         let nameserver = self.nameserver;
         let expiry = tokio::spawn(async move { nameserver.expire_silent_brokers().await });
         let outcome = stop.await;

@@ -9,6 +9,8 @@ use kerolox_remoting::{Options, Server};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 
+use super::security::Security;
+
 /// For the name server and for the broker, each.
 const CONNECTIONS_MAX: u64 = 100_000;
 
@@ -43,9 +45,9 @@ pub enum Share {
 }
 
 /// A remoting server for one role's ports.
-pub fn door(share: Share) -> Server {
+pub fn door(share: Share, security: &Security) -> Server {
     let options = Options { request_hooks: vec![Arc::new(LogRefusals)], ..Options::default() };
-    Server::new(options, connections_max(share))
+    Server::new(options, connections_max(share)).with_tls(security.acceptor.clone())
 }
 
 /// Takes all the file descriptors that the system allows.

@@ -8,7 +8,6 @@ use anyhow::Result;
 use kerolox_broker::{Settings, Standby, SystemClock};
 use kerolox_gateway::office::Office;
 use kerolox_nameserver::Registrar;
-use kerolox_remoting::stream::dial;
 use kerolox_replication::{Node, Setup};
 use kerolox_store::Disk;
 use tokio::task::JoinSet;
@@ -18,6 +17,7 @@ use tracing::info;
 use super::ports::{self, Port, Share};
 use super::replica_flags::Membership;
 use super::routes::{Directory, Entry};
+use super::security::Security;
 use super::succession::Succession;
 use super::switchboard::Switchboard;
 use crate::commands::connection::interruption;
@@ -40,9 +40,15 @@ impl ReadyReplica {
         membership: Membership,
         settings: Settings,
         advertised: String,
+        security: &Security,
     ) -> Result<Self> {
         let port = Port::listen(bind, membership.port, "--peer-port")?;
-        let registrar = Registrar::new(&settings.cluster_name, &settings.broker_name, &advertised);
+        let registrar = Registrar::new(
+            &settings.cluster_name,
+            &settings.broker_name,
+            &advertised,
+            &security.dialer,
+        );
         Ok(Self { membership, settings, advertised, registrar: Arc::new(registrar), port })
     }
 
@@ -60,6 +66,7 @@ impl ReadyReplica {
         disk: Arc<dyn Disk>,
         office: Office,
         directory: Directory,
+        security: &Security,
     ) -> Result<RunningReplica> {
         let routes = self.routes();
         let Self {
@@ -70,6 +77,7 @@ impl ReadyReplica {
             port,
         } = self;
         let source = Some(port.address.ip()).filter(|ip| !ip.is_unspecified());
+        let dialer = security.dialer.clone();
         let setup = Setup {
             id,
             peers,
@@ -77,19 +85,19 @@ impl ReadyReplica {
             broker: format!("{} of {}", settings.broker_name, settings.cluster_name),
             advertised,
             options: settings.store,
-            network: Arc::new(move |address| dial(address, source)),
+            network: Arc::new(move |address| dialer.dial(address, source)),
         };
         let standby = Standby::new(settings, Arc::new(SystemClock), routes);
         let restorer = standby.clone();
         let (node, tenures) =
             Node::start(disk, setup, move |checkpoint| restorer.restore(checkpoint)).await?;
 
-        let mut registration = directory.tell(&registrar);
+        let mut registration = directory.tell(&registrar, &security.dialer);
         let switchboard = Arc::new(Switchboard {
             node: node.clone(),
             office: office.clone(),
             nameserver: directory.local(),
-            door: ports::door(Share::Ninth),
+            door: ports::door(Share::Ninth, security),
         });
         registration.spawn(switchboard.clone().tell_members(registrar.clone()));
         switchboard.listen(port.listener);

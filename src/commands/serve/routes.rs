@@ -8,8 +8,7 @@ use kerolox_gateway::grpc;
 use kerolox_gateway::remoting::topic_config;
 use kerolox_message::Permission;
 use kerolox_nameserver::{Listing, LocalBroker, NameServer, Registrar};
-use kerolox_remoting::address;
-use kerolox_remoting::stream::dial;
+use kerolox_remoting::{Dialer, address};
 use tokio::task::JoinSet;
 
 /// Where clients look the broker up.
@@ -35,23 +34,29 @@ impl Directory {
     }
 
     /// For a broker that runs alone. It is listed once [`Entry::register`] has been called.
-    pub fn entry(&self, cluster: &str, broker_name: &str, advertised: &str) -> Entry {
+    pub fn entry(
+        &self,
+        cluster: &str,
+        broker_name: &str,
+        advertised: &str,
+        dialer: &Dialer,
+    ) -> Entry {
         match self {
             Self::Local(server) => {
                 Entry::Local(server.register_local(cluster, broker_name, advertised))
             }
             Self::Remote(_) => {
-                Entry::Remote(Arc::new(Registrar::new(cluster, broker_name, advertised)))
+                Entry::Remote(Arc::new(Registrar::new(cluster, broker_name, advertised, dialer)))
             }
         }
     }
 
     /// Keeps the name servers of other processes told, while the tasks run.
-    pub fn tell(&self, registrar: &Arc<Registrar>) -> JoinSet<()> {
+    pub fn tell(&self, registrar: &Arc<Registrar>, dialer: &Dialer) -> JoinSet<()> {
         let Self::Remote(servers) = self else { return JoinSet::new() };
         let tell = |address: &String| {
-            let target = address.clone();
-            registrar.keep_told(address.clone(), move || dial(target.clone(), None))
+            let (target, dialer) = (address.clone(), dialer.clone());
+            registrar.keep_told(address.clone(), move || dialer.dial(target.clone(), None))
         };
         servers.iter().map(tell).collect()
     }
@@ -65,10 +70,10 @@ pub enum Entry {
 
 impl Entry {
     /// Call this once a broker that runs alone serves. It stays registered while the tasks run.
-    pub async fn register(&self, directory: &Directory) -> JoinSet<()> {
+    pub async fn register(&self, directory: &Directory, dialer: &Dialer) -> JoinSet<()> {
         let Self::Remote(registrar) = self else { return JoinSet::new() };
         registrar.list_as(Listing::Master { term: 0 });
-        let tasks = directory.tell(registrar);
+        let tasks = directory.tell(registrar, dialer);
         registrar.told().await;
         tasks
     }

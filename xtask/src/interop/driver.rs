@@ -1,7 +1,8 @@
 //! The conversation with one scenario program.
 //!
 //! The program finds the server through `NAMESRV_ADDR`, `BROKER_ADDR` and, if it is to speak gRPC,
-//! `GRPC_ADDR`. `SERVER` is `kerolox` or `java`. It takes name filters as arguments, and prints these lines:
+//! `GRPC_ADDR`. `SERVER` is `kerolox` or `java`. `GUARDED` is set if the server has
+//! [access control](super::guarded). The program takes name filters as arguments, and prints these lines:
 //!
 //! | Line | Meaning |
 //! |---|---|
@@ -21,6 +22,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 
 use super::client::{Client, Program};
+use super::guarded::Guarded;
 use crate::process::Process;
 use crate::server::Server;
 
@@ -30,6 +32,8 @@ const SILENCE_MAX: Duration = Duration::from_secs(240);
 /// One client's verdicts, printed as they come.
 pub struct Tally {
     client: Client,
+    /// How a server with access control is reached.
+    transport: Option<&'static str>,
     /// The scenarios without a verdict, and since when.
     pending: BTreeMap<String, Instant>,
     pub passed: usize,
@@ -37,8 +41,8 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn new(client: Client) -> Self {
-        Self { client, pending: BTreeMap::new(), passed: 0, failed: 0 }
+    pub fn new(client: Client, transport: Option<&'static str>) -> Self {
+        Self { client, transport, pending: BTreeMap::new(), passed: 0, failed: 0 }
     }
 
     fn expect(&mut self, scenario: &str) {
@@ -63,6 +67,7 @@ impl Tally {
 
     fn conclude(&mut self, scenario: &str) -> String {
         let took = self.pending.remove(scenario).map(|began| began.elapsed()).unwrap_or_default();
+        let scenario = self.transport.map_or(scenario.into(), |way| format!("{scenario} ({way})"));
         format!("{:<9} {scenario:<44} {:>5.1} s", self.client.name(), took.as_secs_f64())
     }
 }
@@ -71,6 +76,7 @@ impl Tally {
 pub fn run(
     program: &Program,
     server: &mut Server,
+    guarded: Option<&Guarded>,
     filters: &[String],
     tally: &mut Tally,
 ) -> Result<()> {
@@ -79,10 +85,14 @@ pub fn run(
     let (stdin, answers) = io::pipe()?;
     let (reports, stdout) = io::pipe()?;
     let stderr = File::create(home.join("stderr.log"))?;
-    // The command holds the child's ends of the pipes, and is dropped with this statement.
-    let _process = Process::spawn(
-        program.command(server, &home).args(filters).stdin(stdin).stdout(stdout).stderr(stderr),
-    )?;
+    let mut command = program.command(server, &home);
+    if let Some(guarded) = guarded {
+        guarded.tell(&mut command);
+    }
+    let _process =
+        Process::spawn(command.args(filters).stdin(stdin).stdout(stdout).stderr(stderr))?;
+    // It holds the child's ends of the pipes.
+    drop(command);
     let outcome = converse(&lines_of(reports), answers, server, tally);
     tally.fail_pending();
     outcome

@@ -5,6 +5,7 @@
 
 pub mod client;
 mod driver;
+mod guarded;
 
 use std::path::PathBuf;
 use std::thread;
@@ -14,6 +15,7 @@ use clap::ValueEnum;
 
 use self::client::Client;
 use self::driver::Tally;
+use self::guarded::Guarded;
 use crate::server::{Java, Kerolox, Server, Spec};
 use crate::workspace;
 
@@ -86,12 +88,15 @@ pub fn run(options: &Options) -> Result<()> {
             let runs: Vec<_> = programs
                 .iter()
                 .filter(|program| program.client.speaks_grpc() == speaks_grpc)
-                .map(|program| scope.spawn(|| run_client(program, &spec, &options.scenarios)))
+                .map(|program| scope.spawn(|| run_client(program, &spec, None, &options.scenarios)))
                 .collect();
             runs.into_iter().map(|run| run.join().expect("a client's thread panicked")).collect()
         })
     };
-    let tallies: Vec<_> = [false, true].into_iter().flat_map(side_by_side).collect();
+    let mut tallies: Vec<_> = [false, true].into_iter().flat_map(side_by_side).collect();
+    if let Spec::Kerolox(kerolox) = &spec {
+        tallies.extend(run_guarded(&programs, kerolox, &options.scenarios)?);
+    }
     let passed: usize = tallies.iter().map(|tally| tally.passed).sum();
     let failed: usize = tallies.iter().map(|tally| tally.failed).sum();
     ensure!(passed + failed > 0, "no scenario's name contains any of {:?}", options.scenarios);
@@ -103,11 +108,34 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
+fn run_guarded(
+    programs: &[client::Program],
+    kerolox: &Kerolox,
+    filters: &[String],
+) -> Result<Vec<Tally>> {
+    thread::scope(|scope| {
+        let mut runs = Vec::new();
+        for program in programs {
+            for &transport in guarded::transports(program.client) {
+                let guarded = Guarded::new(transport)?;
+                let spec = Spec::Kerolox(guarded.server(kerolox.clone()));
+                runs.push(scope.spawn(move || run_client(program, &spec, Some(&guarded), filters)));
+            }
+        }
+        Ok(runs.into_iter().map(|run| run.join().expect("a client's thread panicked")).collect())
+    })
+}
+
 /// Trouble outside any scenario, such as a server that does not start, counts as one failure.
-fn run_client(program: &client::Program, spec: &Spec, filters: &[String]) -> Tally {
-    let mut tally = Tally::new(program.client);
+fn run_client(
+    program: &client::Program,
+    spec: &Spec,
+    guarded: Option<&Guarded>,
+    filters: &[String],
+) -> Tally {
+    let mut tally = Tally::new(program.client, guarded.map(Guarded::name));
     let outcome = Server::start(spec.clone()).and_then(|mut server| {
-        let outcome = driver::run(program, &mut server, filters, &mut tally);
+        let outcome = driver::run(program, &mut server, guarded, filters, &mut tally);
         if outcome.is_ok() && tally.failed == 0 {
             return server.finish();
         }

@@ -38,6 +38,16 @@ pub enum Spec {
     Java(Java),
 }
 
+impl Spec {
+    /// Adds flags of `kerolox serve`. Apache RocketMQ has none of them.
+    pub fn with_flags(mut self, flags: &[String]) -> Self {
+        if let Self::Kerolox(kerolox) = &mut self {
+            kerolox.arguments.extend_from_slice(flags);
+        }
+        self
+    }
+}
+
 /// What a server keeps from one start to the next.
 struct Site {
     ports: Ports,
@@ -101,6 +111,13 @@ impl Server {
             self.processes.push(self.site.start(launch)?);
         }
         Ok(())
+    }
+
+    /// Stops the server, and starts it with other settings on the same ports and data.
+    pub fn restart_as(&mut self, spec: Spec) -> Result<()> {
+        self.stop()?;
+        self.spec = spec;
+        self.start_again()
     }
 
     /// Stops the server with SIGTERM and waits for it. Kerolox has to exit with success.

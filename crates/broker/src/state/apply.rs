@@ -161,6 +161,8 @@ impl State {
                 found
             }
 
+            Command::User { name, change } => self.users.apply(name, change),
+
             Command::Expire { queue, min, floor } => self.queues.expire(queue, min, floor),
             Command::Trim(start) => {
                 let extent = self.extent.get_or_default(());

@@ -10,6 +10,7 @@ mod losses;
 mod machine;
 mod progress;
 mod queues;
+mod users;
 
 use kerolox_message::{Position, QueueOffset};
 use kerolox_store::{Changes, Checkpoint, Resident, StoreError};
@@ -33,6 +34,7 @@ pub(crate) struct State {
     pub holds: Holds,
     pub progress: Progress,
     pub losses: Losses,
+    pub users: users::UserTable,
     extent: Resident<(), Extent>,
     /// Only a buffer, kept from one message to the next.
     digest: digests::Digest,
@@ -75,6 +77,7 @@ impl State {
             holds: Holds::restore(checkpoint)?,
             progress: Progress::restore(checkpoint)?,
             losses: Losses::restore(checkpoint)?,
+            users: users::UserTable::restore(checkpoint)?,
             extent: Resident::load(checkpoint, "extent")?,
             digest: Default::default(),
         })
@@ -87,6 +90,7 @@ impl State {
         self.holds.save(changes);
         self.progress.save(changes);
         self.losses.save(changes);
+        self.users.save(changes);
         self.extent.save(changes);
     }
 

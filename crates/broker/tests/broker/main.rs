@@ -4,6 +4,8 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod access;
+mod accounts;
 mod care;
 mod delays;
 mod durability;

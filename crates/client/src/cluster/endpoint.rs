@@ -153,16 +153,18 @@ impl Cluster {
     async fn dial(self: &Arc<Self>, endpoint: &Endpoint) -> io::Result<Connection> {
         let target = address::host_and_port(&endpoint.address);
         let target = target.ok_or_else(|| io::Error::other("that is not `host:port`"))?;
-        let mut socket = TcpStream::connect(target).await?;
+        let socket = TcpStream::connect(target).await?;
         socket.set_nodelay(true)?;
-        let (connection, driver) = Connection::new(socket.peer_addr()?, self.options.clone());
+        let peer = socket.peer_addr()?;
+        let socket = self.settings.tls.connect(&endpoint.address, socket).await?;
+        let (connection, driver) = Connection::new(peer, self.options.clone());
         *endpoint.connection.lock() = Some(connection.clone());
 
         // A broker ties membership to the connection, so a new one and a lost one both call for a
         // heartbeat.
         let (cluster, handle, is_broker) = (self.clone(), connection.clone(), endpoint.is_broker);
         self.tasks.spawn(async move {
-            let (input, output) = socket.split();
+            let (input, output) = tokio::io::split(socket);
             let watch = async {
                 if is_broker {
                     cluster.heartbeat_due.notify_one();

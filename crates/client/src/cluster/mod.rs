@@ -20,6 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use kerolox_remoting::tls::Connector;
 use kerolox_remoting::{Format, Hook, Options};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -50,6 +51,7 @@ pub struct Settings {
     pub format: Format,
     pub request_timeout: Duration,
     pub hooks: Vec<Arc<dyn Hook>>,
+    pub tls: Connector,
     pub trace_topic: Option<String>,
 }
 

@@ -2,12 +2,14 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::{Stream, StreamExt, stream};
 use http::{HeaderMap, HeaderValue, header};
 use hyper::body::Incoming;
+use kerolox_broker::access;
 use kerolox_grpc::schema::{
     AckMessageRequest, ChangeInvisibleDurationRequest, Code, EndTransactionRequest,
     ForwardMessageToDeadLetterQueueRequest, HeartbeatRequest, NotifyClientTerminationRequest,
@@ -21,11 +23,12 @@ use tokio::time::Instant;
 use tonic::Streaming;
 use tonic::body::Body;
 use tonic::codec::EncodeBody;
-use tracing::debug;
+use tracing::{debug, warn};
 
 use super::Shared;
 use super::budget::{Charge, Charged};
 use super::connection::Peer;
+use super::guard::{self, Rule};
 use super::refusal::{Fault, refuse};
 use super::sessions::{Caller, Session};
 
@@ -42,6 +45,8 @@ type HttpResponse = http::Response<Body>;
 pub(super) struct Call {
     pub peer: Arc<Peer>,
     pub session: Arc<Session>,
+    /// Who signed it.
+    pub user: access::Caller,
     /// When the client gives up.
     pub deadline: Option<Instant>,
     pub charge: Arc<Charge>,
@@ -85,19 +90,22 @@ pub(super) fn answer(peer: Arc<Peer>, request: HttpRequest) -> BoxFuture<'static
 
 impl Call {
     async fn begin(peer: Arc<Peer>, headers: &HeaderMap) -> Result<Self, Fault> {
+        peer.door.broker.confirm().await?;
+        let user = guard::identify(&peer.door.broker.settings.guard, headers, peer.address.ip())?;
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
         let Some(id) = text(CLIENT_ID).filter(|id| !id.is_empty()) else {
             let remark = format_args!("the call names no client; give metadata {CLIENT_ID}");
             return refuse(Code::ClientIdRequired, remark);
         };
         let language = || Language::from_name(text("x-mq-language").unwrap_or_default()).name();
-        let (caller, now) =
-            (Caller { id, connection: peer.id, address: peer.address }, Instant::now());
-        peer.door.broker.confirm().await?;
+        let (caller, now) = (
+            Caller { id, user: user.name(), connection: peer.id, address: peer.address },
+            Instant::now(),
+        );
         let session = peer.door.sessions.hear(&caller, language, now)?;
         let deadline =
             text("grpc-timeout").and_then(timeout).and_then(|time| now.checked_add(time));
-        Ok(Self { charge: peer.budget.charge(), peer, session, deadline })
+        Ok(Self { charge: peer.budget.charge(), peer, session, user, deadline })
     }
 
     fn requests<R: Request>(&self, body: Incoming) -> Streaming<R> {
@@ -115,15 +123,17 @@ fn handle<R, F, S>(
     handler: impl FnOnce(Call, R) -> F + Send + 'static,
 ) -> BoxFuture<'static, HttpResponse>
 where
-    R: Request,
+    R: Request + Rule,
     F: Future<Output = Result<S, Fault>> + Send,
     S: Stream<Item = R::Response> + Send + 'static,
 {
     Box::pin(async move {
-        let address = peer.address;
+        let (address, has_warned) = (peer.address, peer.has_warned.clone());
         let refusal = |Fault(status): Fault| {
-            if status.code() != Code::MessageNotFound {
-                let (code, remark) = (status.code, &status.message);
+            let (code, remark) = (status.code, &status.message);
+            if status.code() == Code::Unauthorized && !has_warned.swap(true, Ordering::Relaxed) {
+                warn!(peer = %address, call = R::PATH, ?remark, "denied access");
+            } else if status.code() != Code::MessageNotFound {
                 debug!(peer = %address, call = R::PATH, code, ?remark, "refused");
             }
             respond(stream::iter([Ok(R::Response::from(status))]))
@@ -138,6 +148,9 @@ where
             Ok(request) => request,
             Err(status) => return status.into_http(),
         };
+        if let Err(denied) = request.check(&call.user) {
+            return refusal(denied.into());
+        }
         let charge = call.charge.clone();
         match handler(call, request).await {
             Ok(responses) => respond(responses.map(move |response| {

@@ -1,4 +1,4 @@
-//! One connection: TLS if the client begins with it, then HTTP/2.
+//! One connection: HTTP/2, and what its calls share.
 
 use std::convert::Infallible;
 use std::future::poll_fn;
@@ -13,7 +13,7 @@ use futures_util::FutureExt;
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{sleep, timeout};
 use tracing::debug;
 
@@ -22,8 +22,7 @@ use super::burst::Burst;
 use super::driver::Driver;
 use super::{Shared, call};
 
-/// The first byte of a TLS handshake, and of HTTP/2's preface.
-const TLS_START: u8 = 0x16;
+/// The first byte of HTTP/2's preface.
 const HTTP_START: u8 = b'P';
 
 /// How long a door that stops waits for a client to take its last answers.
@@ -32,7 +31,7 @@ const GRACE: Duration = Duration::from_secs(3);
 /// Whether a connection that begins with this byte is for this door. No remoting frame begins so,
 /// as it would be far too long.
 pub fn is_grpc(first_byte: u8) -> bool {
-    matches!(first_byte, TLS_START | HTTP_START)
+    first_byte == HTTP_START
 }
 
 pub(super) trait Duplex: AsyncRead + AsyncWrite + Send {}
@@ -48,6 +47,8 @@ pub(super) struct Peer {
     pub address: SocketAddr,
     pub budget: Budget,
     pub burst: Burst,
+    /// Whether a denial has been logged as a warning. Only the first is.
+    pub has_warned: Arc<AtomicBool>,
     has_called: AtomicBool,
 }
 
@@ -59,31 +60,19 @@ impl Drop for Peer {
 
 pub(super) async fn serve(door: Arc<Shared>, stream: Stream, address: SocketAddr) {
     static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-    let outcome = async {
-        let opening = timeout(door.setup.limits.silence, Box::pin(open(&door, stream)));
-        let Some(opened) = door.stopping.run_until_cancelled(opening).await else { return Ok(()) };
-        let peer = Peer {
-            door: door.clone(),
-            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            address,
-            budget: Budget::new(door.setup.limits.held_bytes),
-            burst: Burst::default(),
-            has_called: false.into(),
-        };
-        converse(Arc::new(peer), opened??).await
+    let peer = Peer {
+        door: door.clone(),
+        id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+        address,
+        budget: Budget::new(door.setup.limits.held_bytes),
+        burst: Burst::default(),
+        has_warned: Arc::default(),
+        has_called: false.into(),
     };
+    let outcome = converse(Arc::new(peer), stream).await;
     // The cause may quote the peer's bytes, so it is logged escaped.
-    let cause = outcome.await.err().map(|cause| cause.to_string());
+    let cause = outcome.err().map(|cause| cause.to_string());
     debug!(peer = %address, ?cause, "a gRPC connection ended");
-}
-
-async fn open(door: &Shared, stream: Stream) -> io::Result<Stream> {
-    // Later reads are larger than this buffer, and so pass it by.
-    let mut stream = BufReader::with_capacity(1, stream);
-    Ok(match stream.fill_buf().await? {
-        [TLS_START] => Box::pin(door.setup.tls.0.accept(stream).await?),
-        _ => Box::pin(stream),
-    })
 }
 
 async fn converse(peer: Arc<Peer>, stream: Stream) -> io::Result<()> {

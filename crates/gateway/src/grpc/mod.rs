@@ -1,7 +1,7 @@
 //! The broker over RocketMQ's gRPC protocol, which the 5.x SDKs speak.
 //!
 //! ```text
-//! bytes ─> connection: TLS, HTTP/2 ─> call: session, budget, decoding ─> handler ─> broker
+//! bytes ─> connection: HTTP/2 ─> call: guard, session, budget, decoding ─> handler ─> broker
 //! ```
 //!
 //! No call depends on an earlier one. A client that has not sent its settings, as after a restart,
@@ -13,6 +13,7 @@ mod call;
 mod connection;
 mod delivery;
 mod driver;
+mod guard;
 mod leases;
 mod lines;
 mod properties;
@@ -23,7 +24,6 @@ mod routes;
 mod send;
 mod sessions;
 mod telemetry;
-mod tls;
 mod transaction;
 
 use std::net::SocketAddr;
@@ -31,6 +31,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kerolox_broker::Broker;
+use kerolox_remoting::Dialer;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
@@ -41,7 +42,6 @@ pub use connection::is_grpc;
 use lines::Lines;
 pub use routes::Directory;
 use sessions::{Session, Sessions};
-pub use tls::{Tls, TlsError};
 
 /// When a client leaves, acknowledgements that are on their way get this long.
 const RELEASE_DELAY: Duration = Duration::from_secs(1);
@@ -54,7 +54,8 @@ pub(crate) fn is_own(link: &dyn kerolox_broker::clients::Link) -> bool {
 /// What outlives a door.
 #[derive(Clone)]
 pub struct Setup {
-    pub tls: Tls,
+    /// For a recall that is another broker's.
+    pub dialer: Dialer,
     pub directory: Arc<dyn Directory>,
     pub limits: Limits,
 }
@@ -114,7 +115,7 @@ impl Door {
         Self(door)
     }
 
-    /// Serves one connection, with or without TLS, until it ends or the door is stopped.
+    /// Serves one connection, past any TLS handshake, until it ends or the door is stopped.
     pub fn serve<S: AsyncRead + AsyncWrite + Send + 'static>(
         &self,
         stream: S,

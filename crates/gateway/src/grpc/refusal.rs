@@ -1,6 +1,7 @@
 //! The one table from the broker's errors to status codes, and the checks that most calls share.
 
 use kerolox_broker::Error;
+use kerolox_broker::access::Denied;
 use kerolox_grpc::schema::{Code, Resource, Status};
 use kerolox_message::name;
 use kerolox_store::LogError;
@@ -13,6 +14,12 @@ pub(super) fn refuse<T>(code: Code, remark: impl ToString) -> Result<T, Fault> {
     Err(Fault(Status::new(code, remark)))
 }
 
+impl From<Denied> for Fault {
+    fn from(denied: Denied) -> Self {
+        Error::from(denied).into()
+    }
+}
+
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         let code = match error {
@@ -22,6 +29,8 @@ impl From<Error> for Fault {
             | Error::IllegalOperation(_)
             | Error::NoTimer => Code::BadRequest,
             Error::Forbidden(_) => Code::Forbidden,
+            // As in Apache RocketMQ, also for a user who lacks a permission.
+            Error::Denied(_) => Code::Unauthorized,
             Error::BadFilter(_) => Code::IllegalFilterExpression,
             Error::NoLease => return bad_handle(error),
             Error::NoTransaction => Code::InvalidTransactionId,
@@ -47,6 +56,7 @@ impl From<Fault> for tonic::Status {
     fn from(Fault(status): Fault) -> Self {
         match status.code() {
             Code::TooManyRequests => Self::resource_exhausted(status.message),
+            Code::Unauthorized => Self::permission_denied(status.message),
             Code::Unsupported => Self::unimplemented(status.message),
             Code::InternalServerError => Self::unavailable(status.message),
             _ => Self::invalid_argument(status.message),

@@ -25,6 +25,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) struct Session {
     pub id: Name,
+    /// No other user may call under its id.
+    user: Option<Name>,
     /// Its id among the broker's links.
     pub link: u64,
     pub address: SocketAddr,
@@ -38,6 +40,7 @@ pub(super) struct Session {
 
 pub(super) struct Caller<'a> {
     pub id: &'a str,
+    pub user: Option<&'a Name>,
     pub connection: u64,
     pub address: SocketAddr,
 }
@@ -72,8 +75,12 @@ impl Sessions {
         language: impl FnOnce() -> &'static str,
         now: Instant,
     ) -> Result<Arc<Session>, Fault> {
-        let (&Caller { id, connection, address }, table) = (caller, &mut *self.table.lock());
+        let (&Caller { id, user, connection, address }, table) = (caller, &mut *self.table.lock());
         let known = table.by_id.get_mut(id);
+        if known.as_ref().is_some_and(|entry| entry.session.user.as_ref() != user) {
+            let remark = format_args!("another user's client has the id {id:?}; choose another");
+            return refuse(Code::Unauthorized, remark);
+        }
         if let Some(entry) = known.filter(|entry| entry.connections.contains(&connection)) {
             entry.heard_at = now;
             return Ok(entry.session.clone());
@@ -87,7 +94,7 @@ impl Sessions {
             return refuse(Code::TooManyRequests, remark);
         }
         let entry = table.by_id.entry(id.into()).or_insert_with_key(|id| Entry {
-            session: self.begin(id.clone(), address, language()),
+            session: self.begin(id.clone(), user.cloned(), address, language()),
             connections: BTreeSet::new(),
             heard_at: now,
         });
@@ -97,11 +104,18 @@ impl Sessions {
         Ok(entry.session.clone())
     }
 
-    fn begin(&self, id: Name, address: SocketAddr, language: &'static str) -> Arc<Session> {
+    fn begin(
+        &self,
+        id: Name,
+        user: Option<Name>,
+        address: SocketAddr,
+        language: &'static str,
+    ) -> Arc<Session> {
         // Remoting connections count up from 1.
         static NEXT_LINK: AtomicU64 = AtomicU64::new(1 << 63);
         Arc::new(Session {
             id,
+            user,
             link: NEXT_LINK.fetch_add(1, Ordering::Relaxed),
             address,
             language,

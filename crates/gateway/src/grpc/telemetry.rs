@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{Stream, stream};
+use kerolox_broker::access::{self, Actions, Resource};
 use kerolox_broker::clients::{Client, Consumer, Link, Manner, Subscription};
 use kerolox_broker::groups::GroupConfig;
 use kerolox_broker::{Error, Name};
@@ -21,6 +22,7 @@ use tonic::Streaming;
 use super::budget::{Budget, Charge};
 use super::call::Call;
 use super::delivery;
+use super::guard::Rule;
 use super::receive::{BATCH_MAX, WAIT_MAX, filter};
 use super::refusal::{self, Fault, refuse};
 use super::sessions::{Caller, Session};
@@ -36,6 +38,7 @@ type Queued = (TelemetryCommand, Arc<Charge>);
 pub(super) struct Outbox {
     commands: mpsc::UnboundedSender<Box<Queued>>,
     budget: Budget,
+    user: access::Caller,
 }
 
 /// One telemetry stream.
@@ -67,8 +70,15 @@ impl Exchange {
     }
 
     async fn settle(&mut self, settings: Box<Settings>) -> Result<Box<Settings>, Fault> {
-        let Call { peer, session, .. } = &self.call;
-        let caller = Caller { id: &session.id, connection: peer.id, address: peer.address };
+        let Call { peer, session, user, .. } = &self.call;
+        // A stream lasts for as long as its client.
+        settings.check(&user.refreshed())?;
+        let caller = Caller {
+            id: &session.id,
+            user: user.name(),
+            connection: peer.id,
+            address: peer.address,
+        };
         self.call.session =
             peer.door.sessions.hear(&caller, || session.language, Instant::now())?;
         *self.call.session.outbox.lock() = Some(self.outbox.clone());
@@ -82,7 +92,7 @@ impl Call {
         incoming: Streaming<TelemetryCommand>,
     ) -> impl Stream<Item = Result<TelemetryCommand, tonic::Status>> {
         let (commands, outgoing) = mpsc::unbounded_channel();
-        let outbox = Outbox { commands, budget: self.peer.budget.clone() };
+        let outbox = Outbox { commands, budget: self.peer.budget.clone(), user: self.user.clone() };
         let exchange = Exchange { call: self, incoming, outgoing, outbox };
         stream::try_unfold(exchange, |mut exchange| async move {
             Ok(exchange.next().await?.map(|command| (command, exchange)))
@@ -218,7 +228,12 @@ impl Link for Session {
     fn members_changed(&self, _: &str) {}
 
     fn check_transaction(&self, half: &Record<'_>) -> bool {
-        let Some(Outbox { commands, budget }) = self.outbox.lock().clone() else { return false };
+        let Some(Outbox { commands, budget, user }) = self.outbox.lock().clone() else {
+            return false;
+        };
+        if user.refreshed().may(Actions::PUB, Resource::Topic(half.topic)).is_err() {
+            return false;
+        }
         let (message, charge) = (delivery::message(half), budget.charge());
         let bytes = COMMAND_BYTES + message.body.len() + half.properties.0.len();
         let check = RecoverOrphanedTransactionCommand {

@@ -1,9 +1,10 @@
 //! Transactions and timers, beyond sending them: decisions and recall.
 
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
+use kerolox_broker::Error;
+use kerolox_broker::access::{Actions, Resource};
 use kerolox_broker::timers::Timer;
 use kerolox_broker::transactions::Decision;
 use kerolox_grpc::schema::{
@@ -13,8 +14,7 @@ use kerolox_grpc::schema::{
 use kerolox_message::Position;
 use kerolox_remoting::protocol::route::MASTER_ID;
 use kerolox_remoting::protocol::timer::{Recall, RecallHandle};
-use kerolox_remoting::{Connection, Frame, request, status};
-use tokio::net::TcpStream;
+use kerolox_remoting::{Connection, Dialer, Frame, request, status};
 use tokio::time::timeout;
 
 use super::call::Call;
@@ -44,6 +44,13 @@ impl Call {
             // The producer does not know the outcome yet.
             TransactionResolution::Unspecified => return Ok(Status::ok().into()),
         };
+        if !self.user.may_always(Actions::PUB) {
+            let own_topic = match self.broker.queries.topic_at(position).await {
+                Err(Error::NoMessage(_)) => Err(Error::NoTransaction),
+                found => found,
+            };
+            self.user.may(Actions::PUB, Resource::Topic(&own_topic?))?;
+        }
         let decision = Decision {
             position,
             producer_group: topic.into(),
@@ -86,7 +93,10 @@ impl Call {
         let route = self.setup.directory.route(&recall.topic).await.unwrap_or_default();
         let nodes = route.brokers.iter().find(|nodes| nodes.broker_name == broker_name);
         let answer = match nodes.and_then(|nodes| nodes.addresses.get(&MASTER_ID)) {
-            Some(address) => ask(address, Frame::new(request::RECALL).with_header(&recall)).await,
+            Some(address) => {
+                ask(&self.setup.dialer, address, Frame::new(request::RECALL).with_header(&recall))
+                    .await
+            }
             None => Err(io::Error::other("it is not in the topic's route")),
         };
         match answer {
@@ -105,10 +115,11 @@ impl Call {
     }
 }
 
-async fn ask(address: &str, request: Frame) -> io::Result<Frame> {
-    let mut socket = timeout(PATIENCE, TcpStream::connect(address)).await??;
-    let (connection, driver) = Connection::new(socket.peer_addr()?, Arc::default());
-    let (input, output) = socket.split();
+async fn ask(dialer: &Dialer, address: &str, request: Frame) -> io::Result<Frame> {
+    let socket = timeout(PATIENCE, dialer.dial(address.into(), None)).await??;
+    // The signer does not look at this address.
+    let (connection, driver) = Connection::new(([0; 4], 0).into(), dialer.options());
+    let (input, output) = tokio::io::split(socket);
     tokio::select! {
         biased;
         answer = connection.call(request, PATIENCE) => answer.map_err(io::Error::other),

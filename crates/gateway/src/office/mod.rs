@@ -124,7 +124,7 @@ impl Office {
         Front::new(connection, self.duty.subscribe(), remoting::session, self.connections.token())
     }
 
-    /// Serves one gRPC connection. A follower passes on its bytes, TLS and all.
+    /// Serves one gRPC connection. A follower passes on its bytes.
     pub fn grpc<S: Stream>(
         &self,
         mut stream: S,

@@ -9,6 +9,7 @@
 
 mod burst;
 mod catalog;
+pub mod guard;
 mod members;
 mod offsets;
 mod pop;
@@ -50,13 +51,13 @@ const HELD_BYTES_MAX: usize = 256 << 20;
 pub fn session(broker: Arc<Broker>, connection: Connection) -> impl Session {
     let held_bytes = Arc::new(Semaphore::new(HELD_BYTES_MAX));
     let peer = Peer {
-        broker,
-        connection,
+        broker: broker.clone(),
+        connection: connection.clone(),
         turns: Semaphore::new(TURNS),
         held_bytes,
         ended: CancellationToken::new(),
     };
-    Door { peer: Arc::new(peer), burst: Burst::default() }
+    guard::broker(broker, connection, Door { peer: Arc::new(peer), burst: Burst::default() })
 }
 
 struct Door {

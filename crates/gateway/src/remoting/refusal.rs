@@ -1,11 +1,12 @@
 //! The one table from the broker's errors to response codes.
 
 use kerolox_broker::Error;
+use kerolox_broker::access::Denied;
 use kerolox_remoting::{Frame, Refusal, Reply, status};
 use kerolox_store::LogError;
 
 /// A refusal by the broker or by the wire format, so that `?` takes both.
-pub(super) struct Fault(Refusal);
+pub(super) struct Fault(pub Refusal);
 
 pub(super) type Answer = Result<Frame, Fault>;
 
@@ -23,12 +24,18 @@ impl From<Refusal> for Fault {
     }
 }
 
+impl From<Denied> for Fault {
+    fn from(denied: Denied) -> Self {
+        Error::from(denied).into()
+    }
+}
+
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         let code = match error {
             Error::Name(_) | Error::BadParameter(_) => status::BAD_PARAMETER,
             Error::IllegalMessage(_) => status::ILLEGAL_MESSAGE,
-            Error::Forbidden(_) => status::NO_PERMISSION,
+            Error::Forbidden(_) | Error::Denied(_) => status::NO_PERMISSION,
             Error::IllegalOperation(_) | Error::NoTimer => status::ILLEGAL_OPERATION,
             Error::NoLease | Error::NoTransaction => status::NO_MESSAGE,
             Error::BadFilter(_) => status::BAD_FILTER,

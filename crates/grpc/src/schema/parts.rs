@@ -30,6 +30,7 @@ schema! {
         MessageCorrupted = 40016,
         ClientIdRequired = 40017,
         IllegalPollingTime = 40018,
+        Unauthorized = 40100,
         Forbidden = 40300,
         NotFound = 40400,
         MessageNotFound = 40401,

@@ -109,7 +109,8 @@ impl Connection {
         let shared = &*self.0;
         request.opaque = shared.next_opaque.fetch_add(1, Ordering::Relaxed);
         request.format = shared.options.format;
-        let mut hooks = shared.options.call_hooks.iter();
+        let screen = shared.screen.lock().clone();
+        let mut hooks = screen.iter().chain(&shared.options.call_hooks);
         hooks.try_for_each(|hook| hook.before(shared.peer, request)).map_err(CallError::Stopped)
     }
 }

@@ -104,6 +104,7 @@ struct Shared {
     id: u64,
     peer: SocketAddr,
     options: Arc<Options>,
+    screen: Mutex<Option<Arc<dyn Hook>>>,
     outbox: Outbox,
     /// Cancelled once nothing more is read.
     closing: CancellationToken,
@@ -132,6 +133,7 @@ impl Connection {
         let connection = Self(Arc::new(Shared {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             peer,
+            screen: Mutex::default(),
             outbox: Outbox::default(),
             closing,
             next_opaque: AtomicI32::new(1),
@@ -160,6 +162,11 @@ impl Connection {
     /// Sends what is queued and then nothing more, upon which the peer answers and closes.
     pub fn finish(&self) {
         self.0.outbox.close();
+    }
+
+    /// Has `screen` see each of our calls on this connection first, in place of any earlier one.
+    pub fn screen_calls(&self, screen: Arc<dyn Hook>) {
+        *self.0.screen.lock() = Some(screen);
     }
 
     /// Stops reading. The driver ends once the requests in hand are answered and written.

@@ -1,5 +1,6 @@
 //! The fields and bodies of each request, as types. A module holds one family of requests.
 
+pub mod access;
 pub mod admin;
 pub mod consumer;
 pub mod group;

@@ -74,6 +74,12 @@ impl<'a> Send<'a> {
         })
     }
 
+    /// The topic that [`Self::read`] would give.
+    pub fn topic_of(request: &'a Frame) -> &'a str {
+        let mut fields = request.fields.iter();
+        fields.rfind(|(key, _)| matches!(*key, "b" | "topic")).map_or("", |(_, topic)| topic)
+    }
+
     /// Makes the request, with the short names and no body yet.
     pub fn to_frame(&self) -> Frame {
         let mut fields = Fields::with_capacity(16, 192 + self.properties.0.len());

@@ -2,7 +2,7 @@
 
 use std::fs::{self, OpenOptions, TryLockError};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -17,7 +17,8 @@ pub struct Directory {
 }
 
 impl Directory {
-    /// Creates the directory if need be, and locks it until this value is dropped.
+    /// Creates the directory if need be, and locks it until this value is dropped. It is made private
+    /// to its owner, as the log holds passwords.
     pub fn lock(path: &Path) -> Result<Self, StoreError> {
         let created = create_durably(path);
         created.map_err(|cause| StoreError::Io { action: "create", path: path.into(), cause })?;
@@ -28,6 +29,8 @@ impl Directory {
     pub fn lock_to_read(path: &Path) -> Result<Self, StoreError> {
         let failed = |action, cause| StoreError::Io { action, path: path.into(), cause };
         let handle = fs::File::open(path).map_err(|cause| failed("open", cause))?;
+        // One that belongs to another user, as a mounted volume may, still gets private files.
+        let _ = handle.set_permissions(fs::Permissions::from_mode(0o700));
         match handle.try_lock() {
             Ok(()) => Ok(Self { path: path.into(), handle, writes: false }),
             Err(TryLockError::WouldBlock) => Err(StoreError::InUse { directory: path.into() }),
@@ -66,7 +69,7 @@ impl Disk for Directory {
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
         let mut options = OpenOptions::new();
-        options.read(true).write(true).create(true).truncate(false);
+        options.read(true).write(true).create(true).truncate(false).mode(0o600);
         Ok(Arc::new(options.open(self.path(name))?))
     }
 

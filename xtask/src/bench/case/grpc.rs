@@ -1,7 +1,7 @@
 //! The gRPC protocol, beside the Java broker with its proxy in local mode.
 
+use std::process;
 use std::time::{Duration, Instant};
-use std::{fs, process};
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -71,10 +71,9 @@ pub const PARKED: Case = Case {
 
 /// Starts a server with the load's topic. `arguments` are for Kerolox.
 fn start(contender: Contender, plan: &Plan, arguments: &[String]) -> Result<(Running, Ports)> {
-    let mut spec = contender.spec(plan)?.context("the floor serves no gRPC")?;
-    match &mut spec {
-        Spec::Java(java) => java.has_proxy = true,
-        Spec::Kerolox(kerolox) => kerolox.arguments.extend_from_slice(arguments),
+    let mut spec = contender.spec(plan)?.context("the floor serves no gRPC")?.with_flags(arguments);
+    if let Spec::Java(java) = &mut spec {
+        java.has_proxy = true;
     }
     rustix::fs::sync();
     let server = Server::start(spec)?;
@@ -114,18 +113,13 @@ fn receive(contender: Contender, plan: &Plan) -> Result<Samples> {
 fn parked(contender: Contender, plan: &Plan) -> Result<Samples> {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
-    let (files, made) =
-        (tempfile::tempdir()?, rcgen::generate_simple_self_signed(["localhost".into()])?);
-    let mut arguments = Vec::new();
-    for (part, pem) in [("cert", made.cert.pem()), ("key", made.signing_key.serialize_pem())] {
-        fs::write(files.path().join(part), pem)?;
-        arguments.push(format!("--tls-{part}={}", files.path().join(part).display()));
-    }
+    let files = tempfile::tempdir()?;
+    let (arguments, trust) = load::tls::certify(&files)?;
     let (server, ports) = start(contender, plan, &arguments)?;
 
     let mut samples = Samples::default();
     let ((), peak) = usage::with_peak_memory(server.broker_pid(), || {
-        let mut crowd = Crowd::gather(ports.grpc(), made.cert.into(), PARKED_COUNT)?;
+        let mut crowd = Crowd::gather(ports.grpc(), trust, PARKED_COUNT)?;
         let before = usage::cpu(&server.pids())?;
         crowd.run(PARKED_TIME)?;
         let used = usage::cpu(&server.pids())? - before;

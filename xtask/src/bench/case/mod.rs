@@ -7,6 +7,7 @@ mod grpc;
 mod key_query;
 mod many_timers;
 mod pop;
+mod protected;
 mod replicated;
 mod rust_client;
 mod scrape;
@@ -35,6 +36,7 @@ pub const CASES: &[Case] = &[
     key_query::CASE,
     scrape::CASE,
     stock_client::CASE,
+    protected::CASE,
     grpc::SEND,
     grpc::RECEIVE,
     grpc::PARKED,

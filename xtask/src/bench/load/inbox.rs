@@ -25,12 +25,17 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    /// Reads once. The end of the stream is an error.
-    pub fn fill(&mut self, stream: &TcpStream) -> Result<()> {
+    /// What new bytes are appended to.
+    pub fn room(&mut self) -> Result<&mut Vec<u8>> {
         self.bytes.drain(..std::mem::take(&mut self.taken));
         ensure!(self.bytes.len() <= FRAME_BYTES_MAX, "a frame is over the protocol's limit");
         self.bytes.reserve(READ_BYTES);
-        match rustix::io::read(stream, spare_capacity(&mut self.bytes)) {
+        Ok(&mut self.bytes)
+    }
+
+    /// Reads once. The end of the stream is an error.
+    pub fn fill(&mut self, stream: &TcpStream) -> Result<()> {
+        match rustix::io::read(stream, spare_capacity(self.room()?)) {
             Ok(0) => bail!("the peer closed the connection"),
             Ok(_) | Err(Errno::AGAIN | Errno::INTR) => Ok(()),
             Err(cause) => Err(cause).context("reading from the connection"),

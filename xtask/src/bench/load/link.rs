@@ -3,19 +3,22 @@
 use std::io::{ErrorKind, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::slice;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use kerolox_remoting::Frame;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use tokio_rustls::rustls::ClientConfig;
 
-use super::Inbox;
+use super::{Inbox, tls};
 
 /// A server that is silent for this long has hung. A parked pull returns in half of it.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Link {
     stream: TcpStream,
+    tls: Option<tls::Session>,
     pub inbox: Inbox,
     /// Frames that the next [`exchange`] sends.
     pub outbox: Vec<u8>,
@@ -23,10 +26,17 @@ pub struct Link {
 
 impl Link {
     pub fn connect(broker: SocketAddr) -> Result<Self> {
-        let stream = TcpStream::connect(broker).with_context(|| format!("dialling {broker}"))?;
+        Self::connect_with(broker, None)
+    }
+
+    pub fn connect_with(broker: SocketAddr, tls: Option<&Arc<ClientConfig>>) -> Result<Self> {
+        let mut stream =
+            TcpStream::connect(broker).with_context(|| format!("dialling {broker}"))?;
         stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        let tls = tls.map(|config| tls::Session::open(config, &mut stream)).transpose()?;
         stream.set_nonblocking(true)?;
-        Ok(Self { stream, inbox: Inbox::default(), outbox: Vec::new() })
+        Ok(Self { stream, tls, inbox: Inbox::default(), outbox: Vec::new() })
     }
 
     /// Makes a request on a link with no other in flight. A refusal is an error.
@@ -51,7 +61,7 @@ impl Link {
     /// Writes all of the outbox.
     pub fn flush_all(&mut self) -> Result<()> {
         self.flush()?;
-        while !self.outbox.is_empty() {
+        while self.has_output() {
             let (mut wait, patience) =
                 ([PollFd::new(&self.stream, PollFlags::OUT)], PATIENCE.try_into()?);
             let ready = rustix::io::retry_on_intr(|| poll(&mut wait, Some(&patience)))?;
@@ -63,7 +73,9 @@ impl Link {
 
     /// Writes as much of the outbox as the socket takes.
     pub fn flush(&mut self) -> Result<()> {
-        if !self.outbox.is_empty() {
+        if let Some(tls) = &mut self.tls {
+            tls.write(&mut self.outbox, &mut self.stream)?;
+        } else if !self.outbox.is_empty() {
             match self.stream.write(&self.outbox) {
                 Ok(written) => drop(self.outbox.drain(..written)),
                 Err(cause) if cause.kind() == ErrorKind::WouldBlock => {}
@@ -71,6 +83,17 @@ impl Link {
             }
         }
         Ok(())
+    }
+
+    fn has_output(&self) -> bool {
+        !self.outbox.is_empty() || self.tls.as_ref().is_some_and(tls::Session::has_output)
+    }
+
+    fn fill(&mut self) -> Result<()> {
+        match &mut self.tls {
+            Some(tls) => tls.read(&mut self.stream, self.inbox.room()?),
+            None => self.inbox.fill(&self.stream),
+        }
     }
 }
 
@@ -85,7 +108,7 @@ pub fn exchange_within(links: &mut [Link], wait: Duration) -> Result<bool> {
     let wait = Timespec::try_from(wait)?;
     links.iter_mut().try_for_each(Link::flush)?;
     let mut waits = Vec::from_iter(links.iter().map(|link| {
-        let output = if link.outbox.is_empty() { PollFlags::empty() } else { PollFlags::OUT };
+        let output = if link.has_output() { PollFlags::OUT } else { PollFlags::empty() };
         PollFd::new(&link.stream, PollFlags::IN | output)
     }));
     let ready = rustix::io::retry_on_intr(|| poll(&mut waits, Some(&wait)))?;
@@ -93,7 +116,7 @@ pub fn exchange_within(links: &mut [Link], wait: Duration) -> Result<bool> {
     let events: Vec<_> = waits.iter().map(PollFd::revents).collect();
     for (link, events) in links.iter_mut().zip(events) {
         if !(events - PollFlags::OUT).is_empty() {
-            link.inbox.fill(&link.stream)?;
+            link.fill()?;
         }
     }
     Ok(ready > 0)

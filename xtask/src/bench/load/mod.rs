@@ -16,6 +16,7 @@ mod puller;
 mod query;
 mod template;
 pub mod timer;
+pub mod tls;
 mod topic;
 pub mod transaction;
 
@@ -32,6 +33,9 @@ pub use self::topic::{count_stored, create_topic, fill_topics, wait_until_readab
 
 pub const TOPIC: &str = "bench";
 pub const TAG: &str = "tag";
+
+/// The name and the password with which sends are signed.
+pub const USER: (&str, &str) = ("bench", "the password of bench");
 
 /// The most that a run puts in one store.
 const STORE_BYTES_MAX: u64 = 18 << 30;
@@ -61,11 +65,19 @@ pub struct Shape {
     /// On each connection.
     pub in_flight: usize,
     pub queues: u32,
+    /// Whether each send is signed as [`USER`].
+    pub is_signed: bool,
 }
 
 impl Shape {
-    pub const STANDARD: Self =
-        Self { kind: Kind::Plain, body_bytes: 1024, connections: 4, in_flight: 64, queues: 8 };
+    pub const STANDARD: Self = Self {
+        kind: Kind::Plain,
+        body_bytes: 1024,
+        connections: 4,
+        in_flight: 64,
+        queues: 8,
+        is_signed: false,
+    };
 
     /// For stores of very many messages.
     pub const SMALL: Self = Self { body_bytes: 64, ..Self::STANDARD };

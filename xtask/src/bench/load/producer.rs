@@ -3,11 +3,13 @@
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use kerolox_message::{OffsetId, Timestamp};
 use kerolox_remoting::status;
+use tokio_rustls::rustls::ClientConfig;
 
 use super::bodies::{Bodies, Sequence};
 use super::inbox::RESPONSE;
@@ -22,6 +24,8 @@ pub struct Producer {
     pub(super) bodies: Bodies,
     pub(super) ledger: Ledger,
     pub(super) shape: Shape,
+    /// With this, sends go over TLS.
+    pub tls: Option<Arc<ClientConfig>>,
     /// Each timer is due at a random one of these milliseconds since 1970.
     pub due: RangeInclusive<u64>,
     /// By sequence, when each timer is due.
@@ -44,6 +48,7 @@ impl Producer {
             bodies: Bodies::new(shape.body_bytes),
             ledger: Ledger::new(shape.queues),
             shape,
+            tls: None,
             due: 0..=0,
             due_times: Vec::new(),
             templates: (0..shape.queues).map(template).collect(),
@@ -102,13 +107,13 @@ impl Producer {
 
     pub(super) fn refill(&mut self, mut sends_max: u64) -> Result<()> {
         while self.links.len() < self.shape.connections {
-            self.links.push(Link::connect(self.broker)?);
+            self.links.push(Link::connect_with(self.broker, self.tls.as_ref())?);
         }
         let (now, born_at) = (Instant::now(), Timestamp::now());
         for (link, window) in self.links.iter_mut().zip(&mut self.windows) {
             while window.len() < self.shape.in_flight && sends_max > 0 {
                 let sequence = self.ledger.issue();
-                let template = &self.templates[self.ledger.queue_of(sequence) as usize];
+                let template = &mut self.templates[self.ledger.queue_of(sequence) as usize];
                 let value = match self.shape.kind {
                     Kind::Plain | Kind::Transaction => sequence.into(),
                     Kind::Filtered => filter::amount(sequence),
@@ -118,8 +123,8 @@ impl Producer {
                         due
                     }
                 };
-                template.push(sequence, value, born_at, &mut link.outbox);
-                self.bodies.push(sequence, &mut link.outbox);
+                let body = |out: &mut _| self.bodies.push(sequence, out);
+                template.push(sequence, value, born_at, &mut link.outbox, body);
                 window.push_back((sequence, now));
                 sends_max -= 1;
             }

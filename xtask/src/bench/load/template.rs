@@ -8,11 +8,14 @@ use std::io::Write;
 use std::ops::Range;
 
 use anyhow::Result;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use kerolox_message::{Position, Timestamp, sys_flag};
 use kerolox_remoting::request;
+use kerolox_remoting::signature::Key;
 
 use super::bodies::Sequence;
-use super::{Kind, Shape, TAG, TOPIC};
+use super::{Kind, Shape, TAG, TOPIC, USER};
 
 pub const BROKER_NAME: &str = "broker-a";
 const GROUP: &str = "bench_producer";
@@ -47,10 +50,18 @@ pub fn unique_id(sequence: Sequence) -> [u8; 32] {
 
 /// All of a send to one queue but the body.
 pub struct Template {
-    head: Vec<u8>,
+    head: Pattern,
+    opaque: Range<usize>,
+    /// With the values that are signed, and the signature's place in the head.
+    signing: Option<(Key, Pattern, Range<usize>)>,
+    signed: Vec<u8>,
+}
+
+/// Text with the places of what differs from send to send.
+struct Pattern {
+    text: Vec<u8>,
     born_at: Range<usize>,
     unique_id: Range<usize>,
-    opaque: Range<usize>,
     /// The one value that its [`Kind`] adds: a key, an amount, a time, or nothing.
     value: Range<usize>,
 }
@@ -59,6 +70,7 @@ impl Template {
     pub fn new(queue: u32, shape: Shape) -> Self {
         // Each placeholder is as wide as its value.
         let (born_at, unique_id, opaque) = ("<born millis>", "<time,count>", "<--opaque>");
+        let signature = "<-----------------signature>";
         let (own, value) = match shape.kind {
             Kind::Plain => (r"KEYS\u0001order-<--number>".into(), "<--number>"),
             Kind::Filtered => (r"region\u0001eu\u0002amount\u0001<a>".into(), "<a>"),
@@ -70,8 +82,12 @@ impl Template {
         let properties = format!(
             r"{own}\u0002UNIQ_KEY\u0001{UNIQUE_ID_PREFIX}{unique_id}\u0002WAIT\u0001true\u0002TAGS\u0001{TAG}\u0002"
         );
+        let (user, password) = USER;
+        let credentials = format!(r#""AccessKey":"{user}","Signature":"{signature}","#);
         let header = [
-            &format!(r#"{{"code":310,"extFields":{{"a":"{GROUP}","b":"{TOPIC}","#),
+            r#"{"code":310,"extFields":{"#,
+            if shape.is_signed { &credentials } else { "" },
+            &format!(r#""a":"{GROUP}","b":"{TOPIC}","#),
             &format!(r#""c":"TBW102","d":"4","e":"{queue}","f":"{flag}","g":"{born_at}","h":"0","#),
             &format!(
                 r#""i":"{properties}","j":"0","k":"false","m":"false","n":"{BROKER_NAME}"}},"#
@@ -80,29 +96,64 @@ impl Template {
             TAIL,
         ]
         .concat();
-        let place = |placeholder: &str| {
-            let start = 8 + header.find(placeholder).expect("the header has each placeholder");
-            start..start + placeholder.len()
-        };
         let lengths = [4 + header.len() + shape.body_bytes, header.len()];
         let prefix = lengths.map(|length| (length as u32).to_be_bytes());
-        Self {
-            head: [prefix.as_flattened(), header.as_bytes()].concat(),
-            born_at: place(born_at),
-            unique_id: place(unique_id),
-            opaque: place(opaque),
-            value: place(value),
-        }
+        let head = [prefix.as_flattened(), header.as_bytes()].concat();
+
+        let place = |text: &[u8], placeholder: &str| {
+            let start = memchr::memmem::find(text, placeholder.as_bytes());
+            let start = start.expect("the text has each placeholder");
+            start..start + placeholder.len()
+        };
+        let pattern = |text: Vec<u8>| Pattern {
+            born_at: place(&text, born_at),
+            unique_id: place(&text, unique_id),
+            value: place(&text, value),
+            text,
+        };
+        let signing = shape.is_signed.then(|| {
+            let properties = properties.replace(r"\u0001", "\x01").replace(r"\u0002", "\x02");
+            let values = format!(
+                "{user}{GROUP}{TOPIC}TBW1024{queue}{flag}{born_at}0{properties}0falsefalse{BROKER_NAME}"
+            );
+            (Key::new(password.as_bytes()), pattern(values.into()), place(&head, signature))
+        });
+        Self { opaque: place(&head, opaque), head: pattern(head), signing, signed: Vec::new() }
     }
 
-    pub fn push(&self, sequence: Sequence, value: u64, now: Timestamp, out: &mut Vec<u8>) {
+    /// `body` appends the body.
+    pub fn push(
+        &mut self,
+        sequence: Sequence,
+        value: u64,
+        now: Timestamp,
+        out: &mut Vec<u8>,
+        body: impl FnOnce(&mut Vec<u8>),
+    ) {
         let start = out.len();
-        out.extend_from_slice(&self.head);
-        let head = &mut out[start..];
-        put_digits::<10>(&mut head[self.born_at.clone()], now.0);
-        put_digits::<16>(&mut head[self.unique_id.clone()], sequence.into());
+        self.head.push(sequence, value, now, out);
+        body(out);
+        let (head, body) = out[start..].split_at_mut(self.head.text.len());
         put_digits::<10>(&mut head[self.opaque.clone()], opaque(sequence));
-        put_digits::<10>(&mut head[self.value.clone()], value);
+        if let Some((key, values, place)) = &self.signing {
+            self.signed.clear();
+            values.push(sequence, value, now, &mut self.signed);
+            self.signed.extend_from_slice(body);
+            let signature = key.sign_text(&self.signed);
+            let written = BASE64_STANDARD.encode_slice(signature, &mut head[place.clone()]);
+            written.expect("the placeholder is as wide as a signature");
+        }
+    }
+}
+
+impl Pattern {
+    fn push(&self, sequence: Sequence, value: u64, now: Timestamp, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.extend_from_slice(&self.text);
+        let text = &mut out[start..];
+        put_digits::<10>(&mut text[self.born_at.clone()], now.0);
+        put_digits::<16>(&mut text[self.unique_id.clone()], sequence.into());
+        put_digits::<10>(&mut text[self.value.clone()], value);
     }
 }
 
@@ -167,9 +218,13 @@ mod tests {
     #[test]
     fn a_patched_template_decodes_as_a_send() {
         let (now, mut bytes) = (Timestamp::now(), Vec::new());
-        Template::new(12, Shape { body_bytes: 4, ..Shape::STANDARD })
-            .push(0xAB, 0xAB, now, &mut bytes);
-        bytes.extend_from_slice(b"body");
+        Template::new(12, Shape { body_bytes: 4, is_signed: true, ..Shape::STANDARD }).push(
+            0xAB,
+            0xAB,
+            now,
+            &mut bytes,
+            |out| out.extend_from_slice(b"body"),
+        );
 
         let frame = Frame::decode(&mut bytes[..].into()).unwrap().unwrap();
         let send = Send::read(&frame).unwrap();
@@ -179,6 +234,7 @@ mod tests {
         assert_eq!(unique_id, Some("7F0000013C3530946E090000000000AB"));
         assert_eq!(send.properties.get(property::TAGS), Some(TAG));
         assert_eq!(send.properties.get(property::KEYS), Some(&*key(0xAB)));
+        assert!(Key::new(USER.1.as_bytes()).has_signed(&frame));
     }
 
     #[test]

@@ -14,12 +14,12 @@ use tokio::runtime::Runtime;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::pki_types::CertificateDer;
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+use tokio_rustls::rustls::ClientConfig;
 
 use super::receiver::push;
 use super::{METADATA, expect_ok, runtime};
 use crate::bench::load::TOPIC;
+use crate::bench::load::tls::SERVER_NAME;
 
 const GROUP: &str = "crowd";
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
@@ -31,24 +31,14 @@ pub struct Crowd {
 }
 
 impl Crowd {
-    /// The server has `certificate`, for `localhost`.
-    pub fn gather(
-        server: SocketAddr,
-        certificate: CertificateDer<'static>,
-        count: usize,
-    ) -> Result<Self> {
-        let mut roots = RootCertStore::empty();
-        roots.add(certificate)?;
-        #[allow(deprecated)] // As in the server, the provider has no post-quantum key exchange.
-        let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
-        let tls = TlsConnector::from(Arc::new(config));
-
+    pub fn gather(server: SocketAddr, trust: Arc<ClientConfig>, count: usize) -> Result<Self> {
+        let tls = TlsConnector::from(trust);
         let (runtime, mut members, received) = (runtime()?, JoinSet::new(), Arc::default());
         runtime.block_on(async {
             for number in 0..count {
                 let socket = TcpStream::connect(server).await?;
                 socket.set_nodelay(true)?;
-                let secured = tls.connect("localhost".try_into()?, socket).await?;
+                let secured = tls.connect(SERVER_NAME.try_into()?, socket).await?;
                 let client = Client::over(secured, &format!("member@{number}")).await?;
                 let client = introduce(client).await?;
                 members.spawn(beat(client.clone()));

@@ -1,0 +1,286 @@
+//! Who is calling, and what they may do. Every front door asks the one [`Guard`].
+//!
+//! ```text
+//! name ─> Guard::claim ─> Claim::prove(signature or password) ─> Caller::may(action, resource)
+//! ```
+//!
+//! A name is looked up among the accounts of the ACL files, and then among the users in the log.
+//! A name server alone has no log, and takes the initial users in its place.
+//! A password leaves this module only to the closure that checks a proof.
+
+mod grants;
+mod plain;
+mod policy;
+mod sources;
+mod users;
+mod yaml;
+
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::{Arc, Weak};
+
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+use subtle::ConstantTimeEq;
+
+pub use grants::Scope;
+pub use plain::{Accounts, FileError};
+pub use policy::{Actions, Decision, Pattern, Policy, Resource, Rule, Tier};
+pub use sources::Source;
+pub(crate) use users::Change;
+pub use users::{Grants, Traits, Users};
+
+use crate::Name;
+use crate::state::Shared;
+
+/// A secret. Signatures are made with the password itself, so it cannot be kept as a hash.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Password(String);
+
+impl From<String> for Password {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+impl fmt::Debug for Password {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(hidden)")
+    }
+}
+
+impl Password {
+    fn is(&self, given: &[u8]) -> bool {
+        self.0.as_bytes().ct_eq(given).into()
+    }
+}
+
+/// Part of the storage format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct User {
+    pub name: Name,
+    pub(crate) password: Password,
+    /// May do everything, whatever its policy says.
+    pub is_super: bool,
+    pub is_enabled: bool,
+    pub policy: Policy,
+}
+
+impl User {
+    pub(crate) fn new(name: Name, password: Password, is_super: bool) -> Self {
+        Self { name, password, is_super, is_enabled: true, policy: Policy::default() }
+    }
+}
+
+/// How much is checked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Checks {
+    #[default]
+    Nothing,
+    /// Any user may send and consume, and only a super user may do more.
+    Identity,
+    /// A user may do what its policy allows.
+    Policy,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Denied {
+    #[error("the request is not signed; give the client a user name and a password")]
+    Anonymous,
+    /// It does not say which, so that names cannot be found by trying.
+    #[error("user {0:?} is unknown or disabled, or has another password; check the credentials")]
+    Unproven(String),
+    #[error("{0}")]
+    Forbidden(String),
+}
+
+/// A cheap handle. The default lets everybody do everything.
+#[derive(Clone, Default)]
+pub struct Guard(Arc<Parts>);
+
+#[derive(Default)]
+struct Parts {
+    checks: Checks,
+    cluster_name: String,
+    initial: Vec<Arc<User>>,
+    accounts: RwLock<Accounts>,
+    /// It is gone while a follower installs a snapshot.
+    state: RwLock<Option<Weak<Shared>>>,
+}
+
+impl fmt::Debug for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Guard").field(&self.0.checks).finish()
+    }
+}
+
+impl Guard {
+    /// `initial` are super users. A broker adds each to its log, unless that has the name already.
+    pub fn new(
+        checks: Checks,
+        cluster_name: &str,
+        initial: impl IntoIterator<Item = (Name, Password)>,
+    ) -> Result<Self, crate::Error> {
+        let user = |(name, password): (Name, Password)| {
+            users::check_name(&name).and(users::check_password(&password))?;
+            Ok(Arc::new(User::new(name, password, true)))
+        };
+        let initial = initial.into_iter().map(user).collect::<Result<_, crate::Error>>()?;
+        let cluster_name = cluster_name.into();
+        Ok(Self(Arc::new(Parts { checks, cluster_name, initial, ..Parts::default() })))
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.0.checks != Checks::Nothing
+    }
+
+    /// Replaces what the ACL files say.
+    pub fn set_accounts(&self, accounts: Accounts) {
+        *self.0.accounts.write() = accounts;
+    }
+
+    /// From here on it knows the users in this state's log.
+    pub(crate) fn watch(&self, shared: &Arc<Shared>) {
+        *self.0.state.write() = Some(Arc::downgrade(shared));
+    }
+
+    /// Looks up what a request says of its sender. The answer is as of now, so keep it only briefly.
+    pub fn claim(&self, name: Option<&str>, address: IpAddr) -> Claim {
+        let (name, address) = (name.filter(|name| !name.is_empty()), address.to_canonical());
+        let standing = match name {
+            _ if !self.is_on() || self.0.accounts.read().trusts(name, address) => {
+                Standing::Trusted(name.map(Name::from))
+            }
+            None => Standing::Nobody(Denied::Anonymous),
+            Some(name) => match self.find(name).filter(|user| user.is_enabled) {
+                Some(user) => Standing::User(user),
+                None => Standing::Nobody(unproven(name)),
+            },
+        };
+        Claim(Caller { guard: self.clone(), standing, address })
+    }
+
+    /// Checks a name and a password that came as they are, as over HTTP.
+    pub fn log_in(&self, given: Option<(&str, &str)>, address: IpAddr) -> Result<Caller, Denied> {
+        let (name, password) = given.unzip();
+        let password = password.unwrap_or_default().as_bytes();
+        self.claim(name, address).prove(|secret| secret.ct_eq(password).into()).cloned()
+    }
+
+    fn find(&self, name: &str) -> Option<Arc<User>> {
+        let in_file = self.0.accounts.read().find(name);
+        in_file.or_else(|| match &*self.0.state.read() {
+            Some(shared) => shared.upgrade()?.state.read().users.find(name),
+            None => self.initial(name).cloned(),
+        })
+    }
+
+    fn initial(&self, name: &str) -> Option<&Arc<User>> {
+        self.0.initial.iter().find(|user| *user.name == *name)
+    }
+}
+
+fn unproven(name: &str) -> Denied {
+    Denied::Unproven(name[..name.floor_char_boundary(users::NAME_BYTES_MAX)].into())
+}
+
+/// A sender who has yet to prove who it is.
+pub struct Claim(Caller);
+
+impl Claim {
+    /// `knows` says whether the request shows knowledge of a password. It must take constant time.
+    pub fn prove(&self, knows: impl FnOnce(&[u8]) -> bool) -> Result<&Caller, Denied> {
+        match &self.0.standing {
+            Standing::Trusted(_) => Ok(&self.0),
+            Standing::User(user) => match knows(user.password.0.as_bytes()) {
+                true => Ok(&self.0),
+                false => Err(unproven(&user.name)),
+            },
+            Standing::Nobody(denied) => {
+                // An unknown name takes as long as a wrong password.
+                std::hint::black_box(knows(b""));
+                Err(denied.clone())
+            }
+        }
+    }
+}
+
+/// A sender who has proved who it is.
+#[derive(Clone, Debug)]
+pub struct Caller {
+    guard: Guard,
+    standing: Standing,
+    address: IpAddr,
+}
+
+#[derive(Clone, Debug)]
+enum Standing {
+    /// Nothing is checked, or an ACL file trusts the address. It has the name that was claimed.
+    Trusted(Option<Name>),
+    User(Arc<User>),
+    Nobody(Denied),
+}
+
+impl Caller {
+    /// `None` if it did not have to prove one.
+    pub fn name(&self) -> Option<&Name> {
+        self.user().map(|user| &user.name)
+    }
+
+    pub fn is_super(&self) -> bool {
+        match &self.standing {
+            Standing::Trusted(_) => true,
+            Standing::User(user) => user.is_super,
+            Standing::Nobody(_) => false,
+        }
+    }
+
+    /// Whether it may do one of `wanted` to anything at all, so that nothing need be looked up.
+    pub fn may_always(&self, wanted: Actions) -> bool {
+        let is_routine = wanted.overlaps(Actions::PUB.or(Actions::SUB));
+        self.is_super()
+            || is_routine && self.guard.0.checks == Checks::Identity && self.user().is_some()
+    }
+
+    /// Checks that it may do at least one of `wanted`.
+    pub fn may(&self, wanted: Actions, resource: Resource<'_>) -> Result<(), Denied> {
+        let user = match &self.standing {
+            _ if self.may_always(wanted) => return Ok(()),
+            Standing::User(user) => user,
+            Standing::Nobody(denied) => return Err(denied.clone()),
+            Standing::Trusted(_) => return Ok(()),
+        };
+        let Parts { checks, cluster_name, .. } = &*self.guard.0;
+        let target = resource.target(cluster_name);
+        let remedy = match checks {
+            Checks::Policy if user.policy.allows(wanted, target, self.address) => return Ok(()),
+            Checks::Policy => "add that to its policy",
+            _ => "use a super user",
+        };
+        let (name, address, wanted) = (&user.name, self.address, wanted.names().join(" or "));
+        Err(Denied::Forbidden(format!(
+            "user {name:?} at {address} has no permission to {wanted} on {target}; {remedy}"
+        )))
+    }
+
+    /// The same caller with the rights that it has now. A new password ends them.
+    pub fn refreshed(&self) -> Self {
+        let name = match &self.standing {
+            Standing::Trusted(name) => name.as_deref(),
+            Standing::User(user) => Some(&*user.name),
+            Standing::Nobody(_) => None,
+        };
+        let claim = self.guard.claim(name, self.address);
+        let proved = claim.prove(|secret| self.user().is_some_and(|user| user.password.is(secret)));
+        proved
+            .cloned()
+            .unwrap_or_else(|why| Self { standing: Standing::Nobody(why), ..self.clone() })
+    }
+
+    fn user(&self) -> Option<&User> {
+        match &self.standing {
+            Standing::User(user) => Some(user),
+            _ => None,
+        }
+    }
+}

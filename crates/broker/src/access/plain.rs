@@ -1,0 +1,145 @@
+//! The accounts of `plain_acl.yml`, RocketMQ's first ACL format. No I/O.
+//!
+//! The files stay the truth about their accounts, so these are not in the log.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use super::users::{self, USERS_MAX};
+use super::yaml::{self, Node};
+use super::{Password, Scope, Source, User};
+use crate::Name;
+
+/// What a Chinese input method types for `:`, `-`, `#` and a space. YAML takes it for text.
+const LOOKALIKES: [char; 5] = ['：', '－', '＃', '\u{3000}', '\u{a0}'];
+
+/// It never quotes a password.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}: {cause}")]
+pub struct FileError {
+    pub(super) line: usize,
+    pub(super) cause: String,
+}
+
+#[derive(Debug, Default)]
+pub struct Accounts {
+    /// Each with the addresses from which its name alone is enough, for everything.
+    accounts: BTreeMap<Name, (Arc<User>, Vec<Source>)>,
+    /// Requests from these addresses are not checked.
+    trusted: Vec<Source>,
+}
+
+impl Accounts {
+    /// Adds those of one file, in UTF-8 or, with a byte order mark, UTF-16. Comments may be in any
+    /// encoding that has ASCII in it.
+    pub fn with_file(mut self, bytes: &[u8]) -> Result<Self, FileError> {
+        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        match yaml::parse(&text).and_then(|root| root.map_or(Ok(()), |root| self.add(&root))) {
+            Ok(()) => Ok(self),
+            Err(error) => Err(lookalike_near(&text, error.line).unwrap_or(error)),
+        }
+    }
+
+    /// The addresses that need no password.
+    pub fn trusted(&self) -> impl Iterator<Item = &Source> {
+        self.trusted.iter().chain(self.accounts.values().flat_map(|(_, sources)| sources))
+    }
+
+    pub fn users(&self) -> impl ExactSizeIterator<Item = &Arc<User>> {
+        self.accounts.values().map(|(user, _)| user)
+    }
+
+    pub(super) fn find(&self, name: &str) -> Option<Arc<User>> {
+        self.accounts.get(name).map(|(user, _)| user.clone())
+    }
+
+    pub(super) fn trusts(&self, name: Option<&str>, address: IpAddr) -> bool {
+        let own =
+            name.and_then(|name| self.accounts.get(name)).into_iter().flat_map(|pair| &pair.1);
+        self.trusted.iter().chain(own).any(|source| source.has(address))
+    }
+
+    fn add(&mut self, root: &Node) -> Result<(), FileError> {
+        let [trusted, accounts, _] =
+            root.fields(["globalWhiteRemoteAddresses", "accounts", "dataVersion"])?;
+        for source in items(trusted)? {
+            self.trusted.extend(sources(source)?);
+        }
+        for node in items(accounts)? {
+            let (user, sources) = account(node)?;
+            let name = user.name.clone();
+            if self.accounts.insert(name.clone(), (Arc::new(user), sources)).is_some() {
+                return Err(node.fault(format_args!("account {name:?} is given twice; keep one")));
+            }
+            if self.accounts.len() > USERS_MAX {
+                return Err(
+                    node.fault(format_args!("there are over {USERS_MAX} accounts; remove some"))
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The parser notices such a character on its line, or on the next that is not a comment.
+fn lookalike_near(text: &str, line: usize) -> Option<FileError> {
+    let code = (1..=line).zip(text.lines().map(|line| line.split('#').next().unwrap_or_default()));
+    let code: Vec<_> = code.filter(|(_, code)| !code.trim_ascii().is_empty()).collect();
+    code.iter().rev().take(2).find_map(|&(line, code)| {
+        let found = code.chars().find(|c| LOOKALIKES.contains(c))?;
+        let cause =
+            format!("{found:?} is a wide character that YAML does not know; retype it in ASCII");
+        Some(FileError { line, cause })
+    })
+}
+
+fn items(list: Option<&Node>) -> Result<impl Iterator<Item = &Node>, FileError> {
+    Ok(list.map(Node::items).transpose()?.into_iter().flatten())
+}
+
+fn sources(node: &Node) -> Result<Vec<Source>, FileError> {
+    // The usual message quotes the text, into which the next line's password may have run.
+    let cause = "this is not a range of addresses; write it like 10.0.0.1, 10.0.0.* or 10.0.0.1-20";
+    Source::parse(node.text()?).map_err(|_| node.fault(cause))
+}
+
+fn account(node: &Node) -> Result<(User, Vec<Source>), FileError> {
+    let [name, password, trusted, admin, any_topic, any_group, topics, groups] = node.fields([
+        "accessKey",
+        "secretKey",
+        "whiteRemoteAddress",
+        "admin",
+        "defaultTopicPerm",
+        "defaultGroupPerm",
+        "topicPerms",
+        "groupPerms",
+    ])?;
+    let Some((name, password)) = name.zip(password) else {
+        return Err(node.fault("the account lacks its accessKey or its secretKey; give both"));
+    };
+    let secret = Password(password.text()?.into());
+    users::check_name(name.text()?.trim()).map_err(|cause| name.fault(cause))?;
+    users::check_password(&secret).map_err(|cause| password.fault(cause))?;
+    let mut user = User::new(name.text()?.trim().into(), secret, admin.map_or(Ok(false), switch)?);
+
+    let lists = [(Scope::Topics, any_topic, topics), (Scope::Groups, any_group, groups)];
+    for (scope, default, entries) in lists {
+        if let Some(node) = default {
+            user.policy.grant_default(scope, node.text()?).map_err(|cause| node.fault(cause))?;
+        }
+        for node in items(entries)? {
+            user.policy.grant_entry(scope, node.text()?).map_err(|cause| node.fault(cause))?;
+        }
+    }
+    user.policy.grant_traces();
+    Ok((user, trusted.map_or(Ok(Vec::new()), sources)?))
+}
+
+fn switch(node: &Node) -> Result<bool, FileError> {
+    match &*node.text()?.trim().to_ascii_lowercase() {
+        "true" | "yes" | "on" => Ok(true),
+        "false" | "no" | "off" | "" => Ok(false),
+        _ => Err(node.fault("admin is neither true nor false; give one of them")),
+    }
+}

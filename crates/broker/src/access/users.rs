@@ -1,0 +1,274 @@
+//! Managing users and their policies. Each change is a command in the log.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tracing::{info, warn};
+
+use super::{Actions, Caller, Guard, Password, Pattern, Policy, Resource, Rule, Scope, Tier, User};
+use crate::command::Command;
+use crate::ledger::Ledger;
+use crate::state::Outcome;
+use crate::{Error, Name};
+
+pub(super) const USERS_MAX: usize = 10_000;
+pub(super) const NAME_BYTES_MAX: usize = 255;
+const PASSWORD_BYTES_MAX: usize = 1024;
+const SOURCES_MAX: usize = 256;
+
+/// What to set in a user. Part of the storage format.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Traits {
+    pub password: Option<Password>,
+    pub is_super: Option<bool>,
+    pub is_enabled: Option<bool>,
+}
+
+/// One list of an account, in the words of `plain_acl.yml`. What is left out stays as it is.
+pub struct Grants<'a> {
+    pub scope: Scope,
+    /// As in `PUB|SUB`.
+    pub default: Option<&'a str>,
+    /// Each as in `orders=PUB|SUB`.
+    pub entries: Option<Vec<&'a str>>,
+}
+
+/// Part of the storage format. `Create` misses a user that exists, and the others one that does not.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Change {
+    Create { password: Password, is_super: bool, is_enabled: bool },
+    Update(Traits),
+    Delete,
+    PutRules(Vec<Rule>),
+    DeleteRule(Tier, Pattern),
+    DeleteRules,
+}
+
+/// Looking takes `Get` on the cluster, and changing `Update`. Only a super user may make or change one.
+#[derive(Clone)]
+pub struct Users {
+    ledger: Ledger,
+}
+
+impl Users {
+    /// Adds the initial users that the log lacks.
+    pub(crate) async fn start(ledger: Ledger) -> Result<Self, Error> {
+        let users = Self { ledger };
+        let create = |user: &Arc<User>| {
+            let password = user.password.clone();
+            let change = Change::Create { password, is_super: true, is_enabled: true };
+            let is_new = users.ledger.state().users.find(&user.name).is_none();
+            is_new.then(|| Command::User { name: user.name.clone(), change })
+        };
+        let commands: Vec<_> = users.guard().0.initial.iter().filter_map(create).collect();
+        users.ledger.commit(commands).await?;
+        if users.guard().is_on() && users.all().is_empty() {
+            warn!(
+                "authentication is on and there is no user, so nobody is let in; give --init-user"
+            );
+        }
+        Ok(users)
+    }
+
+    /// In the order of their names.
+    pub fn list(&self, caller: &Caller) -> Result<Vec<Arc<User>>, Error> {
+        caller.may(Actions::GET, Resource::Cluster)?;
+        Ok(self.all().into_values().collect())
+    }
+
+    pub fn get(&self, caller: &Caller, name: &str) -> Result<Option<Arc<User>>, Error> {
+        caller.may(Actions::GET, Resource::Cluster)?;
+        Ok(self.guard().find(name))
+    }
+
+    pub async fn create(&self, caller: &Caller, name: &str, traits: Traits) -> Result<(), Error> {
+        self.check(caller, name, traits.is_super == Some(true))?;
+        let change = self.creation(traits)?;
+        let exists = || format!("user {name:?} exists already; update it, or choose another name");
+        self.commit(caller, name, "created a user", [change])
+            .await?
+            .ok_or_else(|| Error::Forbidden(exists()))
+    }
+
+    pub async fn update(&self, caller: &Caller, name: &str, traits: Traits) -> Result<(), Error> {
+        self.check(caller, name, traits.is_super == Some(true))?;
+        traits.password.as_ref().map(check_password).transpose()?;
+        self.commit(caller, name, "updated a user", [Change::Update(traits)])
+            .await?
+            .ok_or_else(|| no_user(name))
+    }
+
+    /// Creates or updates a user together with its rules, as `mqadmin` 4 does an account.
+    pub async fn put_account(
+        &self,
+        caller: &Caller,
+        name: &str,
+        traits: Traits,
+        lists: [Grants<'_>; 2],
+    ) -> Result<(), Error> {
+        let old = self.check(caller, name, traits.is_super == Some(true))?;
+        traits.password.as_ref().map(check_password).transpose()?;
+        let (first, mut policy) = match old {
+            Some(old) => (Change::Update(traits), old.policy.clone()),
+            None => (self.creation(traits)?, Policy::default()),
+        };
+        for Grants { scope, default, entries } in lists {
+            if let Some(permission) = default {
+                policy.grant_default(scope, permission).map_err(Error::BadParameter)?;
+            }
+            if let Some(entries) = entries {
+                policy.drop_entries(scope);
+                for entry in entries {
+                    let quoted = |cause| Error::BadParameter(format!("{entry:?}: {cause}"));
+                    policy.grant_entry(scope, entry).map_err(quoted)?;
+                }
+            }
+        }
+        policy.grant_traces();
+        let changes = [first, Change::DeleteRules, Change::PutRules(policy.rules().into())];
+        let raced = || format!("another request made or deleted user {name:?} meanwhile; check it");
+        self.commit(caller, name, "set an account", changes)
+            .await?
+            .ok_or_else(|| Error::Forbidden(raced()))
+    }
+
+    /// Its policy goes with it. A user that does not exist is no error.
+    pub async fn delete(&self, caller: &Caller, name: &str) -> Result<(), Error> {
+        self.check(caller, name, false)?;
+        if self.guard().initial(name).is_some() {
+            return Err(Error::Forbidden(format!(
+                "user {name:?} is in the broker's settings, and would come back; take it out of \
+                 --init-user or --inner-user first, or disable it"
+            )));
+        }
+        self.commit(caller, name, "deleted a user", [Change::Delete]).await.map(drop)
+    }
+
+    /// Each rule replaces the one for the same tier and pattern.
+    pub async fn put_rules(
+        &self,
+        caller: &Caller,
+        name: &str,
+        rules: Vec<Rule>,
+    ) -> Result<(), Error> {
+        let user = self.check(caller, name, false)?.ok_or_else(|| no_user(name))?;
+        let is_bad =
+            |rule: &Rule| rule.actions == Actions::default() || rule.sources.len() > SOURCES_MAX;
+        if !(1..=Policy::RULES_MAX).contains(&rules.len()) || rules.iter().any(is_bad) {
+            return Err(Error::BadParameter(format!(
+                "give 1 to {} rules, each with an action and at most {SOURCES_MAX} ranges of addresses",
+                Policy::RULES_MAX
+            )));
+        }
+        let new = rules.iter().filter(|rule| !user.policy.has(rule.tier, &rule.pattern)).count();
+        if user.policy.rules().len() + new > Policy::RULES_MAX {
+            return Err(Error::Limit { things: "rules for one user", limit: Policy::RULES_MAX });
+        }
+        drop(user);
+        self.commit(caller, name, "set rules", [Change::PutRules(rules)])
+            .await?
+            .ok_or_else(|| no_user(name))
+    }
+
+    /// Deletes one rule, or all.
+    pub async fn delete_rules(
+        &self,
+        caller: &Caller,
+        name: &str,
+        only: Option<(Tier, Pattern)>,
+    ) -> Result<(), Error> {
+        self.check(caller, name, false)?.ok_or_else(|| no_user(name))?;
+        let missing = || format!("user {name:?} has no such rule; list its policy");
+        let change =
+            only.map_or(Change::DeleteRules, |(tier, pattern)| Change::DeleteRule(tier, pattern));
+        self.commit(caller, name, "deleted rules", [change])
+            .await?
+            .ok_or_else(|| Error::Forbidden(missing()))
+    }
+
+    fn creation(&self, traits: Traits) -> Result<Change, Error> {
+        let password = traits.password.unwrap_or(Password(String::new()));
+        check_password(&password)?;
+        if self.ledger.state().users.all().len() >= USERS_MAX {
+            return Err(Error::Limit { things: "users", limit: USERS_MAX });
+        }
+        let (is_super, is_enabled) =
+            (traits.is_super == Some(true), traits.is_enabled != Some(false));
+        Ok(Change::Create { password, is_super, is_enabled })
+    }
+
+    /// Checks that the caller may change this user, and gives it if it exists.
+    fn check(
+        &self,
+        caller: &Caller,
+        name: &str,
+        makes_super: bool,
+    ) -> Result<Option<Arc<User>>, Error> {
+        caller.may(Actions::UPDATE, Resource::Cluster)?;
+        check_name(name)?;
+        let user = self.guard().find(name);
+        if self.guard().0.accounts.read().find(name).is_some() {
+            return Err(Error::Forbidden(format!(
+                "user {name:?} is an account of an ACL file; edit that"
+            )));
+        }
+        if (makes_super || user.as_ref().is_some_and(|user| user.is_super)) && !caller.is_super() {
+            let remark = "only a super user may make or change a super user; sign in as one";
+            return Err(Error::Forbidden(remark.into()));
+        }
+        Ok(user)
+    }
+
+    /// `None` if a change missed.
+    async fn commit(
+        &self,
+        caller: &Caller,
+        name: &str,
+        deed: &str,
+        changes: impl IntoIterator<Item = Change>,
+    ) -> Result<Option<()>, Error> {
+        let command = |change| Command::User { name: name.into(), change };
+        let outcomes = self.ledger.commit(Vec::from_iter(changes.into_iter().map(command))).await?;
+        let by = caller.name().map_or("", |name| name);
+        let log = || info!(user = ?name, ?by, address = %caller.address, "{deed}");
+        Ok(outcomes.iter().all(|outcome| *outcome == Outcome::Done).then(log))
+    }
+
+    fn all(&self) -> BTreeMap<Name, Arc<User>> {
+        let entry = |user: &Arc<User>| (user.name.clone(), user.clone());
+        let mut all: BTreeMap<_, _> = self.ledger.state().users.all().map(entry).collect();
+        all.extend(self.guard().0.accounts.read().users().map(entry));
+        all
+    }
+
+    fn guard(&self) -> &Guard {
+        &self.ledger.settings.guard
+    }
+}
+
+/// RocketMQ answers this, too, with its code for "no permission".
+fn no_user(name: &str) -> Error {
+    Error::Forbidden(format!("user {name:?} does not exist; create it, or check its name"))
+}
+
+/// gRPC's and HTTP's headers give `/`, `,` and `:` a meaning. The name is not quoted, as a slip in
+/// a file can run a password into it.
+pub(super) fn check_name(name: &str) -> Result<(), Error> {
+    let is_illegal = |c: char| c.is_control() || c.is_whitespace() || "/,:".contains(c);
+    if !(1..=NAME_BYTES_MAX).contains(&name.len()) || name.contains(is_illegal) {
+        return Err(Error::BadParameter(format!(
+            "the user name is illegal; give 1 to {NAME_BYTES_MAX} bytes with no space, `/`, `,` or `:`"
+        )));
+    }
+    Ok(())
+}
+
+pub(super) fn check_password(Password(text): &Password) -> Result<(), Error> {
+    if text.trim().is_empty() || text.len() > PASSWORD_BYTES_MAX {
+        return Err(Error::BadParameter(format!(
+            "the password is blank or too long; give 1 to {PASSWORD_BYTES_MAX} bytes"
+        )));
+    }
+    Ok(())
+}

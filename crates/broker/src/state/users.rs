@@ -1,0 +1,56 @@
+//! The users that the log has, with their policies.
+
+use std::sync::Arc;
+
+use kerolox_store::{Changes, Checkpoint, Resident, StoreError};
+
+use crate::Name;
+use crate::access::{Change, Policy, Traits, User};
+
+/// A request in hand keeps its user as it found it, so a change copies one that is in use.
+pub(crate) struct UserTable(Resident<Name, Arc<User>>);
+
+impl UserTable {
+    pub(super) fn restore(checkpoint: &Checkpoint) -> Result<Self, StoreError> {
+        Resident::load(checkpoint, "users").map(Self)
+    }
+
+    pub(super) fn save(&mut self, changes: &mut Changes) {
+        self.0.save(changes);
+    }
+
+    pub fn find(&self, name: &str) -> Option<Arc<User>> {
+        self.0.get(name).cloned()
+    }
+
+    pub fn all(&self) -> impl ExactSizeIterator<Item = &Arc<User>> {
+        self.0.values()
+    }
+
+    /// False if the change missed.
+    pub(super) fn apply(&mut self, name: Name, change: Change) -> bool {
+        match (change, self.0.get_mut(&name).map(Arc::make_mut)) {
+            (Change::Create { password, is_super, is_enabled }, None) => {
+                let user = User { is_enabled, ..User::new(name.clone(), password, is_super) };
+                self.0.insert(name, Arc::new(user));
+            }
+            (Change::Create { .. }, Some(_)) | (_, None) => return false,
+            (Change::Update(Traits { password, is_super, is_enabled }), Some(user)) => {
+                if let Some(password) = password {
+                    user.password = password;
+                }
+                user.is_super = is_super.unwrap_or(user.is_super);
+                user.is_enabled = is_enabled.unwrap_or(user.is_enabled);
+            }
+            (Change::Delete, Some(_)) => drop(self.0.remove(&name)),
+            (Change::PutRules(rules), Some(user)) => {
+                rules.into_iter().for_each(|rule| user.policy.put(rule));
+            }
+            (Change::DeleteRule(tier, pattern), Some(user)) => {
+                return user.policy.remove(tier, &pattern);
+            }
+            (Change::DeleteRules, Some(user)) => user.policy = Policy::default(),
+        }
+        true
+    }
+}

@@ -1,0 +1,145 @@
+//! Access control, as a wrapper around a session: a request reaches it only if a rule lets it.
+//!
+//! While the guard is on, a request that is not signed gets code 16, and one whose code has no
+//! rule is "not supported", whatever the session would make of it.
+
+mod rules;
+mod users;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use kerolox_broker::access::{Actions, Caller, Claim, Guard, Resource};
+use kerolox_broker::{Broker, Error};
+use kerolox_remoting::signature::{self, Key};
+use kerolox_remoting::{Connection, Frame, Hook, Refusal, Reply, Session, request, status};
+use tracing::warn;
+
+use super::{Fault, answer};
+use rules::Lookup;
+
+/// Guards a name server's session. Route look-ups stay open.
+pub fn name_server(guard: Guard, connection: Connection, session: impl Session) -> impl Session {
+    Guarded { guard, connection, broker: None, session, claim: None, has_warned: false }
+}
+
+/// Guards a broker's session, and serves the requests about users.
+pub(super) fn broker(
+    broker: Arc<Broker>,
+    connection: Connection,
+    session: impl Session,
+) -> impl Session {
+    let (guard, broker) = (broker.settings.guard.clone(), Some(broker));
+    Guarded { guard, connection, broker, session, claim: None, has_warned: false }
+}
+
+struct Guarded<S> {
+    guard: Guard,
+    connection: Connection,
+    /// `None` on a name server.
+    broker: Option<Arc<Broker>>,
+    session: S,
+    /// A name is looked up once for the requests that arrived together. Each is checked by itself.
+    claim: Option<(String, Claim)>,
+    has_warned: bool,
+}
+
+impl<S: Session> Session for Guarded<S> {
+    async fn request(&mut self, request: Frame, reply: Reply) {
+        let is_about_users = self.broker.is_some() && users::serves(request.code);
+        let is_open = self.broker.is_none() && rules::is_route_lookup(request.code);
+        if !is_about_users && (is_open || !self.guard.is_on()) {
+            return self.session.request(request, reply).await;
+        }
+        match self.admit(&request) {
+            Ok(None) => self.session.request(request, reply).await,
+            // Boxed to keep the future of a send small.
+            Ok(Some(further)) => Box::pin(self.go_further(further, request, reply)).await,
+            Err(fault) => self.refuse(&request, reply, fault),
+        }
+    }
+
+    async fn end_of_burst(&mut self) {
+        self.claim = None;
+        self.session.end_of_burst().await;
+    }
+}
+
+/// What is left to do about a request that has passed so far.
+enum Further {
+    Look(Caller, Lookup),
+    ManageUsers(Caller),
+}
+
+impl<S: Session> Guarded<S> {
+    fn admit(&mut self, request: &Frame) -> Result<Option<Further>, Fault> {
+        let name = signature::user(request).unwrap_or_default();
+        self.claim.take_if(|(claimed, _)| claimed != name);
+        let look_up = || (name.into(), self.guard.claim(Some(name), self.connection.peer().ip()));
+        let (_, claim) = self.claim.get_or_insert_with(look_up);
+        let caller = claim.prove(|password| Key::new(password).has_signed(request))?;
+
+        let Some(broker) = &self.broker else {
+            return rules::name_server(request, caller).map(|()| None);
+        };
+        if users::serves(request.code) {
+            return Ok(Some(Further::ManageUsers(caller.clone())));
+        }
+        let lookup = rules::broker(request, caller, &broker.settings.cluster_name)?;
+        if request.code == request::HEARTBEAT {
+            self.connection.screen_calls(Arc::new(Checks(caller.clone())));
+        }
+        Ok(lookup.map(|lookup| Further::Look(caller.clone(), lookup)))
+    }
+
+    /// Nothing more is read meanwhile, so requests keep their order.
+    async fn go_further(&mut self, further: Further, request: Frame, reply: Reply) {
+        let Some(broker) = self.broker.clone() else { return };
+        match further {
+            Further::ManageUsers(caller) => {
+                self.end_of_burst().await;
+                match users::answer(&broker.users, &caller, &request).await {
+                    Ok(response) => reply.send(Ok(response)),
+                    Err(fault) => self.refuse(&request, reply, fault),
+                }
+            }
+            Further::Look(caller, Lookup { actions, position }) => {
+                let verdict = match broker.queries.topic_at(position).await {
+                    Ok(topic) => caller.may(actions, Resource::Topic(&topic)).map_err(Error::from),
+                    Err(Error::NoMessage(_)) if request.code == request::END_TRANSACTION => {
+                        Err(Error::NoTransaction)
+                    }
+                    Err(cause) => Err(cause),
+                };
+                match verdict {
+                    Ok(()) => self.session.request(request, reply).await,
+                    Err(cause) => self.refuse(&request, reply, cause.into()),
+                }
+            }
+        }
+    }
+
+    /// A connection's first denial is a warning. The rest are logged like any refusal.
+    fn refuse(&mut self, request: &Frame, reply: Reply, fault: Fault) {
+        let Fault(Refusal { code, remark }) = &fault;
+        if *code == status::NO_PERMISSION && !std::mem::replace(&mut self.has_warned, true) {
+            warn!(peer = %self.connection.peer(), request = request.code, ?remark, "denied access");
+        }
+        answer(reply, Err(fault));
+    }
+}
+
+/// Any user may join any producer group, but the check of a transaction carries its message. So
+/// it goes only to a user who could have sent that.
+struct Checks(Caller);
+
+impl Hook for Checks {
+    fn before(&self, _: SocketAddr, call: &mut Frame) -> Result<(), Refusal> {
+        if call.code != request::CHECK_TRANSACTION {
+            return Ok(());
+        }
+        let topic = Resource::Topic(call.fields.get("topic").unwrap_or_default());
+        let verdict = self.0.refreshed().may(Actions::PUB, topic);
+        verdict.map_err(|denied| Refusal::new(status::NO_PERMISSION, denied))
+    }
+}

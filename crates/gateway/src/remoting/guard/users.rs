@@ -1,0 +1,223 @@
+//! The requests that manage users and their policies. No answer holds a password.
+
+use kerolox_broker::Error;
+use kerolox_broker::access::{
+    Actions, Caller, Decision, Grants, Rule, Scope, Source, Tier, Traits, User, Users,
+};
+use kerolox_remoting::protocol::access::{
+    AboutAccount, AboutAcl, AboutUser, AclInfo, DeleteAcl, ListAcls, ListUsers, PolicyInfo,
+    RuleInfo, SUBJECT_PREFIX, UserInfo,
+};
+use kerolox_remoting::{Frame, Refusal, request, status};
+
+use crate::remoting::refusal::refuse;
+use crate::remoting::{Answer, Fault};
+
+pub(super) fn serves(code: i32) -> bool {
+    matches!(
+        code,
+        request::PUT_ACCOUNT | request::DELETE_ACCOUNT | request::CREATE_USER..=request::LIST_ACLS
+    )
+}
+
+/// The two words of a choice, and what each means.
+struct Words<T>([(&'static str, T); 2]);
+
+const TYPES: Words<bool> = Words([("Super", true), ("Normal", false)]);
+const STATUSES: Words<bool> = Words([("enable", true), ("disable", false)]);
+const TIERS: Words<Tier> = Words([("Custom", Tier::Custom), ("Default", Tier::Default)]);
+const DECISIONS: Words<Decision> = Words([("Allow", Decision::Allow), ("Deny", Decision::Deny)]);
+
+pub(super) async fn answer(users: &Users, caller: &Caller, request: &Frame) -> Answer {
+    let name = || request.header::<AboutUser>().map(|header| header.name);
+    let subject = || name_in(&request.header::<AboutAcl>()?.subject);
+    let success = Frame::success();
+    let account = || request.header::<AboutAccount>().map(|header| header.name);
+    match request.code {
+        request::PUT_ACCOUNT => put_account(users, caller, &account()?, request).await?,
+        request::DELETE_ACCOUNT => users.delete(caller, &account()?).await?,
+
+        request::CREATE_USER => users.create(caller, &name()?, traits(request)?).await?,
+        request::UPDATE_USER => users.update(caller, &name()?, traits(request)?).await?,
+        request::DELETE_USER => users.delete(caller, &name()?).await?,
+        request::GET_USER => {
+            if let Some(user) = users.get(caller, &name()?)? {
+                return Ok(success.with_json(&user_info(&user)));
+            }
+        }
+        request::LIST_USERS => {
+            let (ListUsers { filter }, all) = (request.header()?, users.list(caller)?);
+            let wanted = all.iter().filter(|user| has(&user.name, &filter));
+            return Ok(success.with_json(&wanted.map(|user| user_info(user)).collect::<Vec<_>>()));
+        }
+
+        request::CREATE_ACL | request::UPDATE_ACL => {
+            users.put_rules(caller, &subject()?, rules(request.json()?)?).await?;
+        }
+        request::DELETE_ACL => {
+            let DeleteAcl { policy_type, resource, .. } = request.header()?;
+            let tier = TIERS.read(&policy_type)?.unwrap_or(Tier::Custom);
+            let only = resource.map(|text| text.parse()).transpose()?;
+            users.delete_rules(caller, &subject()?, only.map(|pattern| (tier, pattern))).await?;
+        }
+        request::GET_ACL => {
+            let name = subject()?;
+            let Some(user) = users.get(caller, &name)? else {
+                let remark = format_args!("user {name:?} does not exist; check its name");
+                return refuse(status::NO_PERMISSION, remark);
+            };
+            if let Some(acl) = acl_info(&user, &None) {
+                return Ok(success.with_json(&acl));
+            }
+        }
+        request::LIST_ACLS => {
+            let ListAcls { subject_filter, resource_filter } = request.header()?;
+            let all = users.list(caller)?;
+            let acls = all.iter().filter_map(|user| acl_info(user, &resource_filter));
+            let wanted: Vec<_> = acls.filter(|acl| has(&acl.subject, &subject_filter)).collect();
+            return Ok(success.with_json(&wanted));
+        }
+        code => return Err(Refusal::not_supported(code).into()),
+    }
+    Ok(success)
+}
+
+/// It becomes a user in the log. No request writes a file.
+async fn put_account(
+    users: &Users,
+    caller: &Caller,
+    name: &str,
+    request: &Frame,
+) -> Result<(), Fault> {
+    let given = |key| request.fields.get(key).filter(|text| !text.trim().is_empty());
+    if given("whiteRemoteAddress").is_some() {
+        let remark =
+            "an address that needs no password cannot be set remotely; put it in an ACL file";
+        return refuse(status::BAD_PARAMETER, remark);
+    }
+    let traits = Traits {
+        password: given("secretKey").map(|text| text.to_owned().into()),
+        is_super: request.fields.parse("admin")?,
+        is_enabled: None,
+    };
+    let grants = |scope, default, entries| Grants {
+        scope,
+        default: given(default),
+        entries: request.fields.get(entries).map(|list| list.split_terminator(',').collect()),
+    };
+    let lists = [
+        grants(Scope::Topics, "defaultTopicPerm", "topicPerms"),
+        grants(Scope::Groups, "defaultGroupPerm", "groupPerms"),
+    ];
+    Ok(users.put_account(caller, name, traits, lists).await?)
+}
+
+fn has(text: &str, part: &Option<String>) -> bool {
+    part.as_ref().is_none_or(|part| text.contains(part.trim()))
+}
+
+fn name_in(subject: &str) -> Result<String, Fault> {
+    match subject.split_at_checked(SUBJECT_PREFIX.len()) {
+        Some((kind, name)) if kind.eq_ignore_ascii_case(SUBJECT_PREFIX) => Ok(name.trim().into()),
+        _ => refuse(
+            status::BAD_PARAMETER,
+            format_args!("{subject:?} is not a subject; give User:NAME"),
+        ),
+    }
+}
+
+fn traits(request: &Frame) -> Result<Traits, Fault> {
+    // The parser's own words could quote the password.
+    let Ok(UserInfo { password, user_type, user_status, .. }) = request.json() else {
+        return refuse(status::BAD_PARAMETER, "the body is not a user; give JSON with text values");
+    };
+    Ok(Traits {
+        password: password.filter(|text| !text.trim().is_empty()).map(Into::into),
+        is_super: TYPES.read(&user_type)?,
+        is_enabled: STATUSES.read(&user_status)?,
+    })
+}
+
+fn rules(acl: AclInfo) -> Result<Vec<Rule>, Fault> {
+    let mut rules = Vec::new();
+    for PolicyInfo { policy_type, entries } in acl.policies {
+        let tier = TIERS.read(&policy_type)?.unwrap_or(Tier::Custom);
+        for RuleInfo { resource, actions, source_ips, decision } in entries {
+            let Some(decision) = DECISIONS.read(&Some(decision))? else {
+                return refuse(status::BAD_PARAMETER, "a rule has no decision; give Allow or Deny");
+            };
+            let actions = Actions::of(actions.iter().map(String::as_str))?;
+            let sources = source_ips.iter().map(|text| Source::parse(text));
+            let sources = sources.collect::<Result<Vec<_>, Error>>()?;
+            // With none, the rule would apply to every address.
+            if sources.iter().any(Vec::is_empty) {
+                return refuse(
+                    status::BAD_PARAMETER,
+                    "a source address is blank; give it, or none",
+                );
+            }
+            rules.push(Rule {
+                tier,
+                pattern: resource.parse()?,
+                actions,
+                sources: sources.concat(),
+                decision,
+            });
+        }
+    }
+    Ok(rules)
+}
+
+fn user_info(user: &User) -> UserInfo {
+    UserInfo {
+        username: user.name.to_string(),
+        password: None,
+        user_type: Some(TYPES.write(user.is_super)),
+        user_status: Some(STATUSES.write(user.is_enabled)),
+    }
+}
+
+/// `None` if it has no rule whose resource has `part` in it.
+fn acl_info(user: &User, part: &Option<String>) -> Option<AclInfo> {
+    let rule_info = |rule: &Rule| {
+        let (actions, decision) = match rule.decision {
+            Decision::AllowOnly if rule.actions == Actions::default() => {
+                (Actions::ALL, Decision::Deny)
+            }
+            Decision::AllowOnly => (rule.actions, Decision::Allow),
+            decision => (rule.actions, decision),
+        };
+        RuleInfo {
+            resource: rule.pattern.to_string(),
+            actions: actions.names().into_iter().map(String::from).collect(),
+            source_ips: rule.sources.iter().map(Source::to_string).collect(),
+            decision: DECISIONS.write(decision),
+        }
+    };
+    let policy_info = |rules: &[Rule]| PolicyInfo {
+        policy_type: Some(TIERS.write(rules[0].tier)),
+        entries: rules.iter().map(rule_info).filter(|rule| has(&rule.resource, part)).collect(),
+    };
+    let tiers = user.policy.rules().chunk_by(|one, next| one.tier == next.tier).map(policy_info);
+    let policies: Vec<_> = tiers.filter(|policy| !policy.entries.is_empty()).collect();
+    (!policies.is_empty())
+        .then(|| AclInfo { subject: [SUBJECT_PREFIX, &user.name].concat(), policies })
+}
+
+impl<T: Copy + PartialEq> Words<T> {
+    /// A blank is `None`.
+    fn read(&self, text: &Option<String>) -> Result<Option<T>, Fault> {
+        let (text, [(one, _), (other, _)]) = (text.as_deref().unwrap_or_default().trim(), self.0);
+        match self.0.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)) {
+            None if !text.is_empty() => refuse(
+                status::BAD_PARAMETER,
+                format_args!("{text:?} is unknown; give {one} or {other}"),
+            ),
+            found => Ok(found.map(|&(_, meaning)| meaning)),
+        }
+    }
+
+    fn write(&self, meaning: T) -> String {
+        self.0[usize::from(self.0[0].1 != meaning)].0.into()
+    }
+}
