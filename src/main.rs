@@ -1,5 +1,6 @@
 //! The `kerolox` command.
 
+mod admin;
 mod commands;
 
 use std::io::{self, IsTerminal, Write};
@@ -53,6 +54,18 @@ enum Command {
     Consume(commands::consume::Flags),
     /// Measure how fast any RocketMQ broker takes messages and hands them out
     Bench(commands::bench::Flags),
+    /// Show the name servers and brokers, with their traffic and disks
+    Status(commands::admin::status::Flags),
+    /// List, create, change and delete topics
+    Topic(commands::admin::topic::Flags),
+    /// See and steer consumer groups: lag, members, offsets and dead letters
+    Group(commands::admin::group::Flags),
+    /// Find stored messages by time, key or id
+    Message(commands::admin::message::Flags),
+    /// Explain what is wrong, and what to do about it
+    Doctor(commands::admin::doctor::Flags),
+    /// Print a script with which a shell completes commands and flags
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
@@ -86,6 +99,12 @@ fn run() -> Result<()> {
         Command::Send(flags) => runtime.block_on(commands::send::run(flags)),
         Command::Consume(flags) => runtime.block_on(commands::consume::run(flags)),
         Command::Bench(flags) => runtime.block_on(commands::bench::run(flags)),
+        Command::Status(flags) => runtime.block_on(commands::admin::status::run(flags)),
+        Command::Topic(flags) => runtime.block_on(commands::admin::topic::run(flags)),
+        Command::Group(flags) => runtime.block_on(commands::admin::group::run(flags)),
+        Command::Message(flags) => runtime.block_on(commands::admin::message::run(flags)),
+        Command::Doctor(flags) => runtime.block_on(commands::admin::doctor::run(flags)),
+        Command::Completions { shell } => commands::completions::print::<Arguments>(shell),
     };
     // A thread may be stuck writing to a pipe that nobody reads.
     runtime.shutdown_background();

@@ -17,11 +17,11 @@ const LOCAL_NAME_SERVER: &str = "127.0.0.1:9876";
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
     /// Name servers, separated by `;` [default: $NAMESRV_ADDR, or 127.0.0.1:9876]
-    #[arg(short, long, value_name = "HOST:PORT")]
+    #[arg(short, long, value_name = "HOST:PORT", global = true)]
     name_server: Option<String>,
 
     /// Put NAME% before every topic and group
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", global = true)]
     namespace: Option<String>,
 
     /// Sign requests as this user
@@ -88,11 +88,14 @@ impl TlsFlags {
 }
 
 impl Connection {
-    pub async fn open(&self) -> Result<Client> {
+    pub fn name_servers(&self) -> String {
         let variable = || env::var("NAMESRV_ADDR").ok().filter(|list| !list.trim().is_empty());
-        let name_servers = self.name_server.clone().or_else(variable);
+        self.name_server.clone().or_else(variable).unwrap_or(LOCAL_NAME_SERVER.into())
+    }
+
+    pub async fn open(&self) -> Result<Client> {
         let mut client = Client::builder()
-            .name_servers(name_servers.as_deref().unwrap_or(LOCAL_NAME_SERVER))
+            .name_servers(self.name_servers())
             .namespace(self.namespace.clone().unwrap_or_default());
         if let Some((user, password)) = self.user.as_ref().zip(self.password.as_ref()) {
             client = client.credentials(user, password);

@@ -60,7 +60,7 @@ impl Groups {
         Self { ledger }
     }
 
-    /// Like any request that names a group, this makes it if the broker's settings allow that.
+    /// Like any request of a consumer, this makes it if the broker's settings allow that.
     pub async fn get(&self, name: &str) -> Result<GroupConfig, Error> {
         self.ensure(name).await?;
         Ok(self.ledger.state().catalog.group(name)?.config.clone())
@@ -81,30 +81,35 @@ impl Groups {
     pub async fn put(
         &self,
         name: &str,
-        mut config: GroupConfig,
+        config: GroupConfig,
         changes: AttributeChanges,
     ) -> Result<(), Error> {
-        name::check_group(name)?;
-        let existing = self
-            .ledger
-            .state()
-            .catalog
-            .find_group(name)
-            .map(|group| group.config.attributes.clone());
-        match existing {
-            Some(attributes) => config.attributes = attributes,
-            None => self.check_room()?,
+        self.put_all(vec![(name.into(), config, changes)]).await
+    }
+
+    /// The same for all of these, or for none.
+    pub async fn put_all(
+        &self,
+        groups: Vec<(String, GroupConfig, AttributeChanges)>,
+    ) -> Result<(), Error> {
+        let (mut commands, mut new) = (Vec::new(), 0);
+        for (name, mut config, changes) in groups {
+            name::check_group(&name)?;
+            match self.ledger.state().catalog.find_group(&name) {
+                Some(existing) => config.attributes = existing.config.attributes.clone(),
+                None => new += 1,
+            }
+            change_attributes(&mut config.attributes, changes);
+            let sizes = config.attributes.iter().map(|(key, value)| key.len() + value.len());
+            if config.retry_queues > QUEUES_MAX || sizes.sum::<usize>() > ATTRIBUTE_BYTES_MAX {
+                return Err(Error::BadParameter(format!(
+                    "a group has at most {QUEUES_MAX} retry queues and {ATTRIBUTE_BYTES_MAX} bytes of attributes"
+                )));
+            }
+            commands.push(Command::PutGroup { name: name.into(), config, replaces: true });
         }
-        change_attributes(&mut config.attributes, changes);
-        let sizes = config.attributes.iter().map(|(key, value)| key.len() + value.len());
-        if config.retry_queues > QUEUES_MAX || sizes.sum::<usize>() > ATTRIBUTE_BYTES_MAX {
-            return Err(Error::BadParameter(format!(
-                "a group has at most {QUEUES_MAX} retry queues and {ATTRIBUTE_BYTES_MAX} bytes of attributes"
-            )));
-        }
-        self.ledger
-            .commit([Command::PutGroup { name: name.into(), config, replaces: true }])
-            .await?;
+        self.check_room(new)?;
+        self.ledger.commit(commands).await?;
         Ok(())
     }
 
@@ -121,8 +126,8 @@ impl Groups {
             return Ok(group.id);
         }
         name::check_group(name)?;
-        if self.ledger.settings.creates_groups {
-            self.check_room()?;
+        if self.ledger.settings.creates_groups || name == name::TOOLS_GROUP {
+            self.check_room(1)?;
             let config = GroupConfig::default();
             self.ledger
                 .commit([Command::PutGroup { name: name.into(), config, replaces: false }])
@@ -131,8 +136,8 @@ impl Groups {
         Ok(self.ledger.state().catalog.group(name)?.id)
     }
 
-    fn check_room(&self) -> Result<(), Error> {
-        if self.ledger.state().catalog.group_count() >= GROUPS_MAX {
+    fn check_room(&self, more: usize) -> Result<(), Error> {
+        if more > 0 && self.ledger.state().catalog.group_count() + more > GROUPS_MAX {
             return Err(Error::Limit { things: "consumer groups", limit: GROUPS_MAX });
         }
         Ok(())

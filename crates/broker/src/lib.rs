@@ -43,6 +43,7 @@ pub mod topics;
 pub mod transactions;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use kerolox_store::{Disk, LocalLog, LogError, Store};
@@ -85,6 +86,7 @@ pub struct Broker {
     ledger: Ledger,
     /// A replicated log is closed by its node.
     own_log: Option<Arc<LocalLog<Outcome>>>,
+    hurries_retention: Arc<AtomicBool>,
     chores: Chores,
 }
 
@@ -137,6 +139,7 @@ impl Broker {
             resets: reset::Resets::new(ledger.clone(), offsets.clone(), stats.clone()),
             queries: query::Queries::new(ledger.clone()),
             users: access::Users::start(ledger.clone()).await?,
+            hurries_retention: Arc::default(),
             chores: Chores::default(),
             settings: ledger.settings.clone(),
             ledger: ledger.clone(),
@@ -156,7 +159,7 @@ impl Broker {
     fn start_chores(&self, ledger: Ledger) {
         self.chores
             .spawn(scheduler::Scheduler::new(ledger.clone(), self.transactions.clone()).run());
-        self.chores.spawn(retention::Retention::new(ledger).run());
+        self.chores.spawn(retention::Retention::new(ledger, self.hurries_retention.clone()).run());
 
         let offsets = self.offsets.clone();
         self.chores.spawn(every(offsets::FLUSH_INTERVAL, move || offsets.flush()));
@@ -167,6 +170,15 @@ impl Broker {
             stats.expire();
             locks.expire()
         }));
+    }
+
+    pub fn is_replicated(&self) -> bool {
+        self.own_log.is_none()
+    }
+
+    /// Has what is expired or deleted removed within a second, and not at the next regular look.
+    pub fn hurry_retention(&self) {
+        self.hurries_retention.store(true, Ordering::Relaxed);
     }
 
     /// Makes sure that no other node has taken over, so that nothing stale is served. A front door

@@ -7,6 +7,8 @@
 //! Commands only ever add references to their own bytes, or to queued messages. So a part of the log that a scan finds
 //! unused stays unused, though the scan lets commits go on between its pages.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use kerolox_message::{Position, Timestamp};
@@ -32,6 +34,8 @@ const MOVE_BYTES_MAX: usize = 2 << 20;
 
 pub(crate) struct Retention {
     ledger: Ledger,
+    /// Set to have the next tick scan.
+    is_hurried: Arc<AtomicBool>,
     last_scan: Timestamp,
     last_cut: Position,
 }
@@ -50,8 +54,8 @@ impl Horizon {
 }
 
 impl Retention {
-    pub fn new(ledger: Ledger) -> Self {
-        Self { ledger, last_scan: Timestamp(0), last_cut: Position(0) }
+    pub fn new(ledger: Ledger, is_hurried: Arc<AtomicBool>) -> Self {
+        Self { ledger, is_hurried, last_scan: Timestamp(0), last_cut: Position(0) }
     }
 
     pub async fn run(mut self) {
@@ -59,7 +63,8 @@ impl Retention {
             tokio::time::sleep(TICK).await;
             let (now, cut) = (self.ledger.now(), size_cut(&self.ledger));
             let is_recent = (self.last_scan..self.last_scan + SCAN_INTERVAL).contains(&now);
-            if is_recent && cut <= self.last_cut {
+            let is_hurried = self.is_hurried.swap(false, Ordering::Relaxed);
+            if is_recent && !is_hurried && cut <= self.last_cut {
                 continue;
             }
             (self.last_scan, self.last_cut) = (now, cut);

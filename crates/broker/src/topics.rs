@@ -193,6 +193,10 @@ impl Topics {
         topics
     }
 
+    pub fn built_in_names(&self) -> impl Iterator<Item = String> {
+        self.built_in().into_iter().map(|(name, _)| name)
+    }
+
     pub fn get(&self, name: &str) -> Result<TopicConfig, Error> {
         self.inspect(name, TopicConfig::clone)
     }
@@ -228,23 +232,40 @@ impl Topics {
     pub async fn put(
         &self,
         name: &str,
-        mut config: TopicConfig,
+        config: TopicConfig,
         changes: AttributeChanges,
     ) -> Result<(), Error> {
-        self.check_not_system(name)?;
-        match self.get(name) {
-            Ok(existing) => config.attributes = existing.attributes,
-            Err(_) => self.check_room(1)?,
+        self.put_all(vec![(name.into(), config, changes)]).await
+    }
+
+    /// The same for all of these, or for none.
+    pub async fn put_all(
+        &self,
+        topics: Vec<(String, TopicConfig, AttributeChanges)>,
+    ) -> Result<(), Error> {
+        let (mut commands, mut new) = (Vec::new(), 0);
+        for (name, mut config, changes) in topics {
+            self.check_not_system(&name)?;
+            match self.get(&name) {
+                Ok(existing) => config.attributes = existing.attributes,
+                Err(_) => new += 1,
+            }
+            change_attributes(&mut config.attributes, changes);
+            config.check()?;
+            commands.push(Command::PutTopic { name: name.into(), config, replaces: true });
         }
-        change_attributes(&mut config.attributes, changes);
-        config.check()?;
-        self.publish(vec![Command::PutTopic { name: name.into(), config, replaces: true }]).await
+        self.check_room(new)?;
+        self.publish(commands).await
     }
 
     /// Deletes a topic, with its messages and the offsets committed in it.
     pub async fn delete(&self, name: &str) -> Result<(), Error> {
         self.check_not_system(name)?;
         self.publish(vec![Command::DeleteTopic { name: name.into() }]).await
+    }
+
+    pub fn broker_permission(&self) -> Permission {
+        self.ledger.state().catalog.permission(self.ledger.settings.permission)
     }
 
     /// Sets what the whole broker allows, until it is set again. Read-only drains it.
@@ -322,7 +343,7 @@ impl Topics {
 
     fn check_not_system(&self, topic: &str) -> Result<(), Error> {
         name::check_topic(topic)?;
-        if name::is_system_topic(topic) || self.built_in().iter().any(|(name, _)| name == topic) {
+        if name::is_system_topic(topic) || self.built_in_names().any(|name| name == topic) {
             return Err(Error::BadParameter(format!(
                 "{topic:?} is a system topic, which cannot be changed; choose another name"
             )));

@@ -55,6 +55,8 @@ mod stats;
 mod tls;
 mod trace;
 
+#[doc(hidden)]
+pub use admin::wire::Wire;
 pub use admin::{Admin, ConsumeMode, QueueProgress};
 /// The type of message bodies, from the `bytes` crate.
 pub use bytes::Bytes;

@@ -16,7 +16,7 @@ const DELAYS: [&str; 3] =
     [property::DELAY_LEVEL, property::TIMER_DELAY_MILLIS, property::TIMER_DELIVER_AT];
 
 /// Properties that brokers and clients act on. Those that are supported have methods.
-const RESERVED_PROPERTIES: [&str; 23] = [
+pub(crate) const RESERVED_PROPERTIES: [&str; 23] = [
     property::KEYS,
     property::TAGS,
     property::WAIT,

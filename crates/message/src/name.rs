@@ -7,6 +7,9 @@ pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 pub const TEMPLATE_TOPIC: &str = "TBW102";
 pub const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
 
+/// Tools read messages as this group, which every broker allows.
+pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
+
 /// Lists the transactions that no check could decide.
 pub const UNDECIDED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 

@@ -49,6 +49,7 @@ pub enum WriteError {
 }
 
 pub struct Kv {
+    path: PathBuf,
     /// Locked for the whole of a change.
     directory: Mutex<PathBuf>,
     saved: RwLock<Namespaces>,
@@ -64,7 +65,11 @@ impl Kv {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Namespaces::new(),
             Err(cause) => return Err(OpenError::Io { path, cause }),
         };
-        Ok(Self { directory: Mutex::new(directory.into()), saved: RwLock::new(saved) })
+        Ok(Self { path, directory: Mutex::new(directory.into()), saved: RwLock::new(saved) })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     pub fn get(&self, namespace: &str, key: &str) -> Option<String> {

@@ -16,7 +16,9 @@ use kerolox_remoting::protocol::route::{
     AboutBroker, DeleteRoute, GetClusterTopics, GetRoute, Route, WritePermissionAdded,
     WritePermissionWiped,
 };
-use kerolox_remoting::{Connection, Frame, Refusal, Reply, Session, fastjson, request, status};
+use kerolox_remoting::{
+    Connection, Frame, Refusal, Reply, Session, fastjson, properties, request, status,
+};
 use tokio::task::spawn_blocking;
 use tracing::{info, warn};
 
@@ -132,6 +134,11 @@ impl Handler {
             request::DELETE_KV => {
                 let AboutKey { namespace, key } = request.header()?;
                 self.saved(kv.delete(&namespace, &key))
+            }
+            request::NAME_SERVER_CONFIG => {
+                let path = kv.path().to_string_lossy();
+                let settings = [("kvConfigPath", &*path), ("orderMessageEnable", "true")];
+                Ok(success.with_body(properties::write(settings)))
             }
             request::GET_KV => self.get_kv(request),
             request::LIST_KV => self.list_kv(request),

@@ -13,6 +13,7 @@ mod dialer;
 pub mod fastjson;
 mod frame;
 mod header;
+pub mod properties;
 pub mod protocol;
 pub mod request;
 mod server;

@@ -16,6 +16,7 @@ pub const LIST_KV: i32 = 219;
 pub const TOPICS_OF_CLUSTER: i32 = 224;
 pub const SYSTEM_TOPICS_OF_NAME_SERVER: i32 = 304;
 pub const QUERY_DATA_VERSION: i32 = 322;
+pub const NAME_SERVER_CONFIG: i32 = 319;
 pub const ADD_WRITE_PERMISSION: i32 = 327;
 pub const BROKER_HEARTBEAT: i32 = 904;
 
@@ -77,7 +78,20 @@ pub const PRODUCER_CONNECTIONS: i32 = 204;
 pub const PROGRESS: i32 = 208;
 pub const RESET_OFFSETS: i32 = 222;
 pub const GROUP_STATUS: i32 = 223;
+pub const PUT_TOPICS: i32 = 18;
+pub const PUT_GROUPS: i32 = 225;
+pub const SYSTEM_TOPICS: i32 = 305;
+pub const GROUPS_OF_TOPIC: i32 = 300;
+pub const ALL_PROGRESS: i32 = 317;
+pub const ALL_PRODUCERS: i32 = 328;
+pub const QUEUE_INDEX: i32 = 321;
 pub const UPDATE_BROKER_CONFIG: i32 = 25;
+pub const BROKER_CONFIG: i32 = 26;
+pub const BROKER_FIGURES: i32 = 28;
+pub const TRAFFIC: i32 = 315;
+pub const DROP_EXPIRED_QUEUES: i32 = 306;
+pub const DROP_UNUSED_TOPICS: i32 = 316;
+pub const DROP_EXPIRED_LOG: i32 = 329;
 
 // Users and their policies.
 pub const PUT_ACCOUNT: i32 = 50;

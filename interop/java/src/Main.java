@@ -27,6 +27,7 @@ public final class Main {
             TransactionScenarios.class,
             OffsetScenarios.class,
             RebalanceScenarios.class,
+            MqadminScenarios.class,
             TimerScenarios.class,
             TraceScenarios.class,
             QueryScenarios.class,

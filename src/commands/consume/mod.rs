@@ -1,10 +1,10 @@
 //! `kerolox consume`: prints a topic's messages.
 
-mod format;
+pub mod format;
 
 use std::io::{self, ErrorKind, Write};
 use std::pin::pin;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use kerolox_client::{Error, PullConsumer, StartFrom};
@@ -12,9 +12,8 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::connection::{Connection, interruption};
-
-/// For a consumer without `--group`. It is a broadcast member, so any number of them can share it.
-const ONLOOKERS: &str = "kerolox-consume";
+use super::time;
+use crate::admin::ONLOOKERS;
 
 /// How long a line that is being written may hold up a stop.
 const WRITE_PATIENCE: Duration = Duration::from_secs(1);
@@ -32,9 +31,9 @@ pub struct Flags {
     #[arg(short, long, default_value = "*")]
     tags: String,
 
-    /// Where to start, unless the group has an offset: first, last, a time in UTC such as
-    /// 2026-01-31T09:00:00Z, or an age such as 10m
-    #[arg(long, value_name = "PLACE", default_value = "first", value_parser = place)]
+    /// Where to start, unless the group has an offset: first, last, a time such as
+    /// "2026-01-31 14:30", or an age such as 10m
+    #[arg(long, value_name = "PLACE", default_value = "first", value_parser = time::place)]
     from: StartFrom,
 
     /// Stop after this many messages
@@ -51,16 +50,6 @@ pub struct Flags {
 
     #[command(flatten)]
     connection: Connection,
-}
-
-fn place(text: &str) -> Result<StartFrom, &'static str> {
-    let ago = || SystemTime::now().checked_sub(humantime::parse_duration(text).ok()?);
-    match text {
-        "first" => Ok(StartFrom::First),
-        "last" => Ok(StartFrom::Last),
-        _ => (humantime::parse_rfc3339_weak(text).ok().or_else(ago).map(StartFrom::Time))
-            .ok_or("write first, last, a time such as 2026-01-31T09:00:00Z, or an age such as 10m"),
-    }
 }
 
 pub async fn run(flags: Flags) -> Result<()> {

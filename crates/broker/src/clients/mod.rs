@@ -9,7 +9,7 @@ use std::any::Any;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use kerolox_message::{Record, name};
+use kerolox_message::{Record, Timestamp, name};
 use parking_lot::RwLock;
 use tracing::warn;
 
@@ -211,6 +211,16 @@ impl Clients {
     /// Visits each member of each group, with how it consumes unless it produces. Heartbeats wait.
     pub fn visit(&self, visit: impl FnMut(&Client, Option<&Consumer>)) {
         self.roster.read().visit(visit);
+    }
+
+    /// Each member of each producer group, with its group and the time of its last heartbeat.
+    pub fn all_producers(&self) -> Vec<(Name, Client, Timestamp)> {
+        self.roster.read().all_producers()
+    }
+
+    /// The groups of which a member subscribes to a topic.
+    pub fn subscribers(&self, topic: &str) -> Vec<Name> {
+        self.roster.read().subscribers(topic)
     }
 
     /// The newest connection on which a client has announced a producer.

@@ -249,6 +249,21 @@ impl Roster {
         }
     }
 
+    pub fn all_producers(&self) -> Vec<(Name, Client, Timestamp)> {
+        let of_group = |group: &Name| {
+            let members = self.producers.distinct(group).into_iter();
+            Vec::from_iter(members.map(|it| (group.clone(), it.client.clone(), it.heard_at)))
+        };
+        self.producers.members.keys().flat_map(of_group).collect()
+    }
+
+    pub fn subscribers(&self, topic: &str) -> Vec<Name> {
+        let groups = self.consumers.members.iter();
+        let subscribes = |member: &Member<Consuming>| member.role.find(topic).is_some();
+        let groups = groups.filter(|(_, members)| members.values().any(subscribes));
+        groups.map(|(group, _)| group.clone()).collect()
+    }
+
     pub fn producer(&self, client_id: &str) -> Option<Client> {
         let key = |link| (Name::from(client_id), link, Name::default());
         let (_, link, group) = self.producers.by_client.range(key(0)..key(u64::MAX)).next_back()?;

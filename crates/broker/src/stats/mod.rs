@@ -5,17 +5,19 @@ mod outlook;
 mod standing;
 mod traffic;
 
-use kerolox_message::{QueueOffset, Timestamp};
+use std::ops::Range;
+
+use kerolox_message::{Position, QueueOffset, Timestamp};
 
 pub use meter::{Count, Flow, Period, Recent};
 pub use outlook::Outlook;
 pub use standing::{Backlog, Standing};
 pub use traffic::{Totals, Traffic};
 
-use crate::Error;
 use crate::ledger::Ledger;
 use crate::offsets::Offsets;
 use crate::state::{Queue, QueueId};
+use crate::{Error, pull, retention};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Bounds {
@@ -33,6 +35,15 @@ impl From<Queue> for Bounds {
         let last_stored_at = (max.0 > 0).then_some(ceiling.stored_at);
         Self { min, max, last_stored_at, bytes: ceiling.bytes.saturating_sub(floor.bytes) }
     }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Storage {
+    pub log: Range<Position>,
+    /// Of the whole volume, from 0 to 1.
+    pub disk_used: Option<f64>,
+    /// When the oldest message in any queue was stored.
+    pub oldest: Option<Timestamp>,
 }
 
 /// Which end of the messages stored at one time a search gives.
@@ -105,6 +116,48 @@ impl Stats {
         Ok((0..count)
             .map(|number| self.ledger.state().queues.get(id.queue(number)).into())
             .collect())
+    }
+
+    /// The position, size and tag hash of up to 1,024 messages from `first` on.
+    pub async fn index(
+        &self,
+        topic: &str,
+        queue: u32,
+        first: QueueOffset,
+        count: usize,
+    ) -> Result<Vec<(Position, u32, u32)>, Error> {
+        let id = self.ledger.state().catalog.queue(topic, queue)?;
+        let Bounds { min, max, .. } = self.bounds(topic, queue);
+        if !(min..=max).contains(&first) {
+            return Err(Error::BadParameter(format!(
+                "offset {first} is outside queue {queue} of {topic:?}; give one from {min} to {max}"
+            )));
+        }
+        let read = move |ledger: &Ledger| {
+            let mut entries = Vec::new();
+            for offset in (first.0..max.0).take(count.min(pull::MESSAGES_MAX)) {
+                let Some(slot) = ledger.slot(id, QueueOffset(offset))? else { break };
+                entries.push((slot.span.position, slot.span.size, slot.tag));
+            }
+            Ok(entries)
+        };
+        self.ledger.blocking(read).await
+    }
+
+    pub async fn storage(&self) -> Result<Storage, Error> {
+        let gather = |ledger: &Ledger| {
+            let mut oldest = None;
+            retention::scan(ledger, |_, _, queue| {
+                oldest = oldest.into_iter().chain([queue.floor.stored_at]).min();
+            });
+            let extent = ledger.state().extent();
+            Ok(Storage {
+                log: extent.start..extent.end,
+                disk_used: ledger.reader.disk().fullness(),
+                oldest,
+            })
+        };
+        self.ledger.blocking(gather).await
     }
 
     fn id(&self, topic: &str, queue: u32) -> Option<QueueId> {

@@ -121,3 +121,15 @@ async fn a_full_disk_deletes_nothing_early_and_is_freed_by_expiry() {
     f.until("sends resume", async || f.try_send("orders", 0, &body, "").await.is_ok()).await;
     f.until_offsets("delayed", 0..1).await;
 }
+
+#[tokio::test]
+async fn a_scan_can_be_had_before_it_is_due() {
+    let f = Fixture::with(|settings| settings.retention = SECOND).await;
+    f.send("orders", "old").await;
+    f.advance(HOUR);
+    f.send("orders", "new").await;
+    f.until_offsets("orders", 1..2).await;
+    f.advance(2 * SECOND);
+    f.hurry_retention();
+    f.until_offsets("orders", 2..2).await;
+}

@@ -2,6 +2,7 @@
 
 mod messages;
 mod reset;
+pub mod wire;
 
 use std::fmt;
 use std::sync::Arc;

@@ -1,14 +1,15 @@
-//! The settings of topics, of groups and of the whole broker.
+//! The settings of topics and of groups.
 
 use std::ops::Range;
 
 use kerolox_broker::groups::GroupConfig;
 use kerolox_broker::topics::{AttributeChanges, Attributes, TopicConfig};
-use kerolox_message::Permission;
 use kerolox_remoting::protocol::DataVersion;
 use kerolox_remoting::protocol::admin::{
-    self as wire, AboutTopic, DeleteGroup, GetGroup, GroupTable, PutTopic, TopicTable,
+    self as wire, AboutTopic, DeleteGroup, GetGroup, GroupTable, PutGroups, PutTopic, PutTopics,
+    TopicTable,
 };
+use kerolox_remoting::protocol::route::TopicList;
 use kerolox_remoting::{Frame, status};
 
 use super::refusal::refuse;
@@ -35,6 +36,29 @@ impl Peer {
         Ok(Frame::success())
     }
 
+    pub(super) async fn put_topics(&self, request: &Frame) -> Answer {
+        let PutTopics { topics } = request.json()?;
+        let put = |given: wire::TopicConfig| {
+            let config = TopicConfig {
+                read_queues: given.read_queues,
+                write_queues: given.write_queues,
+                permission: given.permission,
+                is_ordered: given.order,
+                sys_flag: given.topic_sys_flag,
+                attributes: Attributes::new(),
+            };
+            Ok((given.topic_name, config, changes_in(&given.attributes)?))
+        };
+        let topics = topics.into_iter().map(put).collect::<Result<_, Fault>>()?;
+        self.broker.topics.put_all(topics).await?;
+        Ok(Frame::success())
+    }
+
+    pub(super) fn system_topics(&self) -> Answer {
+        let topics = self.broker.topics.built_in_names().collect();
+        Ok(Frame::success().with_json(&TopicList { broker_address: None, topics }))
+    }
+
     pub(super) async fn delete_topic(&self, request: &Frame) -> Answer {
         let AboutTopic { topic } = request.header()?;
         self.broker.topics.delete(&topic).await?;
@@ -58,20 +82,14 @@ impl Peer {
     }
 
     pub(super) async fn put_group(&self, request: &Frame) -> Answer {
-        let given: wire::GroupConfig = request.json()?;
-        let config = GroupConfig {
-            may_consume: given.consume_enable,
-            may_broadcast: given.consume_broadcast_enable,
-            notifies_members: given.notify_consumer_ids_changed_enable,
-            retry_queues: given.retry_queue_nums,
-            retries_max: given.retry_max_times,
-            is_ordered: given.consume_message_orderly,
-            starts_from_min: given.consume_from_min_enable,
-            consume_timeout_minutes: given.consume_timeout_minute,
-            attributes: Attributes::new(),
-        };
-        let pairs = given.attributes.iter().map(|(key, value)| (key.as_str(), value.as_str()));
-        self.broker.groups.put(&given.group_name, config, attribute_changes(pairs)?).await?;
+        self.broker.groups.put_all(vec![group_change(request.json()?)?]).await?;
+        Ok(Frame::success())
+    }
+
+    pub(super) async fn put_groups(&self, request: &Frame) -> Answer {
+        let PutGroups { groups } = request.json()?;
+        let groups = groups.into_iter().map(group_change).collect::<Result<_, _>>()?;
+        self.broker.groups.put_all(groups).await?;
         Ok(Frame::success())
     }
 
@@ -100,27 +118,6 @@ impl Peer {
         Ok(response)
     }
 
-    /// The body is lines of `key=value`.
-    pub(super) async fn update_config(&self, request: &Frame) -> Answer {
-        let body = String::from_utf8_lossy(&request.body);
-        let mut permission = None;
-        for line in body.lines().filter(|line| !line.trim().is_empty()) {
-            let (key, value) = line.split_once('=').unwrap_or((line, ""));
-            if key.trim() != "brokerPermission" {
-                let remark =
-                    format_args!("changing {key:?} is not supported, only brokerPermission");
-                return refuse(status::NOT_SUPPORTED, remark);
-            }
-            permission = value.trim().parse().ok().map(Permission);
-        }
-        let Some(permission) = permission else {
-            let remark = "brokerPermission must be 2 (write), 4 (read) or 6 (both)";
-            return refuse(status::BAD_PARAMETER, remark);
-        };
-        self.broker.topics.set_broker_permission(permission).await?;
-        Ok(Frame::success())
-    }
-
     /// A client that reads by pages starts again when this changes.
     fn data_version(&self) -> DataVersion {
         DataVersion { counter: self.broker.topics.version() as i64, ..DataVersion::default() }
@@ -133,6 +130,27 @@ fn page(first: Option<u32>, total: usize) -> Range<usize> {
     let end = first + PAGE;
     // The Java client stops when only one is left.
     first..if end + 1 >= total { total } else { end }
+}
+
+fn group_change(
+    given: wire::GroupConfig,
+) -> Result<(String, GroupConfig, AttributeChanges), Fault> {
+    let config = GroupConfig {
+        may_consume: given.consume_enable,
+        may_broadcast: given.consume_broadcast_enable,
+        notifies_members: given.notify_consumer_ids_changed_enable,
+        retry_queues: given.retry_queue_nums,
+        retries_max: given.retry_max_times,
+        is_ordered: given.consume_message_orderly,
+        starts_from_min: given.consume_from_min_enable,
+        consume_timeout_minutes: given.consume_timeout_minute,
+        attributes: Attributes::new(),
+    };
+    Ok((given.group_name, config, changes_in(&given.attributes)?))
+}
+
+fn changes_in(attributes: &Attributes) -> Result<AttributeChanges, Fault> {
+    attribute_changes(attributes.iter().map(|(key, value)| (key.as_str(), value.as_str())))
 }
 
 /// Reads changes whose keys are `+key` to set and `-key` to remove.

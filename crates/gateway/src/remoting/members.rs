@@ -13,6 +13,7 @@ use kerolox_remoting::protocol::group::{
     self as wire, AboutGroup, ConsumeType, Heartbeat, LockQueues, LockedQueues, Members,
     MessageModel, StartFrom, Unregister,
 };
+use kerolox_remoting::protocol::inspect::{AllProducers, Producer};
 use kerolox_remoting::{Frame, Language, status};
 
 use super::pull::dialect;
@@ -67,7 +68,10 @@ impl Peer {
         // The table has one for each topic, so the newest goes in last.
         subscriptions.sort_by_key(|subscription| subscription.version);
         let body = ConsumerConnections {
-            connections: members.iter().map(|(client, _)| connection(client)).collect(),
+            connections: members
+                .iter()
+                .map(|(client, consumer)| member(client, consumer))
+                .collect(),
             consume_from_where: match first.starts_from {
                 StartsFrom::Last => StartFrom::Last,
                 StartsFrom::First => StartFrom::First,
@@ -97,6 +101,17 @@ impl Peer {
             return refuse(status::SYSTEM_ERROR, not_online("producer", &group));
         }
         Ok(Frame::success().with_json(&ProducerConnections { connections }))
+    }
+
+    pub(super) fn all_producers(&self) -> Answer {
+        let mut all = AllProducers::default();
+        for (group, client, heard_at) in self.broker.clients.all_producers() {
+            let ClientConnection { client_id, client_addr: address, language, version, .. } =
+                connection(&client);
+            let producer = Producer { client_id, address, language, version, heard_at };
+            all.groups.entry(group.to_string()).or_default().push(producer);
+        }
+        Ok(Frame::success().with_json(&all))
     }
 
     pub(super) async fn lock(
@@ -162,7 +177,7 @@ fn consumer(consumer: wire::Consumer) -> Result<Consumer, Fault> {
     })
 }
 
-fn listed(subscription: &Subscription) -> (String, wire::Subscription) {
+pub(super) fn listed(subscription: &Subscription) -> (String, wire::Subscription) {
     let topic = subscription.topic.to_string();
     let (expression_type, tags) = match subscription.dialect {
         Dialect::Tags => ("TAG", Tags::parse(&subscription.expression).ok().flatten()),
@@ -185,5 +200,12 @@ fn connection(client: &Client) -> ClientConnection {
         client_id: client.id.to_string(),
         language: Language::from_name(client.language),
         version: client.version,
+        subscriptions: None,
     }
+}
+
+fn member(client: &Client, consumer: &Consumer) -> ClientConnection {
+    let own = consumer.subscriptions.iter();
+    let own = own.map(|each| (each.topic.to_string(), each.expression.clone()));
+    ClientConnection { subscriptions: Some(own.collect()), ..connection(client) }
 }

@@ -9,6 +9,8 @@
 
 mod burst;
 mod catalog;
+mod config;
+mod figures;
 pub mod guard;
 mod members;
 mod offsets;
@@ -163,19 +165,36 @@ impl Peer {
             request::RESET_OFFSETS => self.reset_offsets(request).await,
 
             request::PUT_TOPIC => self.put_topic(request).await,
+            request::PUT_TOPICS => self.put_topics(request).await,
             request::DELETE_TOPIC => self.delete_topic(request).await,
             request::GET_TOPIC => self.get_topic(request),
             request::ALL_TOPICS => self.all_topics(request),
+            request::SYSTEM_TOPICS => self.system_topics(),
             request::PUT_GROUP => self.put_group(request).await,
+            request::PUT_GROUPS => self.put_groups(request).await,
             request::DELETE_GROUP => self.delete_group(request).await,
             request::GET_GROUP => self.get_group(request).await,
             request::ALL_GROUPS => self.all_groups(request),
+            request::BROKER_CONFIG => self.config(),
             request::UPDATE_BROKER_CONFIG => self.update_config(request).await,
 
             request::TOPIC_STATS => self.topic_stats(request),
             request::CONSUMER_CONNECTIONS => self.consumer_connections(request),
             request::PRODUCER_CONNECTIONS => self.producer_connections(request),
+            request::ALL_PRODUCERS => self.all_producers(),
             request::PROGRESS => self.progress(request).await,
+            request::ALL_PROGRESS => self.all_progress(request).await,
+            request::GROUPS_OF_TOPIC => self.groups_of_topic(request),
+            request::QUEUE_INDEX => self.index(request).await,
+            request::BROKER_FIGURES => self.figures().await,
+            request::TRAFFIC => self.traffic(request),
+
+            request::DROP_EXPIRED_QUEUES
+            | request::DROP_UNUSED_TOPICS
+            | request::DROP_EXPIRED_LOG => {
+                self.broker.hurry_retention();
+                Ok(Frame::success())
+            }
 
             code => Err(Refusal::not_supported(code).into()),
         }

@@ -1,6 +1,9 @@
 //! Topics and groups as an operator sees them: their settings, statistics and connections.
+//!
+//! The optional fields of bodies are Kerolox's own. Other clients pass over them.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use kerolox_message::{Permission, QueueOffset, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -79,6 +82,20 @@ pub struct TopicTable {
     pub topics: BTreeMap<String, TopicConfig>,
 }
 
+/// The body of 18. Attributes are changes here: keys are `+key` or `-key`.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct PutTopics {
+    #[serde(rename = "topicConfigList")]
+    pub topics: Vec<TopicConfig>,
+}
+
+/// The body of 225.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct PutGroups {
+    #[serde(rename = "groupConfigList")]
+    pub groups: Vec<GroupConfig>,
+}
+
 /// The body of 200 and of the answer to 352.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -139,6 +156,18 @@ pub struct QueueStats {
     pub last_update_timestamp: i64,
     pub max_offset: QueueOffset,
     pub min_offset: QueueOffset,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<u64>,
+}
+
+impl QueueStats {
+    pub fn offsets(&self) -> Range<u64> {
+        self.min_offset.0..self.max_offset.0
+    }
+
+    pub fn last_stored_at(&self) -> Option<Timestamp> {
+        self.last_update_timestamp.try_into().ok().filter(|&time| time > 0).map(Timestamp)
+    }
 }
 
 /// The answer to 208.
@@ -151,7 +180,7 @@ pub struct Progress {
     pub queues: BTreeMap<MessageQueue, QueueProgress>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct QueueProgress {
     pub broker_offset: QueueOffset,
@@ -159,6 +188,16 @@ pub struct QueueProgress {
     /// When the last consumed message was stored. Zero if there is none.
     pub last_timestamp: Timestamp,
     pub pull_offset: QueueOffset,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_offset: Option<QueueOffset>,
+    /// When the first message that the group has not finished was stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting_since: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub locked_by: Option<String>,
+    /// How often that message has been delivered, if it is on a lease.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deliveries: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -168,6 +207,9 @@ pub struct ClientConnection {
     pub client_id: String,
     pub language: Language,
     pub version: i32,
+    /// A consumer's own filter for each topic.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subscriptions: Option<BTreeMap<String, String>>,
 }
 
 /// The answer to 203.

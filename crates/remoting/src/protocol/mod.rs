@@ -4,6 +4,7 @@ pub mod access;
 pub mod admin;
 pub mod consumer;
 pub mod group;
+pub mod inspect;
 pub mod kv;
 pub mod offset;
 pub mod pop;

@@ -58,6 +58,13 @@ impl Disk for Directory {
         Ok(volume.f_blocks.saturating_mul(volume.f_frsize))
     }
 
+    /// As `df` has it: blocks that only root may take count neither way.
+    fn fullness(&self) -> Option<f64> {
+        let volume = rustix::fs::fstatvfs(&self.handle).ok()?;
+        let used = volume.f_blocks.checked_sub(volume.f_bfree)?;
+        Some(used as f64 / used.saturating_add(volume.f_bavail).max(1) as f64)
+    }
+
     fn list(&self) -> io::Result<Vec<String>> {
         let entries = fs::read_dir(&self.path)?;
         entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()

@@ -26,6 +26,10 @@ pub trait Disk: Send + Sync + 'static {
     fn path(&self, name: &str) -> PathBuf;
     /// The size of the whole volume.
     fn capacity(&self) -> io::Result<u64>;
+    /// The share of it that is in use, from 0 to 1, if that can be told.
+    fn fullness(&self) -> Option<f64> {
+        None
+    }
     fn list(&self) -> io::Result<Vec<String>>;
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>>;
     /// Opens a file, made empty if it is new and left as it is otherwise.

@@ -1,0 +1,107 @@
+//! The broker's settings under Apache RocketMQ's names: telling them, and the few that may change.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use kerolox_broker::Broker;
+use kerolox_message::{BODY_BYTES_MAX, Permission, name};
+use kerolox_remoting::{Frame, properties, status};
+use kerolox_store::Flush;
+
+use super::refusal::refuse;
+use super::{Answer, Peer};
+
+const PERMISSION: &str = "brokerPermission";
+
+impl Peer {
+    pub(super) fn config(&self) -> Answer {
+        let settings = effective(&self.broker);
+        let lines = properties::write(settings.iter().map(|(key, value)| (*key, value.as_str())));
+        let mut response = Frame::success().with_body(lines);
+        response
+            .fields
+            .push("version", &format!(r#"{{"counter":{}}}"#, self.broker.topics.version()));
+        Ok(response)
+    }
+
+    /// Changes all of the keys or none. A key may always be given the value that it has.
+    pub(super) async fn update_config(&self, request: &Frame) -> Answer {
+        let (settings, body) = (effective(&self.broker), String::from_utf8_lossy(&request.body));
+        if body.trim().is_empty() {
+            return refuse(status::BAD_PARAMETER, "no setting is given; send lines of key=value");
+        }
+        let mut permission = None;
+        for (key, value) in properties::read(&body) {
+            match (key, value.parse()) {
+                (PERMISSION, Ok(bits @ 0..=7)) => permission = Some(Permission(bits)),
+                (PERMISSION, _) => {
+                    let remark = format_args!("{key} must be 2 (write), 4 (read) or 6 (both)");
+                    return refuse(status::BAD_PARAMETER, remark);
+                }
+                _ if settings.get(key).is_some_and(|own| own == value) => {}
+                _ => {
+                    let remark = format_args!(
+                        "changing {key:?} is not supported, only {PERMISSION}; change the broker's \
+                         flags or file, and restart it"
+                    );
+                    return refuse(status::NOT_SUPPORTED, remark);
+                }
+            }
+        }
+        if let Some(permission) = permission {
+            self.broker.topics.set_broker_permission(permission).await?;
+        }
+        Ok(Frame::success())
+    }
+}
+
+/// Each key is named here, so that no secret gets in by itself.
+fn effective(broker: &Broker) -> BTreeMap<&'static str, String> {
+    let settings = &*broker.settings;
+    let millis = |time: Duration| time.as_millis().to_string();
+    let levels = Vec::from_iter(settings.delay_levels.iter().map(|&delay| level(delay)));
+    let flush = if settings.store.flush == Flush::Sync { "SYNC_FLUSH" } else { "ASYNC_FLUSH" };
+    let chosen = [
+        ("brokerClusterName", settings.cluster_name.clone()),
+        ("brokerName", settings.broker_name.clone()),
+        ("brokerRole", if broker.is_replicated() { "SYNC_MASTER" } else { "ASYNC_MASTER" }.into()),
+        ("brokerIP1", settings.store_host.ip().to_string()),
+        ("listenPort", settings.store_host.port().to_string()),
+        (PERMISSION, broker.topics.broker_permission().0.to_string()),
+        ("autoCreateTopicEnable", settings.creates_topics.to_string()),
+        ("autoCreateSubscriptionGroup", settings.creates_groups.to_string()),
+        ("defaultTopicQueueNums", settings.default_queues.to_string()),
+        ("flushDiskType", flush.into()),
+        ("fileReservedTime", settings.retention.as_secs().div_ceil(3600).to_string()),
+        ("mappedFileSizeCommitLog", settings.store.segment_bytes.to_string()),
+        ("messageDelayLevel", levels.join(" ")),
+        ("timerMaxDelaySec", settings.timer_limit.as_secs().to_string()),
+        ("transactionTimeOut", millis(settings.transaction_timeout)),
+        ("transactionCheckInterval", millis(settings.transaction_check_interval)),
+        ("transactionCheckMax", settings.transaction_checks.to_string()),
+        ("maxMessageSize", BODY_BYTES_MAX.to_string()),
+    ];
+    // Every broker is so. The `exportConfigs` of 4.9 fails without most of them.
+    let fixed = [
+        ("brokerId", "0"),
+        ("enablePropertyFilter", "true"),
+        ("filterServerNums", "0"),
+        ("msgTraceTopicName", name::TRACE_TOPIC),
+        ("recallMessageEnable", "true"),
+        ("slaveReadEnable", "false"),
+        ("timerWheelEnable", "true"),
+        ("traceOn", "true"),
+        ("traceTopicEnable", "true"),
+        ("useTLS", "false"),
+    ];
+    chosen.into_iter().chain(fixed.map(|(key, value)| (key, value.into()))).collect()
+}
+
+/// In the largest unit that divides it, as `messageDelayLevel` is written.
+fn level(delay: Duration) -> String {
+    let seconds = delay.as_secs();
+    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
+    let whole = units.into_iter().find(|&(length, _)| seconds.is_multiple_of(length));
+    let (length, unit) = whole.unwrap_or((1, 's'));
+    format!("{}{unit}", seconds / length)
+}

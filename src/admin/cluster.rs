@@ -1,0 +1,278 @@
+//! The brokers that the name servers know, and asking all of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures_util::future::{join_all, try_join_all};
+use futures_util::{StreamExt, stream};
+use kerolox_client::{Client, Error, Wire};
+use kerolox_message::name;
+use kerolox_remoting::protocol::admin::{GroupConfig, GroupTable, TopicConfig, TopicTable};
+use kerolox_remoting::protocol::route::{BrokerData, ClusterInfo, MASTER_ID};
+use kerolox_remoting::{Frame, request, status};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+
+use super::ONLOOKERS;
+use super::dead_letters::CURSORS;
+
+/// How many topics or groups are asked about at once.
+const CONCURRENCY: usize = 16;
+
+/// Something of each broker that has it, by broker name.
+pub type PerBroker<T> = BTreeMap<String, T>;
+
+pub struct Cluster {
+    pub client: Client,
+    pub wire: Wire,
+    /// What each name server knows, by its address.
+    pub name_servers: BTreeMap<String, Result<ClusterInfo, String>>,
+    pub brokers: PerBroker<BrokerData>,
+    pub name: Option<String>,
+    /// A broker that has failed once is not asked again.
+    failures: Mutex<PerBroker<String>>,
+}
+
+impl Cluster {
+    pub async fn find(client: Client, name: Option<&str>) -> Result<Self> {
+        let wire = Wire::of(&client);
+        let (mut name_servers, mut brokers) = (BTreeMap::new(), PerBroker::<BrokerData>::new());
+        for (address, answer) in
+            ask_all(&wire, wire.name_servers(), Frame::new(request::CLUSTER_INFO)).await
+        {
+            let info = answer.map_err(anyhow::Error::from).and_then(|it| Ok(it.json()?));
+            let info: Result<ClusterInfo, _> = info.map_err(|cause| cause.to_string());
+            for (broker_name, broker) in info.iter().flat_map(|info| &info.brokers) {
+                let is_wanted = name.is_none_or(|name| name == broker.cluster);
+                if is_wanted && brokers.get(broker_name).and_then(leader).is_none() {
+                    brokers.insert(broker_name.clone(), broker.clone());
+                }
+            }
+            name_servers.insert(address, info);
+        }
+        let (name, failures) = (name.map(String::from), Mutex::default());
+        let cluster = Self { client, wire, name_servers, brokers, name, failures };
+        let causes = cluster.name_server_failures();
+        ensure!(causes.len() < cluster.name_servers.len(), "{}", causes.join("; "));
+        Ok(cluster)
+    }
+
+    pub fn check_not_empty(&self) -> Result<()> {
+        match (&self.name, self.brokers.is_empty()) {
+            (_, false) => Ok(()),
+            (Some(name), _) => bail!("cluster {name:?} has no broker; check its name"),
+            (None, _) => bail!("the name servers know no broker; start one with their address"),
+        }
+    }
+
+    /// Fails if a broker has been left out of an answer.
+    pub fn check_complete(&self) -> Result<()> {
+        let failures = self.failures.lock();
+        let causes =
+            failures.iter().map(|(broker, cause)| format!("{broker} is left out: {cause}"));
+        ensure!(failures.is_empty(), "{}", Vec::from_iter(causes).join("; "));
+        Ok(())
+    }
+
+    fn failure(&self, broker: &str) -> Option<String> {
+        self.failures.lock().get(broker).cloned()
+    }
+
+    pub async fn ask(&self, broker: &str, request: Frame) -> Result<Frame> {
+        let found =
+            self.brokers.get(broker).with_context(|| format!("no broker is named {broker:?}"))?;
+        let address = leader(found).context("it has no leader; start more of its nodes")?;
+        Ok(self.wire.ask_broker(address, request).await?)
+    }
+
+    /// The address and answer of each name server that is up.
+    pub async fn ask_name_servers(&self, request: Frame) -> Vec<(String, Result<Frame, Error>)> {
+        let up = self.name_servers.iter().filter(|(_, info)| info.is_ok());
+        ask_all(&self.wire, up.map(|(address, _)| address.clone()).collect(), request).await
+    }
+
+    /// Why each of the others did not answer.
+    pub fn name_server_failures(&self) -> Vec<String> {
+        self.name_servers.values().filter_map(|info| info.as_ref().err().cloned()).collect()
+    }
+
+    /// Makes a change on each of `brokers`, unless one is known to be down. It is safe to repeat.
+    pub async fn change(&self, requests: impl IntoIterator<Item = (&str, Frame)>) -> Result<()> {
+        self.check_complete()?;
+        let changes = requests.into_iter().map(async |(broker, request)| {
+            self.ask(broker, request).await.with_context(|| format!("on {broker}"))
+        });
+        try_join_all(changes).await.map(drop)
+    }
+
+    pub async fn change_all(&self, request: Frame) -> Result<()> {
+        self.change(self.brokers.keys().map(|broker| (broker.as_str(), request.clone()))).await
+    }
+
+    /// Asks every broker. One that says it has no such thing is left out, and so is one that fails.
+    pub async fn gather<T: DeserializeOwned>(&self, request: Frame) -> PerBroker<T> {
+        self.gather_with(async |broker| Ok(self.ask(broker, request.clone()).await?.json()?)).await
+    }
+
+    pub async fn gather_with<T>(&self, ask: impl AsyncFn(&str) -> Result<T>) -> PerBroker<T> {
+        let well = self.brokers.keys().filter(|broker| self.failure(broker).is_none());
+        let answers = join_all(well.map(async |broker| (broker.clone(), ask(broker).await))).await;
+        let mut gathered = PerBroker::new();
+        for (broker, answer) in answers {
+            match answer {
+                Ok(answer) => drop(gathered.insert(broker, answer)),
+                Err(cause) if is_absence(&cause) => {}
+                Err(cause) => drop(self.failures.lock().insert(broker, format!("{cause:#}"))),
+            }
+        }
+        gathered
+    }
+
+    /// Every topic's settings, by its name.
+    pub async fn topics(&self) -> BTreeMap<String, PerBroker<TopicConfig>> {
+        self.list(request::ALL_TOPICS, ["topicSeq", "maxTopicNum", "totalTopicNum"], |page| {
+            Ok(page.json::<TopicTable>()?.topics)
+        })
+        .await
+    }
+
+    /// Every group's settings. Asking a broker for one group would make it.
+    pub async fn groups(&self) -> BTreeMap<String, PerBroker<GroupConfig>> {
+        self.list(request::ALL_GROUPS, ["groupSeq", "maxGroupNum", "totalGroupNum"], |page| {
+            Ok(page.json::<GroupTable>()?.groups)
+        })
+        .await
+    }
+
+    async fn list<T>(
+        &self,
+        code: i32,
+        [first_key, count_key, total_key]: [&str; 3],
+        read: impl Fn(&Frame) -> Result<BTreeMap<String, T>>,
+    ) -> BTreeMap<String, PerBroker<T>> {
+        let all_pages = async |broker: &str| {
+            let mut all = BTreeMap::new();
+            loop {
+                let (mut request, before) = (Frame::new(code), all.len());
+                request.fields.put(first_key, &(before as u64));
+                request.fields.put(count_key, &2000);
+                let page = self.ask(broker, request).await?;
+                all.append(&mut read(&page)?);
+                let total: Option<u64> = page.fields.parse(total_key)?;
+                if all.len() == before || total.is_none_or(|total| all.len() as u64 >= total) {
+                    return Ok(all);
+                }
+            }
+        };
+        let mut by_name = BTreeMap::<String, PerBroker<T>>::new();
+        for (broker, all) in self.gather_with(all_pages).await {
+            for (name, config) in all {
+                by_name.entry(name).or_default().insert(broker.clone(), config);
+            }
+        }
+        by_name
+    }
+
+    /// A group's full name, and its settings. Fails if no broker has it.
+    pub async fn group(&self, group: &str) -> Result<(String, PerBroker<GroupConfig>)> {
+        let (group, mut all) = (self.wire.qualify(group), self.groups().await);
+        all.remove_entry(&group).ok_or_else(|| missing("group", &group, all.keys()))
+    }
+
+    /// A topic's full name, and its settings. Fails if no broker has it.
+    pub async fn topic(&self, topic: &str) -> Result<(String, PerBroker<TopicConfig>)> {
+        let topic = self.wire.qualify(topic);
+        let configs = self.find_topic(&topic).await;
+        match configs.is_empty() {
+            true => Err(missing("topic", &topic, self.topics().await.keys())),
+            false => Ok((topic, configs)),
+        }
+    }
+
+    pub async fn find_topic(&self, topic: &str) -> PerBroker<TopicConfig> {
+        self.gather(about_topic(request::GET_TOPIC, topic)).await
+    }
+
+    /// Whether a topic or a group belongs in a list: it is in the namespace, and an application's.
+    pub fn is_listed(&self, name: &str, with_system: bool) -> bool {
+        let is_built_in = |broker: &BrokerData| {
+            let cluster = name.strip_suffix("_REPLY_TOPIC").unwrap_or(name);
+            name == broker.broker_name || cluster == broker.cluster
+        };
+        let prefixes = [name::RETRY_PREFIX, name::DEAD_LETTER_PREFIX, "CID_RMQ_SYS_"];
+        let is_system = name::is_system_topic(name)
+            || [name::TOOLS_GROUP, ONLOOKERS, CURSORS].contains(&name)
+            || prefixes.iter().any(|prefix| name.starts_with(prefix))
+            || self.brokers.values().any(is_built_in);
+        self.wire.qualify(name) == name && (with_system || !is_system)
+    }
+
+    /// Deletes a topic from the brokers, and then from the routes.
+    pub async fn delete_topic(&self, topic: &str) -> Result<()> {
+        self.change_all(about_topic(request::DELETE_TOPIC, topic)).await?;
+        let mut request = about_topic(request::DELETE_ROUTE, topic);
+        request.fields.put("clusterName", &self.name);
+        for (address, answer) in ask_all(&self.wire, self.wire.name_servers(), request).await {
+            answer.with_context(|| {
+                format!("{topic} is deleted, but {address} still has its route")
+            })?;
+        }
+        Ok(())
+    }
+}
+
+async fn ask_all(
+    wire: &Wire,
+    addresses: Vec<String>,
+    request: Frame,
+) -> Vec<(String, Result<Frame, Error>)> {
+    let answers = addresses.iter().map(|address| wire.ask_name_server(address, request.clone()));
+    let answers = join_all(answers).await;
+    addresses.into_iter().zip(answers).collect()
+}
+
+fn leader(broker: &BrokerData) -> Option<&String> {
+    broker.addresses.get(&MASTER_ID)
+}
+
+pub fn about_topic(code: i32, topic: &str) -> Frame {
+    let mut request = Frame::new(code);
+    request.fields.push("topic", topic);
+    request
+}
+
+pub fn put_group(mut config: GroupConfig) -> Frame {
+    // In a request, attributes are changes.
+    config.attributes =
+        config.attributes.into_iter().map(|(key, it)| (format!("+{key}"), it)).collect();
+    Frame::new(request::PUT_GROUP).with_json(&config)
+}
+
+/// The code of a server's refusal.
+pub fn code_of(cause: &anyhow::Error) -> Option<i32> {
+    match cause.downcast_ref() {
+        Some(Error::Refused { code, .. }) => Some(*code),
+        _ => None,
+    }
+}
+
+fn is_absence(cause: &anyhow::Error) -> bool {
+    matches!(code_of(cause), Some(status::NO_TOPIC | status::NO_GROUP | status::NOT_ONLINE))
+}
+
+fn missing<'a>(kind: &str, name: &str, known: impl Iterator<Item = &'a String>) -> anyhow::Error {
+    match kerolox_doctor::near_miss(name, known.map(String::as_str)) {
+        Some(near) => anyhow!("there is no {kind} {name:?}; did you mean {near:?}?"),
+        None => anyhow!("there is no {kind} {name:?}; `kerolox {kind} list` shows those there are"),
+    }
+}
+
+/// Runs `work` for several items at once, and gives the results in their order.
+pub async fn each<I, T>(items: impl IntoIterator<Item = I>, work: impl AsyncFn(I) -> T) -> Vec<T> {
+    stream::iter(items).map(|item| work(item)).buffered(CONCURRENCY).collect().await
+}
+
+/// The distinct values, in order.
+pub fn distinct<T: ToString>(values: impl IntoIterator<Item = T>) -> Vec<String> {
+    BTreeSet::from_iter(values.into_iter().map(|value| value.to_string())).into_iter().collect()
+}

@@ -1,0 +1,13 @@
+//! Looking at a whole cluster and changing it, through RocketMQ's own admin requests.
+//!
+//! Nothing here reads a flag or prints, so that any front end can use it.
+
+pub mod cluster;
+pub mod dead_letters;
+pub mod examination;
+pub mod progress;
+pub mod queues;
+pub mod vitals;
+
+/// For a consumer without a group. It is a broadcast member, so any number of them can share it.
+pub const ONLOOKERS: &str = "kerolox-consume";

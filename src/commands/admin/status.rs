@@ -1,0 +1,58 @@
+//! `kerolox status`.
+
+use anyhow::{Result, ensure};
+use kerolox_message::Timestamp;
+use kerolox_remoting::protocol::route::MASTER_ID;
+
+use super::Common;
+use super::topic::permission_name;
+use crate::admin::cluster::Cluster;
+use crate::admin::vitals::Vitals;
+use crate::commands::output::{Output, Value, record};
+
+#[derive(clap::Args)]
+pub struct Flags {
+    #[command(flatten)]
+    common: Common,
+}
+
+pub async fn run(flags: Flags) -> Result<()> {
+    flags.common.run(show).await
+}
+
+async fn show(cluster: &Cluster, output: &Output) -> Result<()> {
+    let ask = async |broker: &str| Vitals::ask(async |it| cluster.ask(broker, it).await).await;
+    let mut vitals = cluster.gather_with(ask).await;
+    let brokers = cluster.brokers.iter().map(|(name, broker)| {
+        let vitals = vitals.remove(name);
+        let (state, vitals) =
+            (if vitals.is_some() { "up" } else { "down" }, vitals.unwrap_or_default());
+        record! {
+            "broker": name,
+            "cluster": &broker.cluster,
+            "address": broker.addresses.get(&MASTER_ID),
+            "nodes": broker.addresses.len(),
+            "state": state,
+            "permission": vitals.permission().map(permission_name),
+            "since": vitals.get("bootTimestamp").map(Timestamp),
+            "in_per_second": vitals.get::<f64>("putTps"),
+            "out_per_second": vitals.get::<f64>("getTransferredTps"),
+            "log_size": vitals.log_bytes().map(Value::Bytes),
+            "disk_used": vitals.disk_used().map(Value::Share),
+        }
+    });
+    let name_servers = cluster.name_servers.iter().map(|(address, info)| {
+        record! {
+            "name_server": address,
+            "state": if info.is_ok() { "up" } else { "down" },
+            "brokers": info.as_ref().ok().map(|info| info.brokers.len()),
+        }
+    });
+    output.show(record! {
+        "name_servers": Vec::from_iter(name_servers),
+        "brokers": Vec::from_iter(brokers),
+    })?;
+    let causes = cluster.name_server_failures();
+    ensure!(causes.is_empty(), "{}", causes.join("; "));
+    Ok(())
+}

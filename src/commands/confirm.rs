@@ -1,0 +1,34 @@
+//! The question before anything that cannot be undone.
+
+use std::io::{self, BufRead, IsTerminal, Read, Write};
+
+use anyhow::{Context, Result, ensure};
+
+use super::output::escaped;
+
+#[derive(clap::Args)]
+pub struct Confirmation {
+    /// Go ahead without asking
+    #[arg(short, long)]
+    yes: bool,
+}
+
+impl Confirmation {
+    /// Fails unless the user agrees to `action`, which reads as in "delete topic orders".
+    pub fn ask(&self, action: &str) -> Result<()> {
+        if self.yes {
+            return Ok(());
+        }
+        let action = escaped(action);
+        ensure!(
+            io::stdin().is_terminal(),
+            "this would {action}, and there is no terminal to ask on; add --yes"
+        );
+        let _ = write!(io::stderr(), "This will {action}. Go ahead? [y/N] ");
+        let mut answer = Vec::new();
+        io::stdin().lock().take(1024).read_until(b'\n', &mut answer).context("no answer came")?;
+        let answer = answer.trim_ascii().to_ascii_lowercase();
+        ensure!(answer == b"y" || answer == b"yes", "nothing was changed");
+        Ok(())
+    }
+}

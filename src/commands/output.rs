@@ -1,0 +1,289 @@
+//! What commands print. A result is built once, as a [`Value`], and shown to people as tables or
+//! to scripts as JSON. No text in it can steer a terminal or break a line.
+//!
+//! ```text
+//! let rows = topics.iter().map(|it| record! { "topic": &it.name, "size": Value::Bytes(it.bytes) });
+//! flags.output.list(rows.collect(), "there are no topics")
+//! ```
+
+use std::fmt::Write as _;
+use std::io::{self, ErrorKind, Write};
+
+use anyhow::{Context, Result};
+use bytesize::ByteSize;
+use kerolox_message::Timestamp;
+use serde_json::json;
+use unicode_width::UnicodeWidthStr;
+
+use super::time;
+
+#[derive(clap::Args)]
+pub struct Output {
+    /// Print JSON, for scripts
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+/// Named values, in the order that people see them. Names are JSON's keys, in `snake_case`.
+#[derive(Clone, Debug, Default)]
+pub struct Record(pub Vec<(&'static str, Value)>);
+
+macro_rules! record {
+    ($($name:literal: $value:expr),* $(,)?) => {
+        $crate::commands::output::Record(vec![$(($name, $value.into())),*])
+    };
+}
+pub(crate) use record;
+
+#[derive(Clone, Debug)]
+pub enum Value {
+    /// Not known, or does not apply.
+    None,
+    Text(String),
+    Flag(bool),
+    Number(u64),
+    Decimal(f64),
+    Bytes(u64),
+    /// From 0 to 1. People see a percentage.
+    Share(f64),
+    /// People see local time, and scripts UTC.
+    Time(Timestamp),
+    List(Vec<String>),
+    /// Records with the same names.
+    Table(Vec<Record>),
+}
+
+impl Output {
+    pub fn is_json(&self) -> bool {
+        self.json
+    }
+
+    /// Prints a table, or an array. If there is no row, people are told `if_empty`.
+    pub fn list(&self, rows: Vec<Record>, if_empty: &str) -> Result<()> {
+        match self.json {
+            true => print_json(&Value::Table(rows).json()),
+            false if rows.is_empty() => {
+                note(if_empty);
+                Ok(())
+            }
+            false => print(&table(&rows)),
+        }
+    }
+
+    /// Prints a line for each value and then the tables, or an object.
+    pub fn show(&self, record: Record) -> Result<()> {
+        if self.json { print_json(&record.json()) } else { print(&record.lines()) }
+    }
+
+    /// Reports a change: people get `sentence`, and scripts `record`.
+    pub fn done(&self, sentence: &str, record: Record) -> Result<()> {
+        if self.json { self.show(record) } else { print(&(escaped(sentence) + "\n")) }
+    }
+}
+
+/// As in "1 message" and "2 messages".
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Tells people something that is no part of the result.
+pub fn note(text: &str) {
+    let _ = writeln!(io::stderr(), "{}", escaped(text));
+}
+
+/// A reader that has gone, as `head` does, is no failure.
+pub fn print(text: &str) -> Result<()> {
+    let mut out = io::stdout().lock();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
+    }
+}
+
+pub fn print_json(value: &serde_json::Value) -> Result<()> {
+    print(&(json_line(value) + "\n"))
+}
+
+impl Record {
+    fn json(&self) -> serde_json::Value {
+        self.0.iter().map(|(name, value)| (*name, value.json())).collect()
+    }
+
+    fn lines(&self) -> String {
+        let is_table = |(_, value): &&(_, Value)| matches!(value, Value::Table(_));
+        let (tables, fields): (Vec<_>, Vec<_>) = self.0.iter().partition(is_table);
+        let fields = fields.iter().map(|(name, value)| vec![name.replace('_', " "), value.text()]);
+        let mut parts = vec![columns(&Vec::from_iter(fields), &[false; 2])];
+        for (_, value) in tables {
+            if let Value::Table(rows) = value {
+                parts.push(table(rows));
+            }
+        }
+        parts.retain(|part| !part.is_empty());
+        parts.join("\n")
+    }
+}
+
+impl Value {
+    fn json(&self) -> serde_json::Value {
+        match self {
+            Self::None => json!(null),
+            Self::Text(text) => json!(text),
+            Self::Flag(flag) => json!(flag),
+            Self::Number(number) | Self::Bytes(number) => json!(number),
+            Self::Decimal(number) | Self::Share(number) => json!(number),
+            Self::Time(at) => json!(time::utc(*at)),
+            Self::List(items) => json!(items),
+            Self::Table(rows) => rows.iter().map(Record::json).collect(),
+        }
+    }
+
+    fn text(&self) -> String {
+        let text = match self {
+            Self::None => String::new(),
+            Self::Text(text) => escaped(text),
+            Self::Flag(flag) => if *flag { "yes" } else { "no" }.into(),
+            Self::Number(number) => number.to_string(),
+            Self::Decimal(number) => format!("{number:.1}"),
+            Self::Bytes(bytes) => ByteSize(*bytes).to_string(),
+            Self::Share(share) => format!("{:.0}%", 100.0 * share),
+            Self::Time(at) => time::local(*at),
+            Self::List(items) => escaped(items.join(", ")),
+            Self::Table(rows) => rows.len().to_string(),
+        };
+        if text.is_empty() { "-".into() } else { text }
+    }
+
+    fn is_number(&self) -> bool {
+        matches!(self, Self::Number(_) | Self::Decimal(_) | Self::Bytes(_) | Self::Share(_))
+    }
+}
+
+macro_rules! values {
+    ($($type:ty => $variant:ident),*) => {$(
+        impl From<$type> for Value {
+            fn from(value: $type) -> Self {
+                Self::$variant(value.into())
+            }
+        }
+    )*};
+}
+values!(String => Text, &String => Text, &str => Text, bool => Flag, u64 => Number, u32 => Number);
+values!(f64 => Decimal, Timestamp => Time, Vec<String> => List, Vec<Record> => Table);
+
+impl From<usize> for Value {
+    fn from(count: usize) -> Self {
+        Self::Number(count as u64)
+    }
+}
+
+impl<T: Into<Value>> From<Option<T>> for Value {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::None, Into::into)
+    }
+}
+
+pub fn table(rows: &[Record]) -> String {
+    let Some(Record(first)) = rows.first() else { return String::new() };
+    let heading = |name: &str| name.replace("_per_second", "/s").replace('_', " ").to_uppercase();
+    let mut lines = vec![Vec::from_iter(first.iter().map(|(name, _)| heading(name)))];
+    let mut is_number = vec![false; first.len()];
+    for Record(row) in rows {
+        lines.push(row.iter().map(|(_, value)| value.text()).collect());
+        is_number.iter_mut().zip(row).for_each(|(column, (_, value))| *column |= value.is_number());
+    }
+    columns(&lines, &is_number)
+}
+
+fn columns(lines: &[Vec<String>], aligns_right: &[bool]) -> String {
+    let mut widths = vec![0; aligns_right.len()];
+    for line in lines {
+        widths.iter_mut().zip(line).for_each(|(width, cell)| *width = cell.width().max(*width));
+    }
+    let mut text = String::new();
+    for line in lines {
+        // Spaces are owed until something follows them, so that no line ends in any.
+        let mut owed = 0;
+        for ((cell, width), &aligns_right) in line.iter().zip(&widths).zip(aligns_right) {
+            let padding = width - cell.width();
+            let (before, after) = if aligns_right { (padding, 0) } else { (0, padding) };
+            text.extend(std::iter::repeat_n(' ', owed + before));
+            text += cell;
+            owed = after + 2;
+        }
+        text.push('\n');
+    }
+    text
+}
+
+/// Control characters, Unicode's line breaks, and the marks that reorder text.
+fn is_unsafe(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{061C}' | '\u{200E}' | '\u{200F}' | '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
+}
+
+pub fn escaped(bytes: impl AsRef<[u8]>) -> String {
+    let mut text = String::with_capacity(bytes.as_ref().len());
+    for chunk in bytes.as_ref().utf8_chunks() {
+        for character in chunk.valid().chars() {
+            match is_unsafe(character) {
+                true => text.extend(character.escape_default()),
+                false => text.push(character),
+            }
+        }
+        text.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    text
+}
+
+/// JSON itself escapes only the characters below the space.
+pub fn json_line(value: &serde_json::Value) -> String {
+    let mut text = String::new();
+    for character in value.to_string().chars() {
+        match is_unsafe(character) {
+            true => drop(write!(text, "\\u{:04x}", u32::from(character))),
+            false => text.push(character),
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOSTILE: &str = "值\n\x1B[2J\u{9B}\u{202E}\x7F";
+
+    #[test]
+    fn text_stays_and_the_rest_is_escaped() {
+        let bytes = [HOSTILE.as_bytes(), b"\xFF\"ok\""].concat();
+        assert_eq!(escaped(&bytes), r#"值\n\u{1b}[2J\u{9b}\u{202e}\u{7f}\xff"ok""#);
+    }
+
+    #[test]
+    fn escaped_json_reads_back_the_same() {
+        let line = json_line(&json!(HOSTILE));
+        assert!(!line.contains(is_unsafe), "{line:?}");
+        assert_eq!(serde_json::from_str::<String>(&line).unwrap(), HOSTILE);
+    }
+
+    #[test]
+    fn one_record_gives_aligned_tables_and_plain_json() {
+        let rows = vec![
+            record! { "key": "订单", "size": Value::Bytes(2048), "in_per_second": 1.26, "note": "a\nb" },
+            record! { "key": "k", "size": None::<u64>, "in_per_second": 100.0, "note": "" },
+        ];
+        let whole =
+            record! { "topic": "t", "rows": rows, "is_on": true, "none": Value::Table(vec![]) };
+        let expected = "\
+            topic  t\n\
+            is on  yes\n\
+            \n\
+            KEY      SIZE   IN/S  NOTE\n\
+            订单  2.0 KiB    1.3  a\\nb\n\
+            k           -  100.0  -\n";
+        assert_eq!(whole.lines(), expected);
+        let first = json!({"key": "订单", "size": 2048, "in_per_second": 1.26, "note": "a\nb"});
+        assert_eq!((&whole.json()["rows"][0], &whole.json()["none"]), (&first, &json!([])));
+    }
+}
