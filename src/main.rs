@@ -48,6 +48,8 @@ enum Command {
     Restore(commands::care::backup::Restore),
     /// See and change the nodes that replicate a broker
     Cluster(commands::cluster::Flags),
+    /// Make a data directory from the store of a stopped Apache RocketMQ broker
+    Import(commands::import::Flags),
     /// Send messages, from arguments or from the lines of standard input
     Send(commands::send::Flags),
     /// Print a topic's messages
@@ -96,6 +98,7 @@ fn run() -> Result<()> {
         Command::Backup(flags) => commands::care::backup::backup(flags),
         Command::Restore(flags) => runtime.block_on(commands::care::backup::restore(flags)),
         Command::Cluster(flags) => runtime.block_on(commands::cluster::run(flags)),
+        Command::Import(flags) => commands::import::run(flags),
         Command::Send(flags) => runtime.block_on(commands::send::run(flags)),
         Command::Consume(flags) => runtime.block_on(commands::consume::run(flags)),
         Command::Bench(flags) => runtime.block_on(commands::bench::run(flags)),

@@ -10,6 +10,7 @@ mod confirm;
 mod connection;
 pub mod consume;
 mod output;
+pub mod import;
 pub mod send;
 pub mod serve;
 mod time;

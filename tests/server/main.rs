@@ -14,6 +14,7 @@ mod figures;
 mod frames;
 mod grpc;
 mod http;
+mod import;
 mod lifecycle;
 mod operator;
 mod requests;

@@ -5,6 +5,7 @@ mod cluster;
 mod interop;
 mod jvm;
 mod launch;
+mod migration;
 mod process;
 mod schema;
 mod server;
@@ -31,6 +32,8 @@ enum Task {
     Interop(interop::Options),
     /// Start a throwaway server on free loopback ports.
     Launch(launch::Options),
+    /// Move from real Java brokers to Kerolox, offline and live, under stock clients.
+    Migration(migration::Options),
     /// Compare our schema of the gRPC protocol with that of Apache RocketMQ.
     Schema,
     /// Compare our SQL92 evaluator with that of Apache RocketMQ.
@@ -44,6 +47,7 @@ fn main() -> Result<()> {
         Task::Floor(options) => bench::floor::serve(&options),
         Task::Interop(options) => interop::run(&options),
         Task::Launch(options) => launch::run(&options),
+        Task::Migration(options) => migration::run(&options),
         Task::Schema => schema::run(),
         Task::Sql(options) => sql::run(&options),
     }

@@ -168,6 +168,12 @@ pub(crate) enum Command {
         name: Name,
         change: Change,
     },
+
+    /// Has a queue that never had a message give its first one this offset.
+    Begin {
+        queue: QueueId,
+        offset: QueueOffset,
+    },
 }
 
 impl Command {

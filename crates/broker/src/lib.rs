@@ -21,6 +21,7 @@ mod error;
 pub mod groups;
 mod index;
 mod ledger;
+pub mod load;
 pub mod locks;
 pub mod offsets;
 pub mod pop;

@@ -7,11 +7,14 @@ use kerolox_message::{Position, Record, Timestamp, property};
 use crate::Error;
 use crate::index::Found;
 use crate::ledger::Ledger;
+use crate::load::former_position;
 use crate::pull::MESSAGES_MAX;
 use crate::state::KeyHash;
 
 /// An answer ends with the message that takes it to this size.
 const BYTES_MAX: usize = 8 << 20;
+
+const ALWAYS: RangeInclusive<Timestamp> = Timestamp(0)..=Timestamp(u64::MAX);
 
 #[derive(Clone, Debug)]
 pub struct Query {
@@ -97,7 +100,6 @@ impl Ledger {
         let missing = || Error::NoMessage(position);
         let held = || self.shared.held.get(position)?.ok_or_else(missing);
         let is_copy = |record: &Record<'_>| record.prepared_position == position;
-        let always = Timestamp(0)..=Timestamp(u64::MAX);
         match self.resolve(position) {
             Err(Error::NoMessage(_)) => {}
             found => return found,
@@ -106,7 +108,13 @@ impl Ledger {
             Err(Error::NoMessage(_)) => {}
             found => return Ok(found?.1),
         }
-        self.find(KeyHash::of_origin(position), always, 1, is_copy)?.pop().ok_or_else(missing)
+        self.find(KeyHash::of_origin(position), ALWAYS, 1, is_copy)?.pop().ok_or_else(missing)
+    }
+
+    /// The message that lay at a position in the store that this one was imported from.
+    pub(crate) fn find_imported(&self, former: Position) -> Result<Option<Found>, Error> {
+        let is_it = |record: &Record<'_>| former_position(record) == Some(former);
+        Ok(self.find(KeyHash::of_origin(former), ALWAYS, 1, is_it)?.pop())
     }
 
     /// The newest retained messages that the index has under `hash`, newest first.

@@ -71,7 +71,7 @@ impl TopicConfig {
         self.attributes.get(RETENTION_BYTES)?.parse().ok()
     }
 
-    fn check(&self) -> Result<(), Error> {
+    pub fn check(&self) -> Result<(), Error> {
         if self.queue_count() > QUEUES_MAX {
             return Err(Error::BadParameter(format!("a topic has at most {QUEUES_MAX} queues")));
         }
@@ -87,7 +87,7 @@ impl TopicConfig {
 }
 
 /// An attribute that promises what the broker would not do is refused.
-fn check_attribute(key: &str, value: &str) -> Result<(), Error> {
+pub fn check_attribute(key: &str, value: &str) -> Result<(), Error> {
     let one_of = |values: &[&str]| (values.contains(&value), values.join(", "));
     let (is_legal, expected) = match key {
         MESSAGE_TYPE => one_of(&["NORMAL", "FIFO", "DELAY", "TRANSACTION", "MIXED", "UNSPECIFIED"]),

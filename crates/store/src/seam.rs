@@ -124,6 +124,11 @@ impl<O> Pending<O> {
         self.verdict.await.unwrap_or_else(lost)
     }
 
+    /// Like [`Pending::outcomes`], for a thread that is not a runtime's.
+    pub fn wait(self) -> Verdict<O> {
+        self.verdict.blocking_recv().unwrap_or_else(lost)
+    }
+
     /// Like [`Pending::outcomes`], but gives up if the write has not begun within `patience`.
     pub async fn outcomes_within(mut self, patience: Duration) -> Verdict<O> {
         if let Ok(verdict) = tokio::time::timeout(patience, &mut self.verdict).await {

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use kerolox_message::Position;
+
 use crate::checkpoint::{self, Latest, Patience};
 use crate::error::During;
 use crate::identity::{self, Salt};
 use crate::log::{Segments, Shelf};
 use crate::reserve::Reserve;
-use crate::{Checkpoint, Disk, LogReader, StoreError, replica};
+use crate::{Changes, Checkpoint, Cursor, Disk, LogReader, Mark, StoreError, replica};
 
 /// A store that is open but not yet recovered. It goes on as the log of a single node, by
 /// [`Store::start`], or as a [`Replica`](crate::Replica).
@@ -44,6 +46,15 @@ impl Store {
         let files = Files::new(disk.clone(), segments, salt, Reserve::open(&*disk)?);
         replica::finish_install(&files)?;
         Ok(Self { checkpoint: Checkpoint::open(&files)?, files })
+    }
+
+    /// Has the log of a new store begin at `position`, as if all before it had been trimmed.
+    pub fn begin_at(&self, position: Position) -> Result<(), StoreError> {
+        let segments = &self.files.segments;
+        assert!(segments.first().is_none(), "the log has begun already");
+        segments.check("create", position, segments.create(position))?;
+        let cursor = Cursor { position, ..Cursor::default() };
+        self.checkpoint.commit(Changes::default(), &Mark { cursor, members: Vec::new() })
     }
 
     pub fn checkpoint(&self) -> &Checkpoint {

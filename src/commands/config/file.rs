@@ -28,6 +28,30 @@ pub struct Reading<'a> {
     pub replica_promises: Vec<String>,
 }
 
+/// The file of a Java broker, whose keys are looked up and not obeyed.
+#[derive(Default)]
+pub struct JavaConf(Vec<Property>);
+
+impl JavaConf {
+    pub fn read(path: &Path) -> Result<Self> {
+        load(path).map(Self)
+    }
+
+    pub fn value(&self, key: &str) -> Option<String> {
+        last(&self.0, key).map(plain)
+    }
+
+    pub fn path(&self, key: &str) -> Option<String> {
+        last(&self.0, key).map(|value| without_comment(value).into())
+    }
+}
+
+/// The value that a key ends up with.
+fn last<'a>(properties: &'a [Property], key: &str) -> Option<&'a str> {
+    let is_it = |it: &&Property| !it.value.is_empty() && keys::normal(&it.key) == keys::normal(key);
+    properties.iter().rfind(is_it).map(|property| &*property.value)
+}
+
 pub fn load(path: &Path) -> Result<Vec<Property>> {
     let (mut bytes, name) = (Vec::new(), path.display());
     let read = File::open(path).and_then(|file| file.take(BYTES_MAX + 1).read_to_end(&mut bytes));
@@ -72,10 +96,8 @@ impl<'a> Reading<'a> {
         settings.find(|flag| keys::normal(flag.name()) == keys::normal(name))
     }
 
-    /// The value that a key ends up with.
-    pub fn value(&self, name: &str) -> Option<String> {
-        let is_it = |property: &&Property| property.key.eq_ignore_ascii_case(name);
-        self.properties.iter().rfind(is_it).map(|property| plain(&property.value))
+    pub fn value(&self, key: &str) -> Option<String> {
+        last(self.properties, key).map(plain)
     }
 
     fn take(&mut self, property: &'a Property) -> Result<()> {

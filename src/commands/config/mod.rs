@@ -19,6 +19,7 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command};
 use tracing::{info, warn};
 
+pub use file::JavaConf;
 use file::Reading;
 use flag::Flag;
 

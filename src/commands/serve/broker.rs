@@ -43,10 +43,12 @@ impl RunningBroker {
         directory: Directory,
     ) -> Result<Self> {
         let (bind, membership) = (common.bind(), flags.replica.membership()?);
+        kerolox_import::check_finished(&common.data_dir)?;
         let disk = Arc::new(kerolox_store::Directory::lock(&common.data_dir.join(BROKER))?);
         if common.data_dir.join("commitlog").exists() {
             warn!(
-                "the data directory has a store of Apache RocketMQ's, whose messages are not read"
+                "the data directory has a store of Apache RocketMQ's, whose messages are not \
+                 read; `kerolox import` brings them over"
             );
         }
         let main = Port::listen(bind, flags.broker_port, "--broker-port")?;

@@ -163,7 +163,7 @@ impl BrokerFlags {
 }
 
 /// These names are also topics, one with a suffix. Host names are common, so a dot is allowed.
-fn parse_name(text: &str) -> Result<String, String> {
+pub fn parse_name(text: &str) -> Result<String, String> {
     const BYTES_MAX: usize = 100;
     if text.len() > BYTES_MAX || name::check_topic(&text.replace('.', "-")).is_err() {
         return Err(format!("give 1 to {BYTES_MAX} letters, digits, dots, _ and -"));

@@ -58,6 +58,12 @@ pub fn with_peak_memory<T>(pid: u32, work: impl FnOnce() -> Result<T>) -> Result
     Ok((outcome?, peak?))
 }
 
+/// The largest [`memory_mib`] of a process from now until it ends.
+pub fn peak_memory_until_exit(pid: u32) -> f64 {
+    let samples = std::iter::from_fn(|| memory_mib(pid).ok());
+    samples.inspect(|_| thread::sleep(SAMPLE_INTERVAL)).fold(0.0, f64::max)
+}
+
 /// The value of the first `key: value` line of a file.
 pub fn field(path: &str, key: &str) -> Result<String> {
     let text = fs::read_to_string(path).with_context(|| format!("reading {path}"))?;

@@ -7,6 +7,7 @@
 
 pub mod group;
 mod java;
+mod java_broker;
 mod java_group;
 mod kerolox;
 mod name_server;
@@ -21,6 +22,7 @@ use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 pub use self::java::Java;
+pub use self::java_broker::JavaBroker;
 pub use self::java_group::JavaGroup;
 pub use self::kerolox::Kerolox;
 pub use self::name_server::NameServer;
@@ -139,6 +141,23 @@ impl Server {
     pub fn finish(mut self) -> Result<()> {
         self.kill();
         Ok(fs::remove_dir_all(&self.site.logs)?)
+    }
+
+    /// Starts another server on a stopped one's ports, with this data. Gives the old data.
+    pub fn replace(&mut self, spec: Spec, data: TempDir) -> Result<TempDir> {
+        self.spec = spec;
+        let old = std::mem::replace(&mut self.site.data, data);
+        self.start_again().map(|()| old)
+    }
+
+    /// The `storePathRootDir` of a Java broker.
+    pub fn java_store(&self) -> PathBuf {
+        self.site.data.path().join("store")
+    }
+
+    /// The `broker.conf` of a Java broker.
+    pub fn java_conf(&self) -> PathBuf {
+        self.site.data.path().join("conf/broker.conf")
     }
 
     /// Whether it is Apache RocketMQ.

@@ -13,7 +13,8 @@ use kerolox_message::{
 use kerolox_store::{Commands, LogError, Pending, Priority};
 
 use properties::Stamp;
-pub(crate) use properties::{Wishes, push_if_room};
+pub(crate) use properties::Wishes;
+pub use properties::push_if_room;
 
 use crate::Error;
 use crate::command::Command;

@@ -106,7 +106,7 @@ fn number(key: &str, value: &str) -> Result<i64, Error> {
 }
 
 /// Appends a property to a copy of a stored message, unless it has no room for it.
-pub(crate) fn push_if_room(encoded: &mut String, key: &str, value: &str) {
+pub fn push_if_room(encoded: &mut String, key: &str, value: &str) {
     if encoded.len() + key.len() + value.len() + 2 <= PROPERTIES_BYTES_MAX {
         property::push(encoded, key, value);
     }

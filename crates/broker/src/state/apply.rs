@@ -10,6 +10,7 @@ use super::{
     Effects, Held, KeyHash, Lease, Outcome, QueueId, Reader, Reason, Source, State, tag_hash,
 };
 use crate::command::Command;
+use crate::load::former_position;
 
 impl State {
     pub(super) fn apply(
@@ -163,6 +164,9 @@ impl State {
 
             Command::User { name, change } => self.users.apply(name, change),
 
+            Command::Begin { queue, offset } => {
+                self.catalog.has_topic(queue.topic) && self.queues.begin(queue, offset)
+            }
             Command::Expire { queue, min, floor } => self.queues.expire(queue, min, floor),
             Command::Trim(start) => {
                 let extent = self.extent.get_or_default(());
@@ -215,7 +219,8 @@ impl State {
         let mut position = first;
         for bytes in Records(records) {
             let bytes = bytes?;
-            let Record { properties, stored_at, prepared_position, .. } = Record::parse(bytes)?;
+            let record @ Record { properties, stored_at, prepared_position, .. } =
+                Record::parse(bytes)?;
             let mut index = |hash| self.keys.add(hash, position, stored_at);
             let mut tag = 0;
             for (key, value) in properties.iter() {
@@ -232,6 +237,9 @@ impl State {
             }
             if prepared_position != Position(0) {
                 index(KeyHash::of_origin(prepared_position));
+            }
+            if let Some(former) = former_position(&record) {
+                index(KeyHash::of_origin(former));
             }
             let span = Span { position, size: bytes.len() as u32 };
             first_offset.get_or_insert(self.queues.push(

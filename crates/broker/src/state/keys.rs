@@ -28,7 +28,7 @@ impl KeyHash {
         Self(xxh3_64_with_seed(key.as_bytes(), topic.0))
     }
 
-    /// Finds a message by the position at which it was held. No topic has the id 0.
+    /// Finds a message by the position at which it was held, or lay before its import. No topic has the id 0.
     pub fn of_origin(id: Position) -> Self {
         Self(xxh3_64_with_seed(&id.0.to_be_bytes(), 0))
     }

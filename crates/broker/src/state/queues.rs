@@ -195,6 +195,15 @@ impl Queues {
         offset
     }
 
+    pub(super) fn begin(&mut self, id: QueueId, offset: QueueOffset) -> bool {
+        let queue = &mut self.queues.get_or_default(id).queue;
+        let is_unused = queue.max == QueueOffset(0);
+        if is_unused {
+            (queue.min, queue.max) = (offset, offset);
+        }
+        is_unused
+    }
+
     pub(super) fn expire(&mut self, id: QueueId, min: QueueOffset, floor: Floor) -> bool {
         let Some(Stored { queue, tail, digests }) = self.queues.get_mut(&id) else { return false };
         if (queue.min..=queue.max).contains(&min) {

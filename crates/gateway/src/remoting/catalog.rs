@@ -135,17 +135,7 @@ fn page(first: Option<u32>, total: usize) -> Range<usize> {
 fn group_change(
     given: wire::GroupConfig,
 ) -> Result<(String, GroupConfig, AttributeChanges), Fault> {
-    let config = GroupConfig {
-        may_consume: given.consume_enable,
-        may_broadcast: given.consume_broadcast_enable,
-        notifies_members: given.notify_consumer_ids_changed_enable,
-        retry_queues: given.retry_queue_nums,
-        retries_max: given.retry_max_times,
-        is_ordered: given.consume_message_orderly,
-        starts_from_min: given.consume_from_min_enable,
-        consume_timeout_minutes: given.consume_timeout_minute,
-        attributes: Attributes::new(),
-    };
+    let config = GroupConfig { attributes: Attributes::new(), ..group_settings(&given) };
     Ok((given.group_name, config, changes_in(&given.attributes)?))
 }
 
@@ -178,6 +168,21 @@ pub fn topic_config(name: &str, config: &TopicConfig) -> wire::TopicConfig {
         topic_name: name.into(),
         topic_sys_flag: config.sys_flag,
         write_queues: config.write_queues,
+    }
+}
+
+/// A group as the broker keeps it.
+pub fn group_settings(given: &wire::GroupConfig) -> GroupConfig {
+    GroupConfig {
+        may_consume: given.consume_enable,
+        may_broadcast: given.consume_broadcast_enable,
+        notifies_members: given.notify_consumer_ids_changed_enable,
+        retry_queues: given.retry_queue_nums,
+        retries_max: given.retry_max_times,
+        is_ordered: given.consume_message_orderly,
+        starts_from_min: given.consume_from_min_enable,
+        consume_timeout_minutes: given.consume_timeout_minute,
+        attributes: given.attributes.clone(),
     }
 }
 

@@ -39,7 +39,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
 use burst::Burst;
-pub use catalog::topic_config;
+pub use catalog::{group_settings, topic_config};
 use pull::Effort;
 use refusal::{Answer, Fault, answer, refuse};
 

@@ -4,6 +4,7 @@ mod backlog;
 mod catch_up;
 mod failover;
 mod grpc;
+mod import;
 mod key_query;
 mod many_timers;
 mod pop;
@@ -35,6 +36,7 @@ pub const CASES: &[Case] = &[
     many_timers::CASE,
     key_query::CASE,
     scrape::CASE,
+    import::CASE,
     stock_client::CASE,
     protected::CASE,
     grpc::SEND,

@@ -79,7 +79,13 @@ impl Group {
 
     /// Starts node 1 as a server that knows nothing of replication.
     pub fn start_plain(settings: Settings) -> Result<Self> {
+        Self::start_on(settings, |_| Ok(()))
+    }
+
+    /// The same, on the data that `prepare` puts into its directory.
+    pub fn start_on(settings: Settings, prepare: impl FnOnce(&Path) -> Result<()>) -> Result<Self> {
         let mut group = Self::new(settings)?;
+        prepare(&group.data(1))?;
         group.start_node(1)?;
         Ok(group)
     }

@@ -1,0 +1,284 @@
+//! Filling a new store with what another broker had, by the commands that a running one proposes.
+//!
+//! No chore runs meanwhile, so nothing falls due or expires. Every call may wait for the disk.
+//!
+//! The log begins past the other broker's last position, so an id of that broker never names a
+//! place in this log. Each record keeps its former position, under which the key index has it.
+
+mod read_back;
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use kerolox_message::{Position, QueueOffset, Record, Timestamp};
+use kerolox_store::{Commands, Disk, Flush, LocalLog, Pending, Priority, Store};
+
+pub use read_back::Loaded;
+
+use crate::command::Command;
+use crate::groups::GroupConfig;
+use crate::ledger::Ledger;
+use crate::state::{Grant, GroupId, Machine, Outcome, QueueId, Reason, State, TopicId};
+use crate::topics::{Announcer, Later, Routes, TopicConfig};
+use crate::{Error, Settings, SystemClock};
+
+/// So many proposals of this size keep the log's thread busy, and bound the memory.
+const PROPOSAL_BYTES: usize = 2 << 20;
+const PROPOSALS_MAX: usize = 4;
+
+/// Each counted delivery of a leased message takes a command.
+const DELIVERIES_MAX: u32 = 256;
+
+/// Where an imported record lay before. It is stored, plus one, in place of the queue offset.
+pub(crate) fn former_position(stored: &Record<'_>) -> Option<Position> {
+    stored.offset.0.checked_sub(1).map(Position)
+}
+
+/// What a message that is in no queue yet waits for.
+#[derive(Clone, Copy, Debug)]
+pub enum Awaited {
+    Time,
+    /// Its producer's decision, for which it is checked when it falls due.
+    Decision,
+}
+
+/// A group, in one queue of a topic.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Reader {
+    pub group: String,
+    pub topic: String,
+    pub queue: u32,
+}
+
+/// A message that was received and not acknowledged.
+#[derive(Clone, Copy, Debug)]
+pub struct Leased {
+    pub token: Timestamp,
+    pub deadline: Timestamp,
+    pub deliveries: u32,
+}
+
+pub struct Loader {
+    ledger: Ledger,
+    log: Arc<LocalLog<Outcome>>,
+    commands: Commands,
+    proposed: VecDeque<Pending<Outcome>>,
+    /// Spares each message the state's lock, which the log's thread holds for most of the time.
+    topics: HashMap<String, TopicId>,
+    /// Whether the index may lack a message that was appended.
+    has_unapplied_messages: bool,
+}
+
+impl Loader {
+    /// Makes a store on an empty disk. `start` is past every position of the other broker.
+    pub fn create(disk: Arc<dyn Disk>, start: Position) -> Result<Self, Error> {
+        let store = Store::open(disk)?;
+        store.begin_at(start)?;
+        let (ledger, log) = start_quietly(store)?;
+        let (commands, proposed, topics) = Default::default();
+        let mut loader =
+            Self { ledger, log, commands, proposed, topics, has_unapplied_messages: false };
+        loader.add(&Command::Trim(start), None)?;
+        Ok(loader)
+    }
+
+    pub fn put_topic(&mut self, name: &str, config: TopicConfig) -> Result<(), Error> {
+        self.add(&Command::PutTopic { name: name.into(), config, replaces: true }, None)
+    }
+
+    pub fn put_group(&mut self, name: &str, config: GroupConfig) -> Result<(), Error> {
+        self.add(&Command::PutGroup { name: name.into(), config, replaces: true }, None)
+    }
+
+    /// Deletes a group, and keeps its offsets for when it is made again.
+    pub fn retire_group(&mut self, name: &str) -> Result<(), Error> {
+        self.add(&Command::DeleteGroup { name: name.into(), keeps_offsets: true }, None)
+    }
+
+    /// Sets the offset of a queue's first message.
+    pub fn begin(&mut self, topic: &str, queue: u32, offset: QueueOffset) -> Result<(), Error> {
+        let queue = self.topic(topic)?.queue(queue);
+        self.add(&Command::Begin { queue, offset }, None)
+    }
+
+    /// Adds a message to the end of its queue. Its position goes on naming it.
+    pub fn append(&mut self, record: &Record<'_>) -> Result<(), Error> {
+        let command = Command::Append { queue: self.queue_of(record)? };
+        self.has_unapplied_messages = true;
+        self.add(&command, Some(&stored(record, Some(record.position))))
+    }
+
+    pub fn hold(
+        &mut self,
+        record: &Record<'_>,
+        awaited: Awaited,
+        due: Timestamp,
+    ) -> Result<(), Error> {
+        let reason = match awaited {
+            Awaited::Time => Reason::Timed,
+            Awaited::Decision => Reason::Half { checks: 0 },
+        };
+        let command = self.holding(record, reason, due)?;
+        self.add(&command, Some(&stored(record, None)))
+    }
+
+    /// Keeps a half message whose checks ran out until `due`. Gives its id, for the entry that
+    /// lists it to have as its prepared position.
+    pub fn give_up(&mut self, half: &Record<'_>, due: Timestamp) -> Result<Position, Error> {
+        self.holding(half, Reason::Undecided, due)?
+            .add_with(&mut self.commands, &stored(half, None));
+        match self.settle()? {
+            Some(Outcome::Stored { position, .. }) => Ok(position),
+            _ => Err(missed()),
+        }
+    }
+
+    pub fn commit(&mut self, reader: &Reader, offset: QueueOffset) -> Result<(), Error> {
+        let (group, queue) = self.reader(reader)?;
+        self.add(&Command::CommitOffset { group, queue, offset }, None)
+    }
+
+    /// Leases a message that lies before `next`, the offset that the reader has committed.
+    pub fn lease(
+        &mut self,
+        reader: &Reader,
+        next: QueueOffset,
+        offset: QueueOffset,
+        Leased { token, deadline, deliveries }: Leased,
+    ) -> Result<(), Error> {
+        if self.has_unapplied_messages {
+            self.settle()?;
+        }
+        let (group, queue) = self.reader(reader)?;
+        let span = self.ledger.slot(queue, offset)?.ok_or_else(missed)?.span;
+        (0..deliveries.clamp(1, DELIVERIES_MAX)).try_for_each(|earlier| {
+            let grant = Grant {
+                from: next,
+                next,
+                token,
+                deadline,
+                fresh: Vec::from_iter((earlier == 0).then_some((offset, span))),
+                again: Vec::from_iter((earlier > 0).then_some((offset, token))),
+                is_repeat: false,
+                attempt: None,
+            };
+            self.add(&Command::Lease { group, queue, grant }, None)
+        })
+    }
+
+    /// Has a group receive a topic with POP. Its offsets come first.
+    pub fn set_receiving(&mut self, group: &str, topic: &str) -> Result<(), Error> {
+        let (group, topic) = (self.group(group)?, self.topic(topic)?);
+        self.add(&Command::SetReceiving { group, topic, receives: true }, None)
+    }
+
+    /// Makes everything durable, and saves a checkpoint.
+    pub fn close(mut self) -> Result<(), Error> {
+        self.settle()?;
+        Ok(self.log.close()?)
+    }
+
+    fn holding(
+        &mut self,
+        record: &Record<'_>,
+        reason: Reason,
+        due: Timestamp,
+    ) -> Result<Command, Error> {
+        Ok(Command::Hold { queue: self.queue_of(record)?, reason, due, at: self.ledger.now() })
+    }
+
+    fn queue_of(&mut self, record: &Record<'_>) -> Result<QueueId, Error> {
+        Ok(self.topic(record.topic)?.queue(record.queue))
+    }
+
+    fn reader(&mut self, reader: &Reader) -> Result<(GroupId, QueueId), Error> {
+        Ok((self.group(&reader.group)?, self.topic(&reader.topic)?.queue(reader.queue)))
+    }
+
+    fn topic(&mut self, name: &str) -> Result<TopicId, Error> {
+        if let Some(&id) = self.topics.get(name) {
+            return Ok(id);
+        }
+        let id = self.look_up(|state| Ok(state.catalog.topic(name)?.id))?;
+        self.topics.insert(name.into(), id);
+        Ok(id)
+    }
+
+    fn group(&mut self, name: &str) -> Result<GroupId, Error> {
+        self.look_up(|state| Ok(state.catalog.group(name)?.id))
+    }
+
+    /// What it looks for may still be on its way.
+    fn look_up<T>(&mut self, find: impl Fn(&State) -> Result<T, Error>) -> Result<T, Error> {
+        let found = find(&self.ledger.state());
+        found.or_else(|_| self.settle().and_then(|_| find(&self.ledger.state())))
+    }
+
+    fn add(&mut self, command: &Command, record: Option<&Record<'_>>) -> Result<(), Error> {
+        match record {
+            Some(record) => command.add_with(&mut self.commands, record),
+            None => command.add_to(&mut self.commands),
+        }
+        if self.commands.size() >= PROPOSAL_BYTES {
+            self.propose(PROPOSALS_MAX)?;
+            self.commands.reserve(PROPOSAL_BYTES + PROPOSAL_BYTES / 8);
+        }
+        Ok(())
+    }
+
+    /// Waits until every command is applied, and gives the outcome of the last.
+    fn settle(&mut self) -> Result<Option<Outcome>, Error> {
+        self.has_unapplied_messages = false;
+        self.propose(0)
+    }
+
+    fn propose(&mut self, unanswered_max: usize) -> Result<Option<Outcome>, Error> {
+        let commands = std::mem::take(&mut self.commands);
+        if !commands.is_empty() {
+            self.proposed.push_back(self.ledger.propose(commands, Priority::Message));
+        }
+        let mut last = None;
+        for pending in self.proposed.drain(..self.proposed.len().saturating_sub(unanswered_max)) {
+            let mut outcomes = pending.wait()?;
+            if outcomes.contains(&Outcome::Missed) {
+                return Err(missed());
+            }
+            last = outcomes.pop();
+        }
+        Ok(last)
+    }
+}
+
+fn stored<'a>(record: &Record<'a>, former: Option<Position>) -> Record<'a> {
+    let offset = QueueOffset(former.map_or(0, |former| former.0 + 1));
+    Record { offset, store_host: ([0; 4], 0).into(), ..*record }
+}
+
+fn missed() -> Error {
+    Error::IllegalOperation("the import named what it had not stored; please report this".into())
+}
+
+/// Runs a store's log, with no broker over it.
+fn start_quietly(store: Store) -> Result<(Ledger, Arc<LocalLog<Outcome>>), Error> {
+    let mut settings = Settings::default();
+    settings.store.flush = Flush::Async;
+    let announcer = Announcer { routes: Arc::new(Unlisted), permission: settings.permission };
+    let machine = Machine::restore(store.checkpoint(), announcer)?;
+    let (shared, reader) = (machine.shared(), store.reader());
+    let log = Arc::new(store.start(machine, settings.store)?);
+    Ok((Ledger::new(settings.into(), Arc::new(SystemClock), log.clone(), reader, shared), log))
+}
+
+struct Unlisted;
+
+impl Routes for Unlisted {
+    fn update(&self, _: &str, _: Option<&TopicConfig>) {}
+
+    fn published(&self) -> Later<'_, ()> {
+        Box::pin(async {})
+    }
+
+    fn readable_queues<'a>(&'a self, _: &'a str) -> Later<'a, Option<Vec<(String, u32)>>> {
+        Box::pin(async { None })
+    }
+}

@@ -1,0 +1,89 @@
+//! Reading a store that was just filled, from its files and through the index that pulls use.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::Arc;
+
+use kerolox_message::{Position, QueueOffset, Record};
+use kerolox_store::{Disk, Store, Wait};
+
+use super::{Reader, former_position, missed, start_quietly};
+use crate::Error;
+use crate::groups::GroupConfig;
+use crate::ledger::Ledger;
+use crate::state::{RUN_SLOTS_MAX, TopicId};
+use crate::topics::TopicConfig;
+
+const PAGE_HELD: usize = 1024;
+
+pub struct Loaded(Ledger);
+
+impl Loaded {
+    pub fn open(disk: Arc<dyn Disk>) -> Result<Self, Error> {
+        Ok(Self(start_quietly(Store::open(disk)?)?.0))
+    }
+
+    pub fn topic(&self, name: &str) -> Option<TopicConfig> {
+        self.0.state().catalog.find_topic(name).map(|topic| topic.config.clone())
+    }
+
+    pub fn group(&self, name: &str) -> Option<GroupConfig> {
+        self.0.state().catalog.find_group(name).map(|group| group.config.clone())
+    }
+
+    /// The offset that a queue's next message gets.
+    pub fn end(&self, topic: &str, queue: u32) -> Option<QueueOffset> {
+        let state = self.0.state();
+        Some(state.queues.get(state.catalog.find_topic(topic)?.id.queue(queue)).max)
+    }
+
+    /// The first offset that a reader has not been given.
+    pub fn next(&self, Reader { group, topic, queue }: &Reader) -> Option<QueueOffset> {
+        let state = self.0.state();
+        let queue = state.catalog.find_topic(topic)?.id.queue(*queue);
+        state.progress.next_to_receive((state.catalog.find_group(group)?.id, queue))
+    }
+
+    pub fn lease_count(&self) -> u64 {
+        self.0.state().progress.leases.count() as u64
+    }
+
+    /// Reads and checks every held message.
+    pub fn count_held(&self) -> Result<u64, Error> {
+        let (held, mut first, mut count) = (&self.0.shared.held, [0; 2], 0);
+        loop {
+            let turns = held.turns(first, PAGE_HELD)?;
+            for &[due, id] in &turns {
+                self.0.read_held(|| held.get(Position(id))?.ok_or_else(missed))?;
+                (first, count) = ([due, id + 1], count + 1);
+            }
+            if turns.len() < PAGE_HELD {
+                return Ok(count);
+            }
+        }
+    }
+
+    /// Shows every queued message, checked, with its offset and its former position. Queues take
+    /// turns in the order of the log, so the disk is read nearly in order.
+    pub fn read_queued(&self, mut see: impl FnMut(&Record<'_>)) -> Result<(), Error> {
+        let ledger = &self.0;
+        let mut turns = BinaryHeap::from_iter(
+            (ledger.state().queues.from(TopicId(0).queue(0)))
+                .filter(|(_, queue)| !queue.is_empty())
+                .map(|(id, queue)| Reverse((queue.floor.position, id, queue.min, queue.max))),
+        );
+        while let Some(Reverse((_, queue, first, end))) = turns.pop() {
+            let slots = ledger.slots(queue, first, RUN_SLOTS_MAX, Wait::Yes)?.unwrap_or_default();
+            let spans = Vec::from_iter(slots.iter().map(|slot| slot.span));
+            ledger.reader.read(&spans, Wait::Yes, |at, sealed| {
+                let record = ledger.unseal(spans[at].position, sealed)?;
+                let position = former_position(&record).unwrap_or_default();
+                see(&Record { offset: first + at as u64, position, ..record });
+                Ok(true)
+            })?;
+            let (last, next) = (spans.last().ok_or_else(missed)?, first + spans.len() as u64);
+            turns.extend((next < end).then_some(Reverse((last.end(), queue, next, end))));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,183 @@
+//! Topics, groups and offsets, and what each of the Java broker's topics is for.
+
+use std::collections::{BTreeSet, HashMap};
+
+use kerolox_broker::groups::GroupConfig;
+use kerolox_broker::load::Reader;
+use kerolox_broker::topics::{TopicConfig, check_attribute};
+use kerolox_gateway::remoting::group_settings;
+use kerolox_message::{Permission, QueueOffset, name};
+
+use super::Copies;
+use crate::java::{self, Config, JavaStore};
+use crate::{Import, Left, Result};
+
+/// The groups by which the Java broker reads its own topics.
+const INTERNAL_GROUP_PREFIX: &str = "CID_RMQ_SYS_";
+
+pub enum Role {
+    /// Its messages keep their offsets.
+    Plain,
+    /// So do these, which list the transactions whose checks ran out.
+    Undecided,
+    Schedule,
+    Timer,
+    Half,
+    /// The offsets of the half messages that have been decided.
+    Decisions,
+    /// The leases and acknowledgements of POP that have fallen due.
+    Revive,
+    /// Copies of the messages of `topic` whose leases have ended.
+    PopRetry {
+        group: String,
+        topic: String,
+    },
+    /// It holds nothing of an application's, or Kerolox makes its own.
+    Unwanted,
+}
+
+impl Role {
+    /// The Java broker does not list all of these among its topics.
+    pub fn of_internal(topic: &str) -> Option<&'static Self> {
+        Some(match topic {
+            java::SCHEDULE_TOPIC => &Self::Schedule,
+            java::TIMER_TOPIC => &Self::Timer,
+            java::HALF_TOPIC => &Self::Half,
+            java::DECISION_TOPIC => &Self::Decisions,
+            name::UNDECIDED_TOPIC => return None,
+            name::TEMPLATE_TOPIC => &Self::Unwanted,
+            _ if topic.starts_with(java::REVIVE_PREFIX) => &Self::Revive,
+            _ if name::is_internal_topic(topic) || topic.starts_with("rmq_sys_") => &Self::Unwanted,
+            _ => return None,
+        })
+    }
+
+    pub fn keeps_offsets(&self) -> bool {
+        matches!(self, Self::Plain | Self::Undecided)
+    }
+}
+
+/// The role of each topic that is not [internal](Role::of_internal).
+pub fn roles(store: &JavaStore) -> HashMap<String, Role> {
+    let role = |topic: &str| match topic {
+        name::UNDECIDED_TOPIC => Role::Undecided,
+        // Nobody could delete it here.
+        "BenchmarkTest" if !store.queues.contains_key(topic) => Role::Unwanted,
+        _ => pop_retry(&store.config, topic).unwrap_or(Role::Plain),
+    };
+    let topics = store.config.topics.keys().filter(|topic| Role::of_internal(topic).is_none());
+    topics.map(|topic| (topic.clone(), role(topic))).collect()
+}
+
+/// Its name is `%RETRY%`, a group, `_` or `+`, and a topic. That may be another group's name too.
+fn pop_retry(config: &Config, name: &str) -> Option<Role> {
+    let rest = name.strip_prefix(name::RETRY_PREFIX)?;
+    let splits = rest.match_indices(['_', '+']).map(|(at, _)| (&rest[..at], &rest[at + 1..]));
+    let splits = Vec::from_iter(splits.filter(|(group, topic)| {
+        config.groups.contains_key(*group) && config.topics.contains_key(*topic)
+    }));
+    let is_read = |(group, _): &&(&str, &str)| config.offset(name, group, 0).is_some();
+    let by_name_alone = splits.first().filter(|_| !config.groups.contains_key(rest));
+    let &(group, topic) = splits.iter().find(is_read).or(by_name_alone)?;
+    Some(Role::PopRetry { group: group.into(), topic: topic.into() })
+}
+
+pub fn put_topics_and_groups(
+    import: &Import,
+    store: &JavaStore,
+    roles: &HashMap<String, Role>,
+    copies: &mut Copies,
+) -> Result<()> {
+    let config = &store.config;
+    for (name, topic) in &config.topics {
+        if !roles.get(name).is_some_and(Role::keeps_offsets) {
+            continue;
+        }
+        let mut attributes = topic.attributes.clone();
+        for (key, value) in attributes.extract_if(.., |key, it| check_attribute(key, it).is_err()) {
+            copies.report.leave(Left::Attributes, &format!("{name}: {key}={value}"));
+        }
+        let settings = TopicConfig {
+            read_queues: topic.read_queues,
+            write_queues: topic.write_queues,
+            permission: topic.permission & Permission::ALL,
+            is_ordered: topic.order,
+            sys_flag: topic.topic_sys_flag,
+            attributes,
+        };
+        settings.check().map_err(|cause| crate::Error::DamagedConfig {
+            path: store.root.join("config/topics.json"),
+            cause: format!("of topic {name:?}, {cause}"),
+        })?;
+        copies.put_topic(name, settings)?;
+    }
+    for (name, group) in config.groups.iter().filter(|(name, _)| !is_internal_group(name)) {
+        if group.has_own_retry_policy() {
+            copies.report.leave(Left::RetryPolicies, name);
+        }
+        copies.put_group(name, group_settings(&group.config))?;
+    }
+
+    let report = &mut copies.report;
+    config.reading_bans.iter().for_each(|ban| report.leave(Left::ReadingBans, ban));
+    for name in ["config/users", "config/acls"] {
+        if java::has_database(&store.root.join(name))? {
+            report.leave(Left::AccessRules, name);
+        }
+    }
+    report.notes.extend(config.notes.iter().cloned());
+    // A broker makes a topic of its own name, and one of its cluster's.
+    for (name, flag) in [(&import.broker_name, "broker"), (&import.cluster_name, "cluster")] {
+        if !config.topics.contains_key(name) {
+            report.notes.push(format!(
+                "the Java {flag} was not named {name}, and clients know it by its name; \
+                 give -c or --{flag}-name"
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn is_internal_group(group: &str) -> bool {
+    group.starts_with(INTERNAL_GROUP_PREFIX)
+}
+
+/// Gives the groups that had been deleted without their offsets. They exist until [`finish`].
+pub fn commit_offsets<'a>(
+    config: &'a Config,
+    roles: &HashMap<String, Role>,
+    copies: &mut Copies,
+) -> Result<BTreeSet<&'a str>> {
+    let mut retired = BTreeSet::new();
+    for (key, offsets) in &config.offsets {
+        let (topic, group) = key.split_once('@').unwrap_or((key, ""));
+        match roles.get(topic).or_else(|| Role::of_internal(topic)) {
+            Some(role) if !role.keeps_offsets() || is_internal_group(group) => continue,
+            Some(_) if name::check_group(group).is_ok() => {}
+            _ => {
+                offsets.iter().for_each(|_| copies.report.leave(Left::StaleOffsets, key));
+                continue;
+            }
+        }
+        if !config.groups.contains_key(group) && retired.insert(group) {
+            copies.load(|loader| loader.put_group(group, GroupConfig::default()))?;
+        }
+        for (&queue, &offset) in offsets {
+            let Ok(offset) = offset.try_into().map(QueueOffset) else { continue };
+            // One past the end, which a crash can leave, would pass over the next messages.
+            let offset = offset.min(copies.offsets(topic, queue).end);
+            copies.commit(Reader { group: group.into(), topic: topic.into(), queue }, offset)?;
+        }
+    }
+    Ok(retired)
+}
+
+pub fn finish(config: &Config, retired: &BTreeSet<&str>, copies: &mut Copies) -> Result<()> {
+    for (topic, group) in &config.pop_modes {
+        if copies.has_topic(topic) && copies.has_group(group) {
+            copies.load(|loader| loader.set_receiving(group, topic))?;
+            copies.report.carried.pop_modes += 1;
+        }
+    }
+    retired.iter().try_for_each(|group| copies.load(|loader| loader.retire_group(group)).map(drop))
+}

@@ -1,0 +1,208 @@
+//! Messages that were received with POP and not acknowledged.
+//!
+//! The Java broker logs each receive and each acknowledgement as a timer that is due when the lease
+//! ends. It then pairs them, and copies what is unacknowledged to a retry topic of the group and the
+//! topic. Kerolox delivers again from the message's own queue, so a copy becomes a lease on its original.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::time::Duration;
+
+use kerolox_broker::load::{Leased, Reader};
+use kerolox_message::{Position, QueueOffset, Record, Timestamp, property};
+use serde::Deserialize;
+
+use super::{Copies, Fault, Identity, Role, Step};
+use crate::java::{CommitLog, Config, QueueIndex, Stop};
+use crate::{Left, Result};
+
+/// Its offset in a queue of the revive topic is that of the last receive that has been dealt with.
+const REVIVING_GROUP: &str = "CID_RMQ_SYS_REVIVE_GROUP";
+
+pub struct Pops<'a> {
+    config: &'a Config,
+    /// By the first offset and the time of each.
+    receives: BTreeMap<Reader, BTreeMap<(u64, u64), Receive>>,
+    retries: HashMap<Identity, Vec<Retry>>,
+}
+
+#[derive(Default)]
+struct Receive {
+    invisible: Duration,
+    offsets: Vec<u64>,
+    acknowledged: Vec<u64>,
+}
+
+/// A copy in a retry topic that its group is not done with.
+struct Retry {
+    group: String,
+    topic: String,
+    position: Position,
+    leased: Leased,
+}
+
+/// The body of a receive's record, or of an acknowledgement's.
+#[derive(Deserialize)]
+struct Note {
+    #[serde(rename = "t", alias = "topic")]
+    topic: String,
+    #[serde(rename = "c", alias = "consumerGroup", alias = "cId", alias = "CId")]
+    group: String,
+    #[serde(rename = "q", alias = "queueId")]
+    queue: u32,
+    #[serde(rename = "so", alias = "startOffset")]
+    start: u64,
+    #[serde(rename = "pt", alias = "popTime")]
+    popped_at: u64,
+
+    #[serde(rename = "it", default)]
+    invisible_millis: u64,
+    #[serde(rename = "n", default)]
+    count: u8,
+    /// From `start`. With none, the offsets are consecutive.
+    #[serde(rename = "d", default)]
+    distances: Vec<u64>,
+    /// A bit for each that was acknowledged before this was written.
+    #[serde(rename = "bm", default)]
+    done: i32,
+
+    #[serde(rename = "ao", alias = "ackOffset", default)]
+    acknowledged: u64,
+    #[serde(rename = "aol", alias = "ackOffsetList", default)]
+    all_acknowledged: Vec<u64>,
+}
+
+impl<'a> Pops<'a> {
+    pub fn new(config: &'a Config) -> Self {
+        Self { config, receives: BTreeMap::new(), retries: HashMap::new() }
+    }
+
+    /// For a record of the revive topic.
+    pub fn note_revived(&mut self, record: &Record<'_>) -> Step {
+        let last_done = self.config.offset(record.topic, REVIVING_GROUP, record.queue);
+        if Some(record.offset) > last_done { self.note(record) } else { Ok(()) }
+    }
+
+    /// For a receive or an acknowledgement that the Java broker had yet to pair.
+    pub fn note(&mut self, record: &Record<'_>) -> Step {
+        let note: Note = serde_json::from_slice(record.body)
+            .map_err(|cause| Fault::Malformed(format!("it is no note of POP ({cause})")))?;
+        let reader = Reader { group: note.group, topic: note.topic, queue: note.queue };
+        let receives = self.receives.entry(reader).or_default();
+        let receive = receives.entry((note.start, note.popped_at)).or_default();
+        match record.properties.get(property::TAGS) {
+            Some("ck") => {
+                let open = (0..note.count).filter(|&at| note.done.wrapping_shr(at.into()) & 1 == 0);
+                let distance =
+                    |at: u8| note.distances.get(usize::from(at)).map_or(at.into(), |&it| it);
+                receive.offsets.extend(open.map(|at| note.start.saturating_add(distance(at))));
+                receive.invisible = Duration::from_millis(note.invisible_millis);
+            }
+            Some("ack") => receive.acknowledged.push(note.acknowledged),
+            Some("bAck") => receive.acknowledged.extend(note.all_acknowledged),
+            _ => return Err(Fault::Malformed("it is no note of POP".into())),
+        }
+        Ok(())
+    }
+
+    /// For a record of a group's retry topic for `topic`.
+    pub fn note_retry(&mut self, record: &Record<'_>, group: &str, topic: &str) {
+        if Some(record.offset) >= self.config.offset(record.topic, group, record.queue) {
+            let (token, deliveries) = (record.stored_at, record.reconsume_times);
+            self.add_retry(record, group, topic, Leased { token, deadline: token, deliveries });
+        }
+    }
+
+    fn add_retry(&mut self, record: &Record<'_>, group: &str, topic: &str, leased: Leased) {
+        let retry =
+            Retry { group: group.into(), topic: topic.into(), position: record.position, leased };
+        self.retries.entry(Identity::of(record, topic)).or_default().push(retry);
+    }
+
+    /// Offsets have been committed. `searching` is told how far a search of the log has come.
+    pub fn finish(
+        mut self,
+        root: &Path,
+        roles: &HashMap<String, Role>,
+        (log, stop): (&mut CommitLog, Stop),
+        mut searching: impl FnMut(Position),
+        copies: &mut Copies,
+    ) -> Result<()> {
+        let mut leases = Leases::default();
+        for (reader, receives) in std::mem::take(&mut self.receives) {
+            let unacknowledged = receives.iter().flat_map(unacknowledged);
+            let Some(Role::PopRetry { group, topic }) = roles.get(&reader.topic) else {
+                unacknowledged
+                    .for_each(|(offset, leased)| leases.add(reader.clone(), offset, leased));
+                continue;
+            };
+            let mut index = QueueIndex::open(root, &reader.topic, reader.queue)?;
+            for (offset, leased) in unacknowledged {
+                match index.entry(offset)?.filter(|entry| entry.position >= log.start()) {
+                    Some(entry) => {
+                        let copy = log.record(entry.position)?;
+                        let deliveries = copy.reconsume_times.saturating_add(1);
+                        self.add_retry(&copy, group, topic, Leased { deliveries, ..leased });
+                    }
+                    None => copies.report.leave(Left::ExpiredLeases, &format!("{topic}@{group}")),
+                }
+            }
+        }
+
+        if !self.retries.is_empty() {
+            log.scan(stop, |record| {
+                searching(record.position);
+                let retries = self.retries.remove(&Identity::of(record, record.topic));
+                for Retry { group, topic, leased, .. } in retries.into_iter().flatten() {
+                    leases.add(Reader { group, topic, queue: record.queue }, record.offset, leased);
+                }
+                Ok(())
+            })?;
+        }
+        let mut orphans = Vec::from_iter(self.retries.into_values().flatten());
+        orphans.sort_by_key(|retry| retry.position);
+        for Retry { group, topic, position, .. } in orphans {
+            copies.bury(&log.record(position)?, &group, &topic)?;
+        }
+        leases.grant(copies)
+    }
+}
+
+fn unacknowledged(
+    (&(_, popped_at), receive): (&(u64, u64), &Receive),
+) -> impl Iterator<Item = (QueueOffset, Leased)> {
+    // The time of a receive is in its handles, so those go on working.
+    let token = Timestamp(popped_at);
+    let leased = Leased { token, deadline: token + receive.invisible, deliveries: 1 };
+    let open = receive.offsets.iter().filter(|offset| !receive.acknowledged.contains(offset));
+    open.map(move |&offset| (QueueOffset(offset), leased))
+}
+
+#[derive(Default)]
+struct Leases(BTreeMap<Reader, BTreeMap<QueueOffset, Leased>>);
+
+impl Leases {
+    /// Of two for one message, the later stands.
+    fn add(&mut self, reader: Reader, offset: QueueOffset, leased: Leased) {
+        let known = self.0.entry(reader).or_default().entry(offset).or_insert(leased);
+        if leased.token > known.token {
+            *known = leased;
+        }
+    }
+
+    fn grant(self, copies: &mut Copies) -> Result<()> {
+        for (reader @ Reader { group, topic, queue }, leases) in &self.0 {
+            let Some(next) = copies.committed(reader).filter(|_| copies.has_group(group)) else {
+                continue;
+            };
+            // From the committed offset on, every message is delivered anyway.
+            for (&offset, &leased) in leases.range(..next) {
+                match copies.offsets(topic, *queue).contains(&offset) {
+                    true => copies.lease(reader, next, offset, leased)?,
+                    false => copies.report.leave(Left::ExpiredLeases, &format!("{topic}@{group}")),
+                }
+            }
+        }
+        Ok(())
+    }
+}

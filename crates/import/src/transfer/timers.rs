@@ -1,0 +1,136 @@
+//! Delay levels and timers that have yet to fire.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+use std::time::Duration;
+
+use kerolox_broker::load::Awaited;
+use kerolox_message::{Position, Record, Timestamp, property};
+use xxhash_rust::xxh3::xxh3_128_with_seed;
+
+use super::{Copies, Destination, Step, number_in};
+use crate::Result;
+use crate::java::{CommitLog, Config, QueueIndex, SCHEDULE_TOPIC, TimerLog};
+
+/// The start of the wheel's slot that a timer is due in.
+pub const SLOT: &str = "TIMER_OUT_MS";
+
+/// Marks a recall, and names the timer in its slot that is not to fire.
+const RECALLED: &str = "TIMER_DEL_UNIQKEY";
+
+/// No slot is longer.
+const SLOT_LENGTH: Duration = Duration::from_secs(1);
+
+pub struct Timers<'a> {
+    root: &'a Path,
+    config: &'a Config,
+    delay_levels: &'a [Duration],
+    /// By queue, which is one less than the level.
+    delay_indexes: BTreeMap<u32, QueueIndex>,
+    timer_log: TimerLog,
+    /// There may be millions, so each is a varint: its distance from the one before.
+    pending: Vec<u8>,
+    last_pending: Position,
+    recalls: HashSet<u128>,
+}
+
+impl<'a> Timers<'a> {
+    pub fn open(root: &'a Path, config: &'a Config, delay_levels: &'a [Duration]) -> Result<Self> {
+        let timer_log = TimerLog::open(root)?;
+        let (delay_indexes, pending, last_pending, recalls) = Default::default();
+        Ok(Self {
+            root,
+            config,
+            delay_levels,
+            delay_indexes,
+            timer_log,
+            pending,
+            last_pending,
+            recalls,
+        })
+    }
+
+    /// For a record of the schedule topic. Nothing that comes later can call it off.
+    pub fn hold_delayed(&mut self, record: &Record<'_>, copies: &mut Copies) -> Step {
+        let level = record.queue.saturating_add(1);
+        let undelivered = self.config.delay_offsets.get(&level).copied().unwrap_or(0);
+        if record.offset.0 < undelivered.max(0) as u64 {
+            return Ok(());
+        }
+        let index = match self.delay_indexes.entry(record.queue) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(new) => {
+                new.insert(QueueIndex::open(self.root, SCHEDULE_TOPIC, record.queue)?)
+            }
+        };
+        // The index has the due time under the levels of its day, unless it points to an extension.
+        let indexed = index.entry(record.offset)?.and_then(|entry| entry.tag.try_into().ok());
+        let due =
+            indexed.map(Timestamp).filter(|&due| due >= record.stored_at).unwrap_or_else(|| {
+                let delay = self.delay_levels.iter().take(level as usize).next_back();
+                record.stored_at + delay.copied().unwrap_or_default()
+            });
+        let is_held = copies.hold(record, &Destination::of(record)?, Awaited::Time, due)?;
+        copies.report.carried.delays += u64::from(is_held);
+        Ok(())
+    }
+
+    /// For each record of the timer topic, in order.
+    pub fn is_pending(&mut self, record: &Record<'_>) -> Step<bool> {
+        let slot = Timestamp(number_in(record, SLOT)?);
+        Ok(self.timer_log.is_pending(record.position, record.offset, slot)?)
+    }
+
+    pub fn note_timer(&mut self, record: &Record<'_>) -> Step {
+        if !self.is_pending(record)? {
+            return Ok(());
+        }
+        match record.properties.get(RECALLED) {
+            Some(name) => drop(self.recalls.insert(recall(name, number_in(record, SLOT)?))),
+            None => {
+                let distance = record.position.0 - self.last_pending.0;
+                postcard::to_io(&distance, &mut self.pending).expect("memory takes any write");
+                self.last_pending = record.position;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(self, log: &mut CommitLog, copies: &mut Copies) -> Result<()> {
+        let (mut position, mut rest) = (Position(0), &self.pending[..]);
+        while let Ok((distance, later)) = postcard::take_from_bytes::<u64>(rest) {
+            (position, rest) = (Position(position.0 + distance), later);
+            let outcome = self.hold(&log.record(position)?, copies);
+            outcome.map_err(|fault| fault.at(log, position))?;
+        }
+        Ok(())
+    }
+
+    fn hold(&self, record: &Record<'_>, copies: &mut Copies) -> Step {
+        let (to, slot) = (Destination::of(record)?, number_in(record, SLOT)?);
+        // Earlier releases name only the id.
+        let is_recalled = |id: &str| {
+            let names = [id, &format!("{}+{id}", to.topic)];
+            names.iter().any(|name| self.recalls.contains(&recall(name, slot)))
+        };
+        if !self.recalls.is_empty()
+            && record.properties.get(property::UNIQUE_ID).is_some_and(is_recalled)
+        {
+            return Ok(());
+        }
+        // Of a timer that was given as a delay, only the slot is known. Its end is never early.
+        let is_relative = [property::TIMER_DELAY_SECONDS, property::TIMER_DELAY_MILLIS]
+            .iter()
+            .any(|key| record.properties.get(key).is_some());
+        let stated = number_in(record, property::TIMER_DELIVER_AT).ok().filter(|_| !is_relative);
+        let due = stated.map_or(Timestamp(slot) + SLOT_LENGTH, Timestamp);
+        let is_held = copies.hold(record, &to, Awaited::Time, due)?;
+        copies.report.carried.timers += u64::from(is_held);
+        Ok(())
+    }
+}
+
+fn recall(name: &str, slot: u64) -> u128 {
+    xxh3_128_with_seed(name.as_bytes(), slot)
+}

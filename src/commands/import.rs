@@ -1,0 +1,148 @@
+//! `kerolox import`: the terminal's side of [`kerolox_import`].
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use kerolox_broker::Settings;
+use kerolox_import::{Carried, Import, Phase, Report};
+use kerolox_message::Timestamp;
+
+use super::config::JavaConf;
+use super::output::{Output, Record, note, record};
+use super::serve::parse_name;
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// The store of the stopped Java broker: its storePathRootDir. It is only read
+    #[arg(long, value_name = "DIR")]
+    from: PathBuf,
+
+    /// The new data directory, which is empty or does not exist
+    #[arg(long, value_name = "DIR")]
+    data_dir: PathBuf,
+
+    /// The Java broker's broker.conf, for its names, its delay levels and its storePathCommitLog
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// The Java broker's name, which the new one keeps [default: broker-a]
+    #[arg(long, value_name = "NAME", value_parser = parse_name)]
+    broker_name: Option<String>,
+
+    /// The name of its cluster [default: DefaultCluster]
+    #[arg(long, value_name = "NAME", value_parser = parse_name)]
+    cluster_name: Option<String>,
+
+    /// Read and check everything, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(flags: Flags) -> Result<()> {
+    let (import, mut gauge) = (flags.import()?, Gauge::default());
+    let progress = &mut |phase, share| gauge.show(phase, share);
+    let outcome = match flags.dry_run {
+        true => import.dry_run(&flags.data_dir, progress),
+        false => import.run(&flags.data_dir, progress),
+    };
+    gauge.clear();
+    let report = outcome?;
+    report.notes.iter().for_each(|text| note(text));
+    flags.output.show(record! {
+        "result": if flags.dry_run { "nothing was written" } else { "imported and verified" },
+        "broker": &import.broker_name,
+        "cluster": &import.cluster_name,
+        "carried": carried(report.carried),
+        "left": left(&report),
+    })
+}
+
+impl Flags {
+    fn import(&self) -> Result<Import> {
+        let conf = self.config.as_deref().map(JavaConf::read).transpose()?.unwrap_or_default();
+        let usual = Settings::default();
+        let name = |flag: &Option<String>, key: &str, usual: String| match (flag, conf.value(key)) {
+            (None, Some(name)) => {
+                parse_name(&name).map_err(|cause| anyhow!("{key} cannot be {name:?}; {cause}"))
+            }
+            _ => Ok(flag.clone().unwrap_or(usual)),
+        };
+        let levels = conf.value("messageDelayLevel").map(|levels| {
+            levels.split_whitespace().map(humantime::parse_duration).collect::<Result<_, _>>()
+        });
+        let commit_log = conf.path("storePathCommitLog").unwrap_or_default();
+        Ok(Import {
+            from: self.from.clone(),
+            commit_log: commit_log.split_terminator(',').map(|path| path.trim().into()).collect(),
+            cluster_name: name(&self.cluster_name, "brokerClusterName", usual.cluster_name)?,
+            broker_name: name(&self.broker_name, "brokerName", usual.broker_name)?,
+            delay_levels: (levels.unwrap_or(Ok(usual.delay_levels)))
+                .context("messageDelayLevel cannot be read; give times such as 1s 5s 1m")?,
+            now: Timestamp::now(),
+        })
+    }
+}
+
+fn carried(carried: Carried) -> Vec<Record> {
+    let rows = [
+        ("topics", carried.topics),
+        ("groups", carried.groups),
+        ("offsets", carried.offsets),
+        ("messages", carried.messages),
+        ("retries", carried.retries),
+        ("dead letters", carried.dead_letters),
+        ("pending delays and retries", carried.delays),
+        ("pending timers", carried.timers),
+        ("undecided transactions", carried.transactions),
+        ("unacknowledged POP messages", carried.leases),
+        ("groups in POP mode", carried.pop_modes),
+        ("earlier copies, kept for their ids", carried.earlier_copies),
+    ];
+    rows.map(|(what, count)| record! { "came_over": what, "count": count }).into()
+}
+
+fn left(report: &Report) -> Vec<Record> {
+    let rows = report.left.iter().map(|(left, omission)| {
+        let (what, why) = left.explanation();
+        let examples = Vec::from_iter(omission.examples.iter().cloned());
+        record! { "left_behind": what, "count": omission.count, "why": why, "such_as": examples }
+    });
+    rows.collect()
+}
+
+/// Progress, on standard error: one line that changes on a terminal, and otherwise one now and then.
+#[derive(Default)]
+struct Gauge {
+    shown: Option<(Phase, Instant)>,
+}
+
+impl Gauge {
+    fn show(&mut self, phase: Phase, share: f64) {
+        let is_terminal = io::stderr().is_terminal();
+        let pause = Duration::from_millis(if is_terminal { 200 } else { 5000 });
+        if self.shown.is_some_and(|(last, at)| last == phase && at.elapsed() < pause) {
+            return;
+        }
+        self.shown = Some((phase, Instant::now()));
+        let doing = match phase {
+            Phase::Reading => "reading the commit log",
+            Phase::Searching => "finding the originals of POP retries",
+            Phase::Verifying => "verifying",
+        };
+        let (start, end) = if is_terminal { (ERASE_LINE, "") } else { ("", "\n") };
+        let _ = write!(io::stderr(), "{start}{doing}: {:.0}%{end}", 100.0 * share.min(1.0));
+    }
+
+    fn clear(&self) {
+        if self.shown.is_some() && io::stderr().is_terminal() {
+            let _ = write!(io::stderr(), "{ERASE_LINE}");
+        }
+    }
+}
+
+const ERASE_LINE: &str = "\r\x1B[K";

@@ -1,0 +1,143 @@
+//! What an import refuses, and what it makes of a crash.
+
+use std::fs::{self, File};
+use std::time::Duration;
+
+use rustix::fs::FlockOperation;
+
+use super::java_store::{FILE_BYTES, JavaStore, count};
+use crate::harness::*;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// Four messages, a second apart. Gives their positions.
+fn four() -> (JavaStore, [u64; 4]) {
+    let mut store = JavaStore::new(&["t"]);
+    let positions = ["a", "b", "c", "d"].map(|body| {
+        store.stored_at = store.stored_at + SECOND;
+        store.send("t", body, &[])
+    });
+    (store, positions)
+}
+
+fn spoil_body(store: &JavaStore, position: u64) {
+    store.write("commitlog", FILE_BYTES, position + 88, b"?");
+}
+
+#[test]
+fn a_store_in_use_and_a_target_that_is_unfit_are_refused() {
+    let (store, _) = four();
+    let lock = File::options().write(true).open(store.path("lock")).unwrap();
+    rustix::fs::fcntl_lock(&lock, FlockOperation::NonBlockingLockExclusive).unwrap();
+    store.refused(&["is in use", "stop the Java broker"]);
+    drop(lock);
+
+    let inside = store.import_into(&store.path("new/data"), &[]);
+    assert!(String::from_utf8_lossy(&inside.stderr).contains("never written to"), "{inside:?}");
+    assert!(!store.path("new").exists());
+
+    fs::write(store.data.path().join("other"), "").unwrap();
+    store.refused(&["is not empty"]);
+}
+
+#[test]
+fn too_little_space_is_refused() {
+    let mut store = JavaStore::new(&["t"]);
+    store.indexes = false;
+    store.send("t", "a", &[]);
+    let log = File::options().write(true).open(store.path("commitlog/00000000000000000000"));
+    log.unwrap().set_len(15 << 40).unwrap();
+    store.refused(&["MiB free", "free some space"]);
+}
+
+#[test]
+fn what_cannot_be_read_is_named_with_the_way_round_it() {
+    let compacted = r#"{"topicConfigTable":{"c":{"attributes":{"cleanup.policy":"COMPACTION"}}}}"#;
+    for (file, contents, words) in [
+        ("dledger-n0/data/0", "", ["DLedger", "move live"]),
+        ("consumequeue/000012.sst", "data", ["queues in RocksDB", "move live"]),
+        (
+            "config/consumerOffsets/000004.log",
+            "data",
+            ["offsets in RocksDB", "rocksDBConfigToJson"],
+        ),
+        ("kvStore/000004.log", "data", ["POP messages in RocksDB", "drain"]),
+        ("consumequeue/%LMQ%a/0/0", "", ["light queues", "parent topics"]),
+        ("config/topics.json", compacted, ["compacted topic \"c\"", "delete it"]),
+        ("config/topics.json", "", ["topics.json is missing", "storePathRootDir"]),
+        ("config/consumerOffset.json", "{\"offsetT", ["consumerOffset.json is damaged", "line 1"]),
+    ] {
+        let (store, _) = four();
+        store.put(file, contents);
+        store.refused(&words);
+    }
+    let (store, _) = four();
+    fs::remove_dir_all(store.path("commitlog")).unwrap();
+    store.refused(&["has no commit log", "storePathCommitLog"]);
+}
+
+#[test]
+fn damage_is_reported_by_file_and_position() {
+    for has_crashed in [false, true] {
+        let (store, [_, b, ..]) = four();
+        if has_crashed {
+            store.crash(store.stored_at);
+        }
+        spoil_body(&store, b);
+        store.refused(&[&format!("commitlog/00000000000000000000 is damaged at byte {b}"), "CRC"]);
+    }
+
+    let (mut store, _) = four();
+    while store.send("t", "more", &[]) < 2 * FILE_BYTES {}
+    fs::remove_file(store.path(&format!("commitlog/{FILE_BYTES:020}"))).unwrap();
+    store.refused(&["00000000000000000000 is damaged at byte 4096", "the next file is"]);
+
+    // Only the body is under a CRC. This is the queue's number.
+    let (store, [.., d]) = four();
+    store.write("commitlog", FILE_BYTES, d + 15, &[1]);
+    store.refused(&["consumequeue/t/0 disagrees", "offset 3"]);
+}
+
+#[tokio::test]
+async fn after_a_kill_what_was_not_indexed_comes_over_and_a_torn_message_does_not() {
+    let (mut store, _) = four();
+    store.indexes = false;
+    store.send("t", "unindexed", &[]);
+    let torn = store.send("t", "torn", &[]);
+    spoil_body(&store, torn);
+    store.crash(store.stored_at);
+    store.put("config/consumerOffset.json", "{\"offsetT");
+    store.put(
+        "config/consumerOffset.json.bak",
+        "\u{feff}{\"offsetTable\":{\r\n\"t@g\":{0:2\r\n}}}\r\n",
+    );
+    assert_eq!(count(&store.import(&[]), "left", "torn end of the log"), 1);
+
+    let server = store.serve();
+    let client = server.connect().await;
+    assert_eq!(super::offset(&client, 14, "t").await, 2);
+    assert_eq!(client.read("t").await, ["a", "b", "c", "d", "unindexed"]);
+}
+
+#[tokio::test]
+async fn after_a_power_cut_the_log_ends_at_the_first_flaw_past_what_was_synced() {
+    let (store, [.., c, _]) = four();
+    store.crash(store.stored_at - 2 * SECOND);
+    store.write("commitlog", FILE_BYTES, c, &[0; 64]);
+    assert_eq!(count(&store.import(&[]), "left", "torn end of the log"), 1);
+    assert_eq!(store.serve().connect().await.read("t").await, ["a", "b"]);
+}
+
+#[tokio::test]
+async fn no_broker_starts_on_an_interrupted_import_and_it_can_be_made_again() {
+    let (store, _) = four();
+    store.import(&[]);
+    // As it is just before its last step.
+    fs::rename(store.data.path().join("broker"), store.data.path().join("importing")).unwrap();
+    let output = serve(store.data.path(), &[]).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("has not finished"), "{output:?}");
+
+    store.import(&[]);
+    assert_eq!(store.serve().connect().await.read("t").await, ["a", "b", "c", "d"]);
+    store.refused(&["is not empty"]);
+}

@@ -1,0 +1,129 @@
+//! `kerolox import`, and the broker that then runs on its result.
+
+mod faults;
+mod java_store;
+mod pending;
+
+use std::fs;
+
+use kerolox_message::OffsetId;
+
+use crate::harness::*;
+use java_store::{FILE_BYTES, JavaStore, count};
+
+async fn view(client: &Client, position: u64) -> Vec<String> {
+    bodies(&client.ok(request(33, &[("offset", &position.to_string())])).await)
+}
+
+async fn offset(client: &Client, code: i32, topic: &str) -> u64 {
+    let fields = [("consumerGroup", "g"), ("topic", topic), ("queueId", "0")];
+    client.ok(request(code, &fields)).await.fields.get("offset").unwrap().parse().unwrap()
+}
+
+#[tokio::test]
+async fn old_ids_resolve_and_new_ones_are_none_of_them() {
+    let mut store = JavaStore::new(&["t"]);
+    let positions = Vec::from_iter((0..100).map(|at| store.send("t", &at.to_string(), &[])));
+    assert_eq!(count(&store.import(&[]), "carried", "messages"), 100);
+
+    let server = store.serve();
+    let client = server.connect().await;
+    for (at, &position) in positions.iter().enumerate() {
+        assert_eq!(view(&client, position).await, [at.to_string()]);
+    }
+    client.refused(request(33, &[("offset", "1")]), 1, "no message lies").await;
+    let sent = client.ok(send("t", "new")).await;
+    let id = OffsetId::parse(sent.fields.get("msgId").unwrap()).unwrap();
+    assert!(id.position.0 > store.position);
+    assert_eq!(sent.fields.get("queueOffset"), Some("100"));
+
+    // A consumer that ran through the move fails a message that it got before.
+    client.ok(request(36, &[("group", "g"), ("offset", "0"), ("delayLevel", "-1")])).await;
+    assert_eq!(client.read("%DLQ%g").await, ["0"]);
+}
+
+#[tokio::test]
+async fn queues_go_on_from_their_offsets_though_their_first_messages_have_expired() {
+    let mut store = JavaStore::new(&["quiet", "busy"]);
+    store.send("quiet", "expired", &[]);
+    let mut expired = 0;
+    while store.send("busy", "old", &[]) < FILE_BYTES {
+        expired += 1;
+    }
+    fs::remove_file(store.path("commitlog/00000000000000000000")).unwrap();
+    store.commit(&[("quiet@g", 1), ("busy@g", 1000), ("gone@g", 5), ("busy@deleted", 3)]);
+    assert_eq!(count(&store.import(&[]), "left", "offsets"), 1);
+
+    let server = store.serve();
+    let client = server.connect().await;
+    assert_eq!([offset(&client, 31, "quiet").await, offset(&client, 30, "quiet").await], [1, 1]);
+    assert_eq!(offset(&client, 31, "busy").await, expired);
+    assert_eq!(offset(&client, 14, "busy").await, expired + 1, "one past the end is the end");
+    client.ok(send("quiet", "next")).await;
+    assert_eq!(bodies(&client.ok(pull("quiet", 1, "*")).await), ["next"]);
+
+    assert!(!text(&client.ok(request(201, &[])).await).contains("deleted"));
+    client.ok(request(352, &[("group", "deleted")])).await;
+    let kept = [("consumerGroup", "deleted"), ("topic", "busy"), ("queueId", "0")];
+    assert_eq!(client.ok(request(14, &kept)).await.fields.get("offset"), Some("3"));
+}
+
+#[tokio::test]
+async fn deleted_topics_stay_deleted_even_if_their_names_are_in_use_again() {
+    let mut store = JavaStore::new(&["again", "empty", "t"]);
+    for topic in ["gone", "again", "again", "empty"] {
+        store.send(topic, "deleted", &[]);
+    }
+    fs::remove_dir_all(store.path("consumequeue")).unwrap();
+    store.offsets.clear();
+    store.send("again", "anew", &[]);
+    assert_eq!(count(&store.import(&[]), "left", "messages in no queue"), 4);
+
+    let server = store.serve();
+    let client = server.connect().await;
+    assert_eq!(client.read("again").await, ["anew"]);
+    assert_eq!(offset(&client, 30, "empty").await, 0);
+}
+
+#[test]
+fn settings_that_do_not_exist_here_are_listed() {
+    let store = JavaStore::new(&[]);
+    let attributes = r#"{"message.type":"LITE","reserve.time":"5"}"#;
+    store.put(
+        "config/topics.json",
+        format!(r#"{{"topicConfigTable":{{"t":{{"perm":14,"attributes":{attributes}}}}}}}"#),
+    );
+    store.put(
+        "config/subscriptionGroup.json",
+        r#"{"forbiddenTable":{"g":{"t":4}},"subscriptionGroupTable":{
+            "g":{"groupRetryPolicy":{"type":"EXPONENTIAL"}},
+            "h":{"groupRetryPolicy":{"type":"CUSTOMIZED"}}}}"#,
+    );
+    store.put("config/users/000004.log", "data");
+    let report = store.import(&[]);
+    for what in
+        ["topic attributes", "retry policies", "bans on reading a topic", "users and access rules"]
+    {
+        assert_eq!(count(&report, "left", what), 1, "{what}");
+    }
+    assert_eq!(count(&report, "carried", "groups"), 2);
+}
+
+#[tokio::test]
+async fn the_broker_keeps_the_name_in_its_file_and_its_log_may_lie_elsewhere() {
+    let mut store = JavaStore::new(&["t", "east-1", "East"]);
+    store.send("t", "a", &[]);
+    fs::rename(store.path("commitlog"), store.path("other disk")).unwrap();
+    let lines = format!(
+        "\u{feff}brokerName = east-1 \r\n\r\nbrokerClusterName=Old\r\nbrokerRole=SYNC_MASTER\r\n\
+         storePathCommitLog={}\r\n",
+        store.path("other disk").display()
+    );
+    store.put("broker.conf", lines);
+    store.import(&["-c", store.path("broker.conf").to_str().unwrap(), "--cluster-name", "East"]);
+
+    let server = store.serve();
+    let route = server.route("t").await;
+    assert!(text(&route).contains(r#""brokerName":"east-1","cluster":"East""#), "{}", text(&route));
+    assert_eq!(server.connect().await.read("t").await, ["a"]);
+}

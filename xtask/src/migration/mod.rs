@@ -1,0 +1,104 @@
+//! `cargo xtask migration`: moves between real Java brokers and Kerolox, under stock clients. See
+//! `docs/testing.md`. Scenarios mostly wait, so they run side by side.
+
+mod offline;
+mod replicas;
+
+use std::path::PathBuf;
+use std::thread;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+
+use crate::interop::client::{QUICK_JIT, javac};
+use crate::server::{Java, Kerolox};
+use crate::{jvm, workspace};
+
+const JAVA_4: &str = "4.9.7";
+
+/// A name, and a function that returns a summary of what it saw.
+type Scenario = (&'static str, fn(&Stage) -> Result<String>);
+
+const SCENARIOS: &[Scenario] = &[
+    ("offline.5", |stage| offline::run(stage, Java::REFERENCE, offline::End::Stopped)),
+    ("offline.5-killed", |stage| offline::run(stage, Java::REFERENCE, offline::End::Killed)),
+    ("offline.4", |stage| offline::run(stage, JAVA_4, offline::End::Stopped)),
+    ("name-server.java-replicas", replicas::run),
+];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Run only the scenarios whose names contain one of these, such as `offline.` or `live`.
+    scenarios: Vec<String>,
+    /// Run this `kerolox`, and do not build one.
+    #[arg(long, value_name = "PATH")]
+    binary: Option<PathBuf>,
+}
+
+struct Stage {
+    kerolox: Kerolox,
+    /// Of the programs in `interop/migration`.
+    classpath: String,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let filters = &options.scenarios;
+    let is_chosen = |(name, _): &&Scenario| {
+        filters.is_empty() || filters.iter().any(|filter| name.contains(filter))
+    };
+    let chosen = Vec::from_iter(SCENARIOS.iter().filter(is_chosen));
+    ensure!(!chosen.is_empty(), "no scenario's name contains any of {filters:?}");
+    let binary =
+        options.binary.clone().map_or_else(workspace::build_kerolox, Ok)?.canonicalize()?;
+    let arguments = vec!["--transaction-check-interval=1s".into()];
+    let classpath = javac(Java::REFERENCE, &["migration"], &workspace::scratch("migration")?)?;
+    // Maven does not like to run beside itself.
+    for artifact in ["rocketmq-namesrv", "rocketmq-broker"] {
+        [Java::REFERENCE, JAVA_4]
+            .iter()
+            .try_for_each(|it| jvm::classpath(artifact, it).map(drop))?;
+    }
+
+    let stage = &Stage { kerolox: Kerolox { binary, arguments }, classpath };
+    let failed = thread::scope(|scope| {
+        let runs = Vec::from_iter(chosen.iter().map(|it| scope.spawn(move || play(it, stage))));
+        runs.into_iter().map(|run| run.join()).filter(|passed| !matches!(passed, Ok(true))).count()
+    });
+    println!("migration: {} passed, {failed} failed", chosen.len() - failed);
+    if failed > 0 {
+        // Not an `Err`, whose message would come after the closing line.
+        std::process::exit(1);
+    }
+    Ok(())
+}
+
+/// Prints the verdict, and returns whether it passed.
+fn play(&(name, scenario): &Scenario, stage: &Stage) -> bool {
+    let began = Instant::now();
+    let outcome = scenario(stage);
+    let line = format!("{name:<26} {:>5.0} s", began.elapsed().as_secs_f64());
+    match &outcome {
+        Ok(summary) => println!("ok    {line}  {summary}"),
+        Err(error) => println!("FAIL  {line}  {error:#}"),
+    }
+    outcome.is_ok()
+}
+
+/// A broker that is cheap to run, patient on a busy machine, and quick to check transactions.
+fn small_java(version: &str, more_conf: &[&str]) -> Java {
+    let conf = [
+        "mappedFileSizeCommitLog=1048576",
+        "brokerFastFailureEnable=false",
+        "osPageCacheBusyTimeOutMills=60000",
+        "transactionCheckInterval=1000",
+        "transactionTimeOut=1000",
+        "transactionCheckMax=1000",
+        "transactionOpBatchInterval=200",
+    ];
+    Java {
+        heap_mib: 256,
+        broker_conf: conf.iter().chain(more_conf).map(|&line| line.into()).collect(),
+        jvm_options: vec![QUICK_JIT.into()],
+        ..Java::new(version)
+    }
+}
