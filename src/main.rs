@@ -64,6 +64,8 @@ enum Command {
     Group(commands::admin::group::Flags),
     /// Find stored messages by time, key or id
     Message(commands::admin::message::Flags),
+    /// Manage users and what they may do
+    User(commands::admin::user::Flags),
     /// Explain what is wrong, and what to do about it
     Doctor(commands::admin::doctor::Flags),
     /// Print a script with which a shell completes commands and flags
@@ -106,6 +108,7 @@ fn run() -> Result<()> {
         Command::Topic(flags) => runtime.block_on(commands::admin::topic::run(flags)),
         Command::Group(flags) => runtime.block_on(commands::admin::group::run(flags)),
         Command::Message(flags) => runtime.block_on(commands::admin::message::run(flags)),
+        Command::User(flags) => runtime.block_on(commands::admin::user::run(flags)),
         Command::Doctor(flags) => runtime.block_on(commands::admin::doctor::run(flags)),
         Command::Completions { shell } => commands::completions::print::<Arguments>(shell),
     };

@@ -7,6 +7,7 @@ pub mod dead_letters;
 pub mod examination;
 pub mod progress;
 pub mod queues;
+pub mod users;
 pub mod vitals;
 
 /// For a consumer without a group. It is a broadcast member, so any number of them can share it.

@@ -24,6 +24,7 @@ pub struct Server {
     pub vip: SocketAddr,
     pub grpc: SocketAddr,
     pub http: SocketAddr,
+    pub peer: SocketAddr,
 }
 
 /// The command, with free ports unless `flags` names others.
@@ -135,13 +136,17 @@ impl Server {
             let line = printed.iter().find_map(|line| line.strip_prefix(label));
             line.unwrap_or("127.0.0.1:0").split_whitespace().next().unwrap().parse().unwrap()
         };
-        let [nameserver, broker, vip, grpc, http] =
-            ["name server", "broker", "VIP port", "gRPC", "HTTP"].map(address);
-        Self { process, data, nameserver, broker, vip, grpc, http }
+        let [nameserver, broker, vip, grpc, http, peer] =
+            ["name server", "broker", "VIP port", "gRPC", "HTTP", "peers"].map(address);
+        Self { process, data, nameserver, broker, vip, grpc, http, peer }
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.process), signal).unwrap();
     }
 
     pub fn stop(&mut self, signal: Signal) -> ExitStatus {
-        kill_process(Pid::from_child(&self.process), signal).unwrap();
+        self.signal(signal);
         self.process.wait().unwrap()
     }
 

@@ -8,6 +8,7 @@ mod harness;
 
 mod access;
 mod care;
+mod cluster;
 mod codes;
 mod configuration;
 mod figures;

@@ -71,6 +71,13 @@ fn start(role: &str, issued: &Issued, files: &TempDir, more: &[&str]) -> Server 
     Server::start_as(role, &[&flags.each_ref().map(String::as_str), more].concat())
 }
 
+async fn is_healthy(mut stream: impl tokio::io::AsyncRead + tokio::io::AsyncWrite + Unpin) -> bool {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    stream.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await.unwrap();
+    let mut start = [0; 12];
+    stream.read_exact(&mut start).await.is_ok() && start.ends_with(b" 200")
+}
+
 /// Connects with the Rust client, signed as `root`, and sends a large message.
 async fn try_send(server: &Server, tls: Tls) -> Result<(), Error> {
     let builder = kerolox_client::Client::builder().name_servers(server.nameserver.to_string());
@@ -102,6 +109,8 @@ async fn every_port_takes_tls_and_plain_text_unless_tls_is_enforced() {
                 async { Grpc::connect(address, "c").await.ok()?.code(message()).await.ok() };
             assert_eq!(plain.await.is_some(), takes_plain, "{mode}");
         }
+        assert!(is_healthy(issued.dial(server.http).await.unwrap()).await);
+        assert_eq!(is_healthy(TcpStream::connect(server.http).await.unwrap()).await, takes_plain);
     }
 }
 

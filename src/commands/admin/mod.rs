@@ -7,6 +7,7 @@ pub mod message;
 mod reset;
 pub mod status;
 pub mod topic;
+pub mod user;
 
 use anyhow::Result;
 

@@ -79,6 +79,7 @@ fn copy(from: &Path, to: &Path) -> Result<()> {
         to.display()
     );
     let copied = copy_broker(from, to).and_then(|()| copy_name_server(from, to));
+    let copied = copied.and_then(|()| copy_imported_names(from, to));
     if copied
         .as_ref()
         .is_err_and(|cause| !matches!(cause.downcast_ref(), Some(StoreError::InUse { .. })))
@@ -126,6 +127,16 @@ fn copy_name_server(from: &Path, to: &Path) -> Result<()> {
         read => read.and_then(|bytes| (&directory as &dyn Disk).replace(KEY_VALUES, &bytes)),
     };
     copied.with_context(|| format!("cannot copy {}", file.display()))
+}
+
+fn copy_imported_names(from: &Path, to: &Path) -> Result<()> {
+    let [file, copy] = [from, to].map(|directory| directory.join(kerolox_import::NAMES_FILE));
+    if !file.exists() {
+        return Ok(());
+    }
+    let copied = fs::copy(&file, &copy).and_then(|_| File::open(&copy)?.sync_all());
+    let synced = copied.and_then(|()| File::open(to)?.sync_all());
+    synced.with_context(|| format!("cannot copy {}", file.display()))
 }
 
 /// A socket's path has at most 107 bytes, so it is reached through its directory's descriptor.

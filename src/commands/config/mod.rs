@@ -72,7 +72,10 @@ impl Configuration {
             server.and_then(|(name, typed)| Some((command.find_subcommand(name)?, typed)))
         {
             flags = Flag::all(server);
-            for (flag, given) in gather(&flags, typed)? {
+            let given = gather(&flags, typed)?;
+            let mut layer = imported_names(&flags, typed, &given)?;
+            layer.extend(given);
+            for (flag, given) in layer {
                 words.splice(2..2, given.words.into_iter().map(Into::into));
                 origins.insert(flag, given.origin);
             }
@@ -151,6 +154,16 @@ fn gather(flags: &[Flag], typed: &ArgMatches) -> Result<Layer> {
         info!("{}: these keys mean nothing here: {}", path.display(), reading.idle.join(", "));
     }
     Ok(reading.layer)
+}
+
+/// An imported store has its broker's names beside it. They count where nothing else gives them.
+fn imported_names(flags: &[Flag], typed: &ArgMatches, given: &Layer) -> Result<Layer> {
+    let set = given.get("data-dir").and_then(|it| it.words.first()?.strip_prefix("--data-dir="));
+    let data_dir = set.map(PathBuf::from).or(typed.get_one("data_dir").cloned());
+    match data_dir.map(|path| path.join(kerolox_import::NAMES_FILE)).filter(|path| path.exists()) {
+        Some(path) => Ok(Reading::of(&path, &file::load(&path)?, flags, None)?.layer),
+        None => Ok(Layer::new()),
+    }
 }
 
 fn from_environment(flag: &Flag) -> Result<Option<Given>> {

@@ -43,7 +43,6 @@ impl RunningBroker {
         directory: Directory,
     ) -> Result<Self> {
         let (bind, membership) = (common.bind(), flags.replica.membership()?);
-        kerolox_import::check_finished(&common.data_dir)?;
         let disk = Arc::new(kerolox_store::Directory::lock(&common.data_dir.join(BROKER))?);
         if common.data_dir.join("commitlog").exists() {
             warn!(

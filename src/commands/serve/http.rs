@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use clap::Args;
 use kerolox_broker::Broker;
-use kerolox_gateway::http::{self, Door, Label, Page};
+use kerolox_gateway::http::{self, Access, Door, Label, Page};
 use kerolox_gateway::office::Office;
 use kerolox_nameserver::NameServer;
 use kerolox_remoting::{Options, Server};
@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use tracing::warn;
 
 use super::ports::Port;
+use super::security::Security;
 use super::{BrokerFlags, Common};
 
 const DEFAULT_PORT: u16 = 9880;
@@ -27,6 +28,10 @@ pub struct HttpFlags {
     /// The port of /healthz, /readyz and /metrics [default: 9880, if it is free]
     #[arg(long, value_name = "PORT", help_heading = "Network")]
     http_port: Option<u16>,
+
+    /// Serve /metrics to anybody, even with authentication on
+    #[arg(long, help_heading = "Access")]
+    open_metrics: bool,
 }
 
 /// It answers from the start, so that a supervisor can tell a long recovery from a dead process.
@@ -59,7 +64,11 @@ struct Parts {
 }
 
 impl RunningHttp {
-    pub fn start(common: &Common, broker: Option<&BrokerFlags>) -> Result<Self> {
+    pub fn start(
+        common: &Common,
+        broker: Option<&BrokerFlags>,
+        security: &Security,
+    ) -> Result<Self> {
         let labels = match broker {
             Some(BrokerFlags { cluster_name, broker_name, .. }) => {
                 vec![
@@ -75,15 +84,17 @@ impl RunningHttp {
             data_dir: common.data_dir.clone(),
             parts: Mutex::new(Parts { readiness: Err("starting"), nameserver: None, broker: None }),
         });
-        let (server, mut summary) =
-            (Server::new(Options::default(), CONNECTIONS_MAX), String::new());
-        let asked = common.http.http_port;
+        let server = Server::new(Options::default(), CONNECTIONS_MAX);
+        let (server, mut summary) = (server.with_tls(security.acceptor.for_http1()), String::new());
+        let HttpFlags { http_port: asked, open_metrics } = common.http;
+        let access = Access { guard: security.guard.clone(), are_metrics_open: open_metrics };
         match Port::listen(common.bind(), asked.unwrap_or(DEFAULT_PORT), "--http-port") {
             // A name server and a broker on one machine must both start.
             Err(cause) if asked.is_none() => warn!("there are no probes and no metrics: {cause:#}"),
             port => {
-                let (Port { listener, address }, door) = (port?, Door::new(process.clone()));
-                server.accept(listener, move |socket, _| door.clone().serve(socket));
+                let (Port { listener, address }, door) =
+                    (port?, Door::new(process.clone(), access));
+                server.accept(listener, move |socket, peer| door.clone().serve(socket, peer));
                 summary = format!("HTTP         {address}\n");
             }
         }

@@ -54,8 +54,9 @@ struct Common {
 }
 
 impl Common {
-    fn beside(self, broker: &BrokerFlags) -> Self {
-        Self { bind: self.bind.or(broker.replica.default_bind()), ..self }
+    fn beside(self, broker: &BrokerFlags) -> Result<Self> {
+        kerolox_import::check_finished(&self.data_dir)?;
+        Ok(Self { bind: self.bind.or(broker.replica.default_bind()), ..self })
     }
 
     fn bind(&self) -> IpAddr {
@@ -99,10 +100,10 @@ pub struct BrokerAlone {
 }
 
 pub async fn both(Both { common, nameserver, broker, security }: Both) -> Result<()> {
-    let (stop, common) = (interruption()?, common.beside(&broker));
+    let (stop, common) = (interruption()?, common.beside(&broker)?);
     let security = security.load(Some(&broker.cluster_name), common.bind())?;
     let nameserver = ReadyNameServer::open(&common, &nameserver)?;
-    let http = RunningHttp::start(&common, Some(&broker))?;
+    let http = RunningHttp::start(&common, Some(&broker), &security)?;
     let directory = Directory::Local(nameserver.handle());
     let broker = RunningBroker::start(&common, &broker, &security, directory).await?;
     let stop = http.watch(Some(nameserver.handle()), Some(broker.watched()), stop);
@@ -117,7 +118,7 @@ pub async fn nameserver(
 ) -> Result<()> {
     let (stop, security) = (interruption()?, security.load(None, common.bind())?);
     let nameserver = ReadyNameServer::open(&common, &nameserver)?;
-    let http = RunningHttp::start(&common, None)?;
+    let http = RunningHttp::start(&common, None, &security)?;
     let stop = http.watch(Some(nameserver.handle()), None, stop);
     announce(&common, &[&nameserver.summary(), http.summary()]);
     nameserver.serve_until(&security, stop).await;
@@ -128,9 +129,9 @@ pub async fn nameserver(
 pub async fn broker(
     BrokerAlone { name_server, common, broker, security }: BrokerAlone,
 ) -> Result<()> {
-    let (stop, common) = (interruption()?, common.beside(&broker));
+    let (stop, common) = (interruption()?, common.beside(&broker)?);
     let security = security.load(Some(&broker.cluster_name), common.bind())?;
-    let http = RunningHttp::start(&common, Some(&broker))?;
+    let http = RunningHttp::start(&common, Some(&broker), &security)?;
     let directory = Directory::Remote(name_server.0);
     let broker = RunningBroker::start(&common, &broker, &security, directory).await?;
     let stop = http.watch(None, Some(broker.watched()), stop);

@@ -1,6 +1,7 @@
 //! Access control. Stock clients are in the interop suite; these are the cases that they cannot make.
 
 mod grpc;
+mod http;
 mod remoting;
 mod servers;
 

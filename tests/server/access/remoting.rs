@@ -12,7 +12,7 @@ use super::*;
 async fn walk(client: &Client, body: &'static str) -> Vec<(i32, i32)> {
     let names = ["topic", "b", "group", "consumerGroup", "groupName", "username", "accessKey"];
     let mut fields = Vec::from_iter(names.map(|key| (key, "x")));
-    fields.push(("subject", "User:x"));
+    fields.push(("subject", "User:nobody"));
     let ask = async |code| (code, client.call(request(code, &fields).with_body(body)).await.code);
     let answers = join_all((-1..5100).chain(200_000..200_200).map(ask)).await;
     answers.into_iter().filter(|&(_, answer)| answer != 3).collect()
@@ -49,7 +49,8 @@ async fn every_code_is_denied_unless_a_rule_allows_it_and_every_served_code_has_
 
         // Whatever a user without rules is not denied must be malformed, or on the list.
         let body = r#"{"clientID":"c","clientId":"c","consumerGroup":"x","topic":"x","mode":"POP",
-            "consumerDataSet":[{"groupName":"x"}],"group":"x"}"#;
+            "consumerDataSet":[{"groupName":"x"}],"group":"x",
+            "topicConfigList":[{"topicName":"x"}],"groupConfigList":[{"groupName":"x"}]}"#;
         let answers = walk(&sign_in(address, "nobody").await, body).await;
         let unchecked = codes(&answers, |answer| ![16, 29].contains(&answer));
         assert!(unchecked.iter().all(|code| for_any_user.contains(code)), "{unchecked:?}");

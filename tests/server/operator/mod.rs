@@ -4,6 +4,7 @@ mod doctor;
 mod groups;
 mod messages;
 mod topics;
+mod users;
 
 use std::fs::File;
 use std::io::Write;

@@ -2,17 +2,19 @@
 //!
 //! It speaks for this process alone. A follower forwards nothing, so that each node can be watched.
 
+mod guard;
 mod metrics;
 mod page;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use axum::{Router, middleware};
 use bytes::Bytes;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -22,6 +24,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
+pub use guard::Access;
 pub use page::{Family, Label, Page};
 
 /// For a request's head, with the wait for it.
@@ -51,7 +54,10 @@ pub trait Node: Send + Sync + 'static {
 
 /// A cheap handle.
 #[derive(Clone)]
-pub struct Door(Router);
+pub struct Door {
+    router: Router,
+    access: Access,
+}
 
 #[derive(Clone)]
 struct Shared {
@@ -60,7 +66,7 @@ struct Shared {
 }
 
 impl Door {
-    pub fn new(node: Arc<dyn Node>) -> Self {
+    pub fn new(node: Arc<dyn Node>, access: Access) -> Self {
         let router = Router::new()
             .route("/healthz", get(async |State(it): State<Shared>| probe(it.node.health())))
             .route("/readyz", get(async |State(it): State<Shared>| probe(it.node.readiness())))
@@ -69,14 +75,21 @@ impl Door {
                 StatusCode::NOT_FOUND,
                 "no such page; ask for /healthz, /readyz or /metrics\n",
             ));
-        Self(router.with_state(Shared { node, pages: Arc::new(Semaphore::new(PAGES_MAX)) }))
+        let shared = Shared { node, pages: Arc::new(Semaphore::new(PAGES_MAX)) };
+        Self { router: router.with_state(shared), access }
     }
 
     /// Serves one connection.
-    pub async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+    pub async fn serve(
+        self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        peer: SocketAddr,
+    ) {
+        let guard = middleware::from_fn_with_state((self.access, peer), guard::admit);
+        let service = TowerToHyperService::new(self.router.layer(guard));
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(IDLE_MAX).max_buf_size(HEAD_BYTES_MAX);
-        let served = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(self.0));
+        let served = http.serve_connection(TokioIo::new(stream), service);
         let mut served = std::pin::pin!(served);
         if timeout(LIFETIME[0], served.as_mut()).await.is_err() {
             served.as_mut().graceful_shutdown();

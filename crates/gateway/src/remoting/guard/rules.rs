@@ -5,7 +5,7 @@
 
 use kerolox_broker::access::{Actions, Caller, Denied, Resource};
 use kerolox_message::Position;
-use kerolox_remoting::protocol::admin::GroupConfig;
+use kerolox_remoting::protocol::admin::{GroupConfig, PutGroups, PutTopics};
 use kerolox_remoting::protocol::group::{Heartbeat, LockQueues};
 use kerolox_remoting::protocol::pop::{BatchAck, GetAssignment, SetMode};
 use kerolox_remoting::protocol::send::Send;
@@ -42,6 +42,7 @@ pub(super) fn name_server(request: &Frame, caller: &Caller) -> Result<(), Fault>
     let may = May { request, caller };
     match request.code {
         TOPIC_LIST | TOPICS_OF_CLUSTER | SYSTEM_TOPICS_OF_NAME_SERVER | GET_KV | LIST_KV => {}
+        NAME_SERVER_CONFIG => caller.may(GET, Resource::Cluster)?,
         DELETE_ROUTE => may.topic(DELETE, "topic")?,
         REGISTER_BROKER
         | UNREGISTER_BROKER
@@ -112,12 +113,24 @@ pub(super) fn broker(
         VIEW => return may.message(READ, || position("offset")),
 
         PUT_TOPIC => may.topic(CREATE, "topic")?,
+        PUT_TOPICS => {
+            for topic in request.json::<PutTopics>()?.topics {
+                caller.may(CREATE, Resource::Topic(topic.topic_name.trim()))?;
+            }
+        }
         DELETE_TOPIC => may.topic(DELETE, "topic")?,
-        GET_TOPIC | TOPIC_STATS => may.topic(GET, "topic")?,
-        ALL_TOPICS => caller.may(LIST, Resource::AllTopics)?,
+        GET_TOPIC | TOPIC_STATS | GROUPS_OF_TOPIC => may.topic(GET, "topic")?,
+        QUEUE_INDEX if may.field("consumerGroup").is_empty() => may.topic(GET, "topic")?,
+        QUEUE_INDEX => may.both(GET, "consumerGroup")?,
+        ALL_TOPICS | SYSTEM_TOPICS => caller.may(LIST, Resource::AllTopics)?,
         RESUME_CHECKS => return may.message(UPDATE, offset_id),
 
         PUT_GROUP => may.reader(CREATE, &request.json::<GroupConfig>()?.group_name, [])?,
+        PUT_GROUPS => {
+            for group in request.json::<PutGroups>()?.groups {
+                may.reader(CREATE, &group.group_name, [])?;
+            }
+        }
         DELETE_GROUP => may.group(DELETE, "groupName")?,
         GET_GROUP => may.group(GET, "group")?,
         ALL_GROUPS => caller.may(LIST, Resource::AllGroups)?,
@@ -139,8 +152,11 @@ pub(super) fn broker(
             return may.message(SUB, offset_id);
         }
 
-        PRODUCER_CONNECTIONS => caller.may(GET, Resource::Cluster)?,
-        UPDATE_BROKER_CONFIG => caller.may(UPDATE, Resource::Cluster)?,
+        PRODUCER_CONNECTIONS | ALL_PRODUCERS | ALL_PROGRESS | BROKER_CONFIG | BROKER_FIGURES
+        | TRAFFIC => caller.may(GET, Resource::Cluster)?,
+        UPDATE_BROKER_CONFIG | DROP_EXPIRED_QUEUES | DROP_UNUSED_TOPICS | DROP_EXPIRED_LOG => {
+            caller.may(UPDATE, Resource::Cluster)?
+        }
 
         code => return Err(Refusal::not_supported(code).into()),
     }

@@ -1,0 +1,96 @@
+//! Users and their rules. Each broker name has its own, so every change goes to all of them.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use kerolox_remoting::protocol::access::{
+    AboutAcl, AboutUser, AclInfo, DeleteAcl, PolicyInfo, RuleInfo, SUBJECT_PREFIX, UserInfo,
+};
+use kerolox_remoting::{Frame, request};
+
+use super::cluster::{Cluster, PerBroker};
+
+/// A user as one broker has it.
+pub struct Account {
+    pub is_super: bool,
+    pub is_enabled: bool,
+    /// Each with its type: `Custom` or `Default`.
+    pub rules: Vec<(String, RuleInfo)>,
+}
+
+/// What a creation or an update gives. The rest stays.
+#[derive(Default, PartialEq, Eq)]
+pub struct Change {
+    pub password: Option<String>,
+    pub is_super: Option<bool>,
+    pub is_enabled: Option<bool>,
+}
+
+/// Every user, by its name.
+pub async fn all(cluster: &Cluster) -> BTreeMap<String, PerBroker<Account>> {
+    let users = cluster.gather::<Vec<UserInfo>>(Frame::new(request::LIST_USERS)).await;
+    let mut acls = cluster.gather::<Vec<AclInfo>>(Frame::new(request::LIST_ACLS)).await;
+    let mut by_name = BTreeMap::<String, PerBroker<Account>>::new();
+    for (broker, users) in users {
+        let acls = acls.remove(&broker).into_iter().flatten();
+        let mut policies = BTreeMap::from_iter(acls.map(|acl| (acl.subject, acl.policies)));
+        for UserInfo { username, user_type, user_status, .. } in users {
+            let typed = |PolicyInfo { policy_type, entries }| {
+                let kind = policy_type.unwrap_or_default();
+                entries.into_iter().map(move |rule| (kind.clone(), rule))
+            };
+            let policies = policies.remove(&subject(&username)).into_iter().flatten();
+            let account = Account {
+                is_super: user_type.as_deref() == Some("Super"),
+                is_enabled: user_status.as_deref() != Some("disable"),
+                rules: policies.flat_map(typed).collect(),
+            };
+            by_name.entry(username).or_default().insert(broker.clone(), account);
+        }
+    }
+    by_name
+}
+
+/// Fails if no broker has the user.
+pub async fn find(cluster: &Cluster, name: &str) -> Result<PerBroker<Account>> {
+    let found = all(cluster).await.remove(name);
+    found.with_context(|| {
+        format!("there is no user {name:?}; `kerolox user list` shows those there are")
+    })
+}
+
+impl Change {
+    /// `code` is that of a creation or of an update.
+    pub fn request(&self, code: i32, name: &str) -> Frame {
+        let word = |[yes, no]: [&str; 2], choice: Option<bool>| {
+            choice.map(|is_so| if is_so { yes } else { no }.to_owned())
+        };
+        about(code, name).with_json(&UserInfo {
+            username: name.into(),
+            password: self.password.clone(),
+            user_type: word(["Super", "Normal"], self.is_super),
+            user_status: word(["enable", "disable"], self.is_enabled),
+        })
+    }
+}
+
+pub fn about(code: i32, name: &str) -> Frame {
+    Frame::new(code).with_header(&AboutUser { name: name.into() })
+}
+
+/// Each takes the place of the user's rule for the same resource.
+pub fn put_rules(name: &str, entries: Vec<RuleInfo>) -> Frame {
+    let policies = vec![PolicyInfo { policy_type: Some("Custom".into()), entries }];
+    let request = Frame::new(request::CREATE_ACL).with_header(&AboutAcl { subject: subject(name) });
+    request.with_json(&AclInfo { subject: subject(name), policies })
+}
+
+pub fn delete_rule(name: &str, kind: &str, resource: &str) -> Frame {
+    let (policy_type, resource) = (Some(kind.into()), Some(resource.into()));
+    let header = DeleteAcl { subject: subject(name), policy_type, resource };
+    Frame::new(request::DELETE_ACL).with_header(&header)
+}
+
+fn subject(name: &str) -> String {
+    [SUBJECT_PREFIX, name].concat()
+}
