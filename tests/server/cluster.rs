@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use kerolox_remoting::Frame;
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -35,6 +36,7 @@ async fn flags_that_contradict_each_other_or_the_store_stop_a_start() {
     let (own, other) = (free_address(), free_address());
     let (alone, pair) = (format!("1={own}"), format!("1={own},2={other}"));
     let mut node = Server::start(&["--node-id", "1", "--peers", &alone]);
+    until("it leads", async || node.get("/readyz").0 == 200).await;
     node.connect().await.ok(send("t", "m")).await;
     node.stop(Signal::KILL);
     let start = |flags: &[&str]| serve(node.data.path(), flags);
@@ -57,6 +59,7 @@ async fn a_wrong_secret_is_refused_and_logged_and_the_node_goes_on() {
     assert!(!is_success && printed.contains(CLUSTER_SECRET.0), "{printed}");
     let is_refusal = |line: &str| line.contains("WARN") && line.to_lowercase().contains("secret");
     until("it is logged", async || log().lines().any(is_refusal)).await;
+    until("it leads", async || node.get("/readyz").0 == 200).await;
     node.connect().await.ok(send("t", "m")).await;
     assert!(!log().contains(CLUSTER_SECRET.1));
 }
@@ -74,6 +77,30 @@ async fn a_connection_to_a_follower_outlives_the_leader_and_stays_in_its_group()
     assert_eq!(text(&members().await), r#"{"consumerIdList":["only"]}"#);
     client.ok(send("t", "after")).await;
     assert_eq!(client.read("t").await, ["before", "after"]);
+}
+
+#[tokio::test]
+async fn a_busy_connection_to_a_follower_gets_past_a_leader_that_has_gone_silent() {
+    let nodes = Server::start_three().await;
+    let client = nodes[1].connect().await;
+    client.ok(send("t", "before")).await;
+    nodes[0].signal(Signal::STOP);
+    // More than the sockets hold. Each has an answer, if only that its fate is unknown.
+    join_all((0..24).map(|_| client.call(send("t", vec![0; 1 << 20])))).await;
+    until("a send is stored", async || client.call(send("t", "after")).await.code == 0).await;
+}
+
+#[tokio::test]
+async fn a_deleted_topic_leaves_the_routes_of_every_node() {
+    let nodes = Server::start_three().await;
+    let client = nodes[0].connect().await;
+    let all_answer = async |code| {
+        join_all(nodes.iter().map(|node| node.route("t"))).await.iter().all(|it| it.code == code)
+    };
+    client.ok(put_topic("t")).await;
+    until("all have its route", async || all_answer(0).await).await;
+    client.ok(request(215, &[("topic", "t")])).await;
+    until("none has its route", async || all_answer(17).await).await;
 }
 
 #[tokio::test]

@@ -23,7 +23,7 @@ fn listed(heading: &str) -> BTreeSet<i32> {
 #[tokio::test]
 async fn every_request_is_answered_and_only_the_listed_ones_are_served() {
     let server = Server::start(&[]);
-    let all = || (-1..5100).chain(200_000..200_200);
+    let all = || (-1..5100).chain([31_216]).chain(200_000..200_200);
     for (address, heading) in [(server.nameserver, "Name server"), (server.broker, "Broker")] {
         let client = Client::connect(address, Format::Json).await;
         let mut served = BTreeSet::new();

@@ -109,7 +109,7 @@ impl LocalBroker {
     }
 
     pub fn remove_topic(&self, topic: &str) {
-        self.shared.routes.write().remove_local_topic(&self.broker_name, topic);
+        self.shared.routes.write().withdraw_topic(&self.broker_name, topic);
     }
 }
 

@@ -2,8 +2,8 @@
 //!
 //! Each name server has a task of its own, so one that is slow or away holds up no other. It is told
 //! everything on connecting and every 30 s, and what has changed at once. Tables go in pages, which
-//! name servers merge, so no number of topics outgrows a frame. A deleted topic is not reported: the
-//! tool that deletes it tells the name servers, as the request for that is about a whole cluster.
+//! name servers merge, so no number of topics outgrows a frame. A deleted topic is withdrawn by a
+//! request of our own. Java name servers do not know it, and are told by the tool that deletes.
 //! A node leaves by closing its connection, since a request to leave would name only its address,
 //! which its successor may share.
 
@@ -18,7 +18,7 @@ use kerolox_message::{Timestamp, body_crc};
 use kerolox_remoting::protocol::DataVersion;
 use kerolox_remoting::protocol::admin::{TopicConfig, TopicTable};
 use kerolox_remoting::protocol::registration::{Register, RegisterBody};
-use kerolox_remoting::protocol::route::{GetRoute, MASTER_ID, Route};
+use kerolox_remoting::protocol::route::{AboutBroker, GetRoute, MASTER_ID, Route};
 use kerolox_remoting::stream::Opening;
 use kerolox_remoting::{Connection, Dialer, Frame, Options, fastjson, request, status};
 use parking_lot::Mutex;
@@ -29,6 +29,9 @@ use tracing::{info, warn};
 use crate::routes::REGISTRATION_INTERVAL;
 
 const PAGE_TOPICS: usize = 2000;
+
+/// The deletions that are kept for a name server that is away.
+const UNTOLD_DELETIONS_MAX: usize = 100_000;
 
 /// For connecting, and for each call.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -110,12 +113,14 @@ impl Registrar {
         table.topics.insert(config.topic_name.clone(), config);
     }
 
-    /// A page that has the topic may be on its way, and must arrive before the route is deleted. So
-    /// this counts as a change.
     pub fn remove_topic(&self, topic: &str) {
         let mut table = self.table.lock();
-        table.note_change(|untold| untold.remove(topic));
         table.topics.remove(topic);
+        let untold_max = table.topics.len() + UNTOLD_DELETIONS_MAX;
+        table.note_change(|untold| match untold.len() < untold_max {
+            true => untold.insert(topic.into()),
+            false => untold.remove(topic),
+        });
     }
 
     /// Waits briefly until every name server that answers has all changes so far.
@@ -224,14 +229,20 @@ impl Registrar {
         id: u64,
         version: &mut DataVersion,
     ) -> Result<std::convert::Infallible, Failure> {
-        server.untold.lock().clear();
+        self.table.lock().keep_untold_deletions(server);
         self.tell_all(connection, id, version, true).await?;
         *server.connection.lock() = Some(connection.clone());
         info!(id, "registered with {}", server.name);
 
         let mut again_at = Instant::now() + REGISTRATION_INTERVAL;
         loop {
-            let (page, count) = self.table.lock().take_untold(server);
+            let (page, deleted, count) = self.table.lock().take_untold(server);
+            if !deleted.is_empty() && id == MASTER_ID {
+                let header = AboutBroker { broker_name: self.node.broker_name.clone() };
+                let request = Frame::new(request::WITHDRAW_TOPICS).with_header(&header);
+                let answer = connection.call(request.with_json(&deleted), PATIENCE).await;
+                answer.inspect_err(|_| server.untold.lock().extend(deleted))?;
+            }
             if !page.is_empty() && id == MASTER_ID {
                 version.counter += 1;
                 self.register(connection, id, *version, page).await?;
@@ -299,12 +310,25 @@ impl Table {
         }
     }
 
-    /// A page of what a name server lacks and, if that is all, the count of changes that it covers.
-    fn take_untold(&self, server: &Remote) -> (BTreeMap<String, TopicConfig>, Option<u64>) {
-        let mut untold = server.untold.lock();
-        let names = std::iter::from_fn(|| untold.pop_first()).take(PAGE_TOPICS);
-        let page =
-            names.filter_map(|name| self.topics.get(&name).cloned().map(|config| (name, config)));
-        (page.collect(), untold.is_empty().then_some(self.change_count))
+    /// For a name server that is about to be told of every topic there is.
+    fn keep_untold_deletions(&self, server: &Remote) {
+        server.untold.lock().retain(|name| !self.topics.contains_key(name));
+    }
+
+    /// A page of the topics that were put and deleted since a name server was told and, if that is
+    /// all, the count of changes that it covers.
+    fn take_untold(
+        &self,
+        server: &Remote,
+    ) -> (BTreeMap<String, TopicConfig>, Vec<String>, Option<u64>) {
+        let (mut untold, mut page, mut deleted) =
+            (server.untold.lock(), BTreeMap::new(), Vec::new());
+        for name in std::iter::from_fn(|| untold.pop_first()).take(PAGE_TOPICS) {
+            match self.topics.get(&name) {
+                Some(config) => drop(page.insert(name, config.clone())),
+                None => deleted.push(name),
+            }
+        }
+        (page, deleted, untold.is_empty().then_some(self.change_count))
     }
 }

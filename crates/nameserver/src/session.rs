@@ -61,6 +61,7 @@ impl Session for Peer {
             request::PUT_KV | request::DELETE_KV => &self.handler.shared.disk_turn,
             request::REGISTER_BROKER
             | request::REGISTER_TOPIC
+            | request::WITHDRAW_TOPICS
             | request::TOPIC_LIST
             | request::TOPICS_OF_CLUSTER
             | request::LIST_KV
@@ -116,6 +117,13 @@ impl Handler {
             request::DELETE_ROUTE => {
                 let DeleteRoute { topic, cluster } = request.header()?;
                 routes.write().delete_topic(&topic, cluster.as_deref(), now());
+                Ok(success)
+            }
+            request::WITHDRAW_TOPICS => {
+                let AboutBroker { broker_name } = request.header()?;
+                for topic in request.json::<Vec<String>>()? {
+                    routes.write().withdraw_topic(&broker_name, &topic);
+                }
                 Ok(success)
             }
             request::WIPE_WRITE_PERMISSION => {

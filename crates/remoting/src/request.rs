@@ -19,6 +19,8 @@ pub const QUERY_DATA_VERSION: i32 = 322;
 pub const NAME_SERVER_CONFIG: i32 = 319;
 pub const ADD_WRITE_PERMISSION: i32 = 327;
 pub const BROKER_HEARTBEAT: i32 = 904;
+/// Kerolox's own, as `DELETE_ROUTE` cannot name one broker.
+pub const WITHDRAW_TOPICS: i32 = 31_216;
 
 // Sending and consuming.
 pub const SEND: i32 = 10;

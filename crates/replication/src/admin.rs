@@ -243,8 +243,15 @@ impl Core {
         }
 
         let mut heard_at = Instant::now();
+        self.journal.unreadable.lock().take();
         loop {
             self.check_leads()?;
+            if let Some(cause) = self.journal.unreadable.lock().clone() {
+                return refuse(format_args!(
+                    "node {node} cannot catch up, as the leader cannot read its own log: {cause}. \
+                     Add it again under another leader, or once retention has removed that part"
+                ));
+            }
             match self.metrics(|metrics| follower(metrics, node)) {
                 Some((true, behind)) if behind <= CAUGHT_UP_ENTRIES && self.has_any(node) => break,
                 Some((true, _)) => heard_at = Instant::now(),

@@ -7,13 +7,16 @@
 //! | a single node's log       | it becomes a cluster of one                                      |
 //! | a member's                | it takes its place                                               |
 //!
-//! So empty nodes never make a majority of their own beside a cluster that has the data.
+//! So empty nodes never make a majority of their own beside a cluster that has the data. One that
+//! lists only itself has nobody to ask, so it first waits for a call from a cluster that misses it.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use kerolox_store::{Cursor, Header, Kind, Label, Options, Replica, Store};
-use tracing::info;
+use tokio::time::{Instant, sleep};
+use tracing::{info, warn};
 
 use crate::error::{failed, random, refused};
 use crate::members::{self, Member};
@@ -23,6 +26,9 @@ use crate::seat::Seat;
 use crate::{Error, NodeId, PeerList};
 
 const PAUSE: Duration = Duration::from_millis(200);
+
+/// Longer than a leader waits for a connection, and then before it tries again.
+const LONE_WAIT: Duration = Duration::from_secs(3);
 
 /// A replica's files, recovered.
 pub(crate) struct Found {
@@ -74,6 +80,13 @@ impl Found {
                 return Err(Error::OtherPeers { given: listed, stored: self.members.clone() });
             }
         };
+        if seat.listed.0.len() == 1 && self.members.0.len() > 1 {
+            warn!(
+                "--peers lists only this node, which would found a new cluster if its disk were \
+                 lost; give it {}",
+                self.members
+            );
+        }
         if has_entries && self.members.0.is_empty() && seat.cluster == Some(seat.store) {
             self.go_on_alone(&mut seat, address)?;
         }
@@ -110,6 +123,7 @@ pub fn recover_alone(store: Store) -> Result<PeerList, Error> {
 impl Core {
     /// Founds the cluster, if that is this node's part.
     pub async fn found(&self) -> Result<(), Error> {
+        let began_at = Instant::now();
         loop {
             let seat = self.peers.seat.get();
             let is_first = seat.listed.0.keys().next() == Some(&seat.node);
@@ -117,13 +131,16 @@ impl Core {
             if !is_first || is_taken || self.raft.is_initialized().await.map_err(failed)? {
                 return Ok(());
             }
-            if let Some(members) = self.gather(&seat).await
+            let is_early = seat.listed.0.len() == 1 && began_at.elapsed() < LONE_WAIT;
+            if !is_early
+                && let Some(members) = self.gather(&seat).await
+                && !self.is_missed.load(Ordering::Relaxed)
                 && self.peers.seat.join(seat.store).await?
             {
                 info!("founding a cluster of {}", seat.listed);
                 return self.raft.initialize(members).await.map_err(failed);
             }
-            tokio::time::sleep(PAUSE).await;
+            sleep(PAUSE).await;
         }
     }
 

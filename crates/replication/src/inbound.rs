@@ -74,6 +74,9 @@ impl Core {
     /// A node in no cluster joins the first that has it as a member.
     async fn admit(&self, caller: &Card, node: u64, store: u64) -> Result<(), String> {
         let own = self.peers.card();
+        if own.node == node && own.store != store {
+            self.is_missed.store(true, Ordering::Relaxed);
+        }
         own.check_kin(caller).and_then(|()| own.check_is(node, store))?;
         let cluster = caller.cluster.ok_or("the caller is in no cluster")?;
         if !self.peers.seat.join(cluster).await.map_err(|cause| cause.to_string())? {

@@ -18,6 +18,7 @@ use openraft::type_config::alias::VoteOf;
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
+use tracing::error;
 
 use crate::raft::{Commands, Entry, LogId, Payload, Types, id_before, id_of};
 use crate::seat::SavedSeat;
@@ -27,6 +28,7 @@ use crate::tail::Tail;
 pub(crate) const MESSAGE_BYTES: usize = 4 << 20;
 
 const FULL_DISK_PAUSE: Duration = Duration::from_millis(100);
+const UNREADABLE_PAUSE: Duration = Duration::from_millis(500);
 
 pub(crate) struct Journal {
     pub replica: Arc<Replica>,
@@ -34,6 +36,8 @@ pub(crate) struct Journal {
     pub tail: Mutex<Tail>,
     /// Entries before this index are about to be purged.
     pub doomed: AtomicU64,
+    /// Why entries for another node could last not be read.
+    pub unreadable: Mutex<Option<String>>,
 }
 
 impl Journal {
@@ -52,7 +56,13 @@ impl Journal {
         };
         let last = id_before(unapplied.last().map_or(saved, Header::end));
         let tail = Mutex::new(Tail::new(purged, last, unapplied));
-        Ok(Arc::new(Self { replica, seat, tail, doomed: AtomicU64::new(0) }))
+        Ok(Arc::new(Self {
+            replica,
+            seat,
+            tail,
+            doomed: AtomicU64::new(0),
+            unreadable: Mutex::default(),
+        }))
     }
 
     /// Runs work that may wait for the disk.
@@ -279,7 +289,18 @@ impl RaftLogReader<Types> for Reader {
 
     /// openraft calls this one, and only this one, for entries to send.
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
-        let entries = self.read(start..end, Purpose::Send).await?;
+        let entries = match self.read(start..end, Purpose::Send).await {
+            Ok(entries) => entries,
+            // An error would end the node, which can serve its clients without these entries.
+            Err(cause) => {
+                let cause = cause.to_string();
+                if self.journal.unreadable.lock().replace(cause.clone()).as_ref() != Some(&cause) {
+                    error!("another node cannot be brought up to date from this one: {cause}");
+                }
+                tokio::time::sleep(UNREADABLE_PAUSE).await;
+                Vec::new()
+            }
+        };
         // The first were purged under a reader whose term has ended.
         Ok(if entries.first().is_some_and(|first| first.id.index == start) {
             entries

@@ -20,7 +20,7 @@ use crate::inbound::IDLE_MAX;
 use crate::journal::Journal;
 use crate::members::Member;
 use crate::peers::Peers;
-use crate::raft::{Entry, Types};
+use crate::raft::{Entry, LogId, Types};
 use crate::snapshot::{self, Snapshot};
 use crate::wire::{Request, Response, Wire};
 use crate::{Error, NodeId};
@@ -39,7 +39,7 @@ impl RaftNetworkFactory<Types> for Links {
     type Network = Link;
 
     async fn new_client(&mut self, node: NodeId, member: &Member) -> Link {
-        Link { own: self.clone(), node, member: member.clone(), idle: None }
+        Link { own: self.clone(), node, member: member.clone(), idle: None, matched: None }
     }
 }
 
@@ -49,6 +49,8 @@ pub(crate) struct Link {
     member: Member,
     /// Taken for each call, so a call that is dropped closes the connection.
     idle: Option<(Wire, Instant)>,
+    /// The last entry that the node has said it has.
+    matched: Option<LogId>,
 }
 
 impl Link {
@@ -117,8 +119,20 @@ impl RaftNetworkV2<Types> for Link {
         };
         let patience = if entries.is_empty() { PATIENCE } else { 2 * PATIENCE };
         match self.call(&request, patience).await {
-            Ok(Response::Appended) => Ok(AppendEntriesResponse::Success),
-            Ok(Response::Conflict) if prev_log_id.is_some() => Ok(AppendEntriesResponse::Conflict),
+            Ok(Response::Appended) => {
+                self.matched = entries.last().map(|entry| entry.id).or(prev_log_id);
+                Ok(AppendEntriesResponse::Success)
+            }
+            Ok(Response::Conflict) if prev_log_id.is_some() => {
+                if self.matched.take() >= prev_log_id {
+                    self.own.peers.complain(format!(
+                        "node {} has lost entries that it had synced, and gets them again; check \
+                         its disk, and never start a node on an older copy of its directory",
+                        self.node
+                    ));
+                }
+                Ok(AppendEntriesResponse::Conflict)
+            }
             Ok(Response::HigherVote(vote)) => Ok(AppendEntriesResponse::HigherVote(vote.into())),
             other => Err(self.failure(other).into()),
         }

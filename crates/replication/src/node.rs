@@ -13,7 +13,7 @@ use openraft::ServerState;
 use openraft::async_runtime::watch::WatchReceiver;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -62,6 +62,8 @@ pub(crate) struct Core {
     /// An operator's wish, which `leading` takes.
     pub wanted_successor: Mutex<Option<NodeId>>,
     pub is_leaving: AtomicBool,
+    /// A cluster has called that knows this node with other data.
+    pub is_missed: AtomicBool,
     /// The term of the leader that last called, and when.
     pub heard_leader: Mutex<Option<(u64, Instant)>>,
     /// From then on, no leader counts on an answer that this node gave before it started.
@@ -196,20 +198,17 @@ impl Core {
             standing: watch::Sender::default(),
             wanted_successor: Mutex::default(),
             is_leaving: AtomicBool::new(false),
+            is_missed: AtomicBool::new(false),
             failure: watch::Sender::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
         });
 
-        let candidate = core.clone();
-        core.spawn(async move {
-            sleep_until(candidate.free_at).await;
-            candidate.raft.runtime_config().elect(!candidate.is_leaving.load(Ordering::Relaxed));
-        });
         let chores = core.clone();
         core.spawn(async move {
             let cause = tokio::select! {
                 () = chores.report_standing() => return,
+                cause = chores.end_of_consensus() => cause,
                 Err(cause) = chores.found() => cause.to_string(),
                 cause = chores.keep_up() => cause.to_string(),
             };
@@ -221,6 +220,23 @@ impl Core {
     /// Keep `read` short: openraft waits for it.
     pub fn metrics<T>(&self, read: impl FnOnce(&Metrics) -> T) -> T {
         read(&self.metrics.borrow_watched())
+    }
+
+    /// A node that catches up under a used id passes through its predecessor's memberships, and
+    /// may be the only voter of one. So it stands only once it is listed with its own data.
+    pub fn may_stand(&self) -> bool {
+        let listed = |metrics: &Metrics| Some(metrics.membership_config.get_node(&self.id)?.store);
+        self.metrics(listed) == Some(self.peers.seat.get().store)
+            && Instant::now() >= self.free_at
+            && !self.is_leaving.load(Ordering::Relaxed)
+    }
+
+    /// Completes when openraft's task is gone. After a panic, it has left no cause.
+    async fn end_of_consensus(&self) -> String {
+        let mut alive = self.raft.server_metrics();
+        while alive.changed().await.is_ok() {}
+        let cause = self.metrics(|metrics| metrics.running_state.clone().err());
+        cause.map_or("consensus has stopped on a bug; see the log".into(), |it| it.to_string())
     }
 
     pub fn is_full(&self) -> bool {

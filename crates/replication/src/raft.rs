@@ -59,12 +59,14 @@ pub(crate) fn config() -> Config {
         election_timeout_min: ELECTION_MILLIS[0],
         election_timeout_max: ELECTION_MILLIS[1],
         enable_pre_vote: Some(true),
-        // It is switched on once the node has kept `FAITH` after its start.
+        // It is switched on while `Core::may_stand`.
         enable_elect: false,
         // Followers can have entries that the leader lost in a power cut, so it needs a new term.
         enable_leader_restore: Some(false),
         // A leader that is heard but hears nothing falls silent at times, so that it is replaced.
         quorum_loss_probe_interval: Some(2 * ELECTION_MILLIS[1]),
+        // A follower whose disk has gone back in time votes all the same, so it is best refilled at once.
+        allow_log_reversion: Some(true),
         max_payload_entries: 1024,
         backoff: "20ms 50ms 100ms ...400ms".into(),
         // Entries go when retention says so, and not when a snapshot covers them.

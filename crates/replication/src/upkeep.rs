@@ -43,6 +43,7 @@ impl Core {
     pub async fn report_standing(&self) {
         let mut led_at = Instant::now();
         loop {
+            self.raft.runtime_config().elect(self.may_stand());
             let (leader, members) = self.metrics(|metrics| {
                 (self.leader(metrics), PeerList::of(metrics.membership_config.membership()))
             });
@@ -80,9 +81,6 @@ impl Core {
     pub async fn keep_up(&self) -> io::Error {
         loop {
             sleep(self.journal.replica.options().upkeep_interval).await;
-            if let Err(cause) = self.metrics(|metrics| metrics.running_state.clone()) {
-                return io::Error::other(cause.to_string());
-            }
             // First, as a checkpoint may be waiting for the space that this frees.
             if let Err(cause) = self.free_space().await {
                 self.peers.complain(format!("old segments cannot be removed: {cause}"));

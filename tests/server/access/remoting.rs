@@ -14,7 +14,7 @@ async fn walk(client: &Client, body: &'static str) -> Vec<(i32, i32)> {
     let mut fields = Vec::from_iter(names.map(|key| (key, "x")));
     fields.push(("subject", "User:nobody"));
     let ask = async |code| (code, client.call(request(code, &fields).with_body(body)).await.code);
-    let answers = join_all((-1..5100).chain(200_000..200_200).map(ask)).await;
+    let answers = join_all((-1..5100).chain([31_216]).chain(200_000..200_200).map(ask)).await;
     answers.into_iter().filter(|&(_, answer)| answer != 3).collect()
 }
 
@@ -43,7 +43,7 @@ async fn every_code_is_denied_unless_a_rule_allows_it_and_every_served_code_has_
             [Client::connect(address, Format::Json).await, sign_in(address, "eve").await]
         {
             let answers = walk(&stranger, "").await;
-            assert_eq!(answers.len(), 5301);
+            assert_eq!(answers.len(), 5302);
             assert!(codes(&answers, |answer| answer != 16).iter().eq(for_anybody));
         }
 

@@ -74,6 +74,14 @@ impl<S: Session> Front<S> {
                 return false;
             }
             self.repeat_heartbeat().await;
+            // A leader that has gone silent takes nothing more, and its connection stays open.
+            if let Way::Onward(upstream) = &self.way {
+                tokio::select! {
+                    biased;
+                    () = upstream.connection.has_room() => return true,
+                    () = has_changed(self.duty.clone()) => continue,
+                }
+            }
             let Way::Here { desk, burst, .. } = &mut self.way else { return true };
             let is_confirmed = tokio::select! {
                 biased;

@@ -188,7 +188,7 @@ fn a_deleted_local_route_returns_if_the_broker_still_has_the_topic() {
         routes.put_local_topic("a", &topic(name));
         routes.delete_topic(name, None, start);
     }
-    routes.remove_local_topic("a", "removed");
+    routes.withdraw_topic("a", "removed");
     routes.expire(start + seconds(29));
     assert_eq!(writable(&routes), [""; 0]);
     routes.expire(start + seconds(30));

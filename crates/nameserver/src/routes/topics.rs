@@ -108,7 +108,7 @@ impl Routes {
         }
     }
 
-    pub fn remove_local_topic(&mut self, broker_name: &str, topic: &str) {
+    pub fn withdraw_topic(&mut self, broker_name: &str, topic: &str) {
         if let Some(broker) = self.brokers.get_mut(broker_name) {
             broker.withheld.remove(topic);
             broker.topics.remove(topic);

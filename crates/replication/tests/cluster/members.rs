@@ -116,7 +116,7 @@ async fn another_clusters_node_is_refused() {
     let mut cluster = Cluster::of_three().await;
     cluster.install(4, peers([4]));
     cluster.start(4).await;
-    sleep(3 * SECOND).await;
+    sleep(5 * SECOND).await;
     let refusal = cluster.order_at(1, Command::Add(4, address(4))).await.unwrap_err();
     assert!(refusal.contains("belong to different clusters"), "{refusal}");
 }
@@ -172,4 +172,63 @@ async fn the_leader_can_be_removed_but_not_a_node_that_the_majority_needs() {
     cluster.start(down).await;
     cluster.order(Command::Remove(leader)).await.unwrap();
     assert!(!cluster.voters().await.contains(&leader));
+}
+
+/// A node that founded a cluster of one, with more in its log than is sent at once.
+async fn lone_founder(history: &History) -> Cluster {
+    let cluster = Cluster::new(1, 0).started().await;
+    history.send_many(&cluster.leader().await.1, 200, 60_000).await;
+    cluster
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wiped_founder_founds_no_rival_and_leads_nothing_while_it_catches_up_under_its_old_id() {
+    let history = History::default();
+    let mut cluster = lone_founder(&history).await;
+    for id in [2, 3] {
+        cluster.add(id).await.unwrap();
+    }
+    cluster.crown(2).await;
+    cluster.kill(1);
+    cluster.install(1, peers([1]));
+    cluster.pace = Some(SECOND / 4);
+    cluster.start(1).await;
+    sleep(30 * SECOND).await;
+    assert_eq!(Vec::from_iter(cluster.leaders().iter().map(|leader| leader.0)), [2]);
+
+    let term = cluster.order(Command::Remove(1)).await.unwrap().term;
+    let status = cluster.order(Command::Add(1, address(1))).await.unwrap();
+    assert_eq!((status.leader, status.term), (Some(2), term));
+    assert_eq!(cluster.voters().await, [1, 2, 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_that_cannot_read_an_old_entry_refuses_a_newcomer_and_goes_on() {
+    let history = History::default();
+    let mut cluster = lone_founder(&history).await;
+    cluster.stop(1).await.unwrap();
+    cluster.machines[&1].disk.flip_bit(&format!("{:020}.log", 0), 1 << 20);
+    cluster.start(1).await;
+    let refusal = cluster.add(2).await.unwrap_err();
+    assert!(refusal.contains("cannot read its own log") && refusal.contains(".log"), "{refusal}");
+    sleep(5 * SECOND).await;
+    history.send_many(&cluster.leader().await.1, 1, 10).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_on_an_older_copy_of_its_disk_is_refilled() {
+    let (mut cluster, history) = (Cluster::of_three().await, History::default());
+    let (follower, (_, leader)) = (cluster.follower().await, cluster.leader().await);
+    cluster.kill(follower);
+    let stopped = cluster.machines[&follower].disk.clone();
+    let older = stopped.kill();
+    cluster.machine(follower).disk = stopped.kill();
+    cluster.start(follower).await;
+    history.send_many(&leader, 5, 10).await;
+    sleep(SECOND).await;
+    cluster.kill(follower);
+    cluster.machine(follower).disk = older;
+    cluster.start(follower).await;
+    sleep(5 * SECOND).await;
+    assert_eq!(history.read(&*cluster.crown(follower).await, 0).await.unwrap(), 5);
 }
