@@ -30,7 +30,7 @@ pub struct Cluster {
     pub brokers: PerBroker<BrokerData>,
     pub name: Option<String>,
     /// A broker that has failed once is not asked again.
-    failures: Mutex<PerBroker<String>>,
+    failures: Mutex<PerBroker<anyhow::Error>>,
 }
 
 impl Cluster {
@@ -69,13 +69,14 @@ impl Cluster {
     pub fn check_complete(&self) -> Result<()> {
         let failures = self.failures.lock();
         let causes =
-            failures.iter().map(|(broker, cause)| format!("{broker} is left out: {cause}"));
+            failures.iter().map(|(broker, cause)| format!("{broker} is left out: {cause:#}"));
         ensure!(failures.is_empty(), "{}", Vec::from_iter(causes).join("; "));
         Ok(())
     }
 
-    fn failure(&self, broker: &str) -> Option<String> {
-        self.failures.lock().get(broker).cloned()
+    /// Whether a broker was left out because it turned this user away.
+    pub fn has_denied(&self, broker: &str) -> bool {
+        self.failures.lock().get(broker).and_then(code_of) == Some(status::NO_PERMISSION)
     }
 
     pub async fn ask(&self, broker: &str, request: Frame) -> Result<Frame> {
@@ -115,14 +116,14 @@ impl Cluster {
     }
 
     pub async fn gather_with<T>(&self, ask: impl AsyncFn(&str) -> Result<T>) -> PerBroker<T> {
-        let well = self.brokers.keys().filter(|broker| self.failure(broker).is_none());
+        let well = self.brokers.keys().filter(|broker| !self.failures.lock().contains_key(*broker));
         let answers = join_all(well.map(async |broker| (broker.clone(), ask(broker).await))).await;
         let mut gathered = PerBroker::new();
         for (broker, answer) in answers {
             match answer {
                 Ok(answer) => drop(gathered.insert(broker, answer)),
                 Err(cause) if is_absence(&cause) => {}
-                Err(cause) => drop(self.failures.lock().insert(broker, format!("{cause:#}"))),
+                Err(cause) => drop(self.failures.lock().insert(broker, cause)),
             }
         }
         gathered
@@ -130,15 +131,28 @@ impl Cluster {
 
     /// Every topic's settings, by its name.
     pub async fn topics(&self) -> BTreeMap<String, PerBroker<TopicConfig>> {
-        self.list(request::ALL_TOPICS, ["topicSeq", "maxTopicNum", "totalTopicNum"], |page| {
-            Ok(page.json::<TopicTable>()?.topics)
-        })
+        self.list(
+            Frame::new(request::ALL_TOPICS),
+            ["topicSeq", "maxTopicNum", "totalTopicNum"],
+            |page| Ok(page.json::<TopicTable>()?.topics),
+        )
         .await
     }
 
     /// Every group's settings. Asking a broker for one group would make it.
     pub async fn groups(&self) -> BTreeMap<String, PerBroker<GroupConfig>> {
-        self.list(request::ALL_GROUPS, ["groupSeq", "maxGroupNum", "totalGroupNum"], |page| {
+        self.list_groups(Frame::new(request::ALL_GROUPS)).await
+    }
+
+    /// Takes no permission on other groups. Apache RocketMQ answers with all of them.
+    pub async fn find_group(&self, group: &str) -> PerBroker<GroupConfig> {
+        let mut request = Frame::new(request::ALL_GROUPS);
+        request.fields.push("onlyGroup", group);
+        self.list_groups(request).await.remove(group).unwrap_or_default()
+    }
+
+    async fn list_groups(&self, request: Frame) -> BTreeMap<String, PerBroker<GroupConfig>> {
+        self.list(request, ["groupSeq", "maxGroupNum", "totalGroupNum"], |page| {
             Ok(page.json::<GroupTable>()?.groups)
         })
         .await
@@ -146,14 +160,14 @@ impl Cluster {
 
     async fn list<T>(
         &self,
-        code: i32,
+        request: Frame,
         [first_key, count_key, total_key]: [&str; 3],
         read: impl Fn(&Frame) -> Result<BTreeMap<String, T>>,
     ) -> BTreeMap<String, PerBroker<T>> {
         let all_pages = async |broker: &str| {
             let mut all = BTreeMap::new();
             loop {
-                let (mut request, before) = (Frame::new(code), all.len());
+                let (mut request, before) = (request.clone(), all.len());
                 request.fields.put(first_key, &(before as u64));
                 request.fields.put(count_key, &2000);
                 let page = self.ask(broker, request).await?;
@@ -175,8 +189,12 @@ impl Cluster {
 
     /// A group's full name, and its settings. Fails if no broker has it.
     pub async fn group(&self, group: &str) -> Result<(String, PerBroker<GroupConfig>)> {
-        let (group, mut all) = (self.wire.qualify(group), self.groups().await);
-        all.remove_entry(&group).ok_or_else(|| missing("group", &group, all.keys()))
+        let group = self.wire.qualify(group);
+        let configs = self.find_group(&group).await;
+        match configs.is_empty() {
+            true => Err(missing("group", &group, self.groups().await.keys())),
+            false => Ok((group, configs)),
+        }
     }
 
     /// A topic's full name, and its settings. Fails if no broker has it.
@@ -213,6 +231,13 @@ impl Cluster {
         let mut request = about_topic(request::DELETE_ROUTE, topic);
         request.fields.put("clusterName", &self.name);
         for (address, answer) in ask_all(&self.wire, self.wire.name_servers(), request).await {
+            // Kerolox's brokers withdraw the route themselves, and a name server may not know the user.
+            let route = self.wire.ask_name_server(&address, about_topic(request::ROUTE, topic));
+            if answer.is_err()
+                && matches!(route.await, Err(Error::Refused { code: status::NO_TOPIC, .. }))
+            {
+                continue;
+            }
             answer.with_context(|| {
                 format!("{topic} is deleted, but {address} still has its route")
             })?;
@@ -252,6 +277,7 @@ pub fn put_group(mut config: GroupConfig) -> Frame {
 pub fn code_of(cause: &anyhow::Error) -> Option<i32> {
     match cause.downcast_ref() {
         Some(Error::Refused { code, .. }) => Some(*code),
+        Some(Error::NoPermission { .. }) => Some(status::NO_PERMISSION),
         _ => None,
     }
 }

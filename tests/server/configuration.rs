@@ -67,6 +67,24 @@ fn upstreams_keys_become_settings_in_our_units() {
 }
 
 #[test]
+fn the_keys_for_access_and_tls_become_settings_and_no_password_is_shown() {
+    let file = r#"
+        authenticationEnabled = true
+        authorizationEnabled = TRUE
+        initAuthenticationUser = {"username":"root","password":"12345678"}
+        tls.server.mode = enforcing
+        tls.enable = true"#;
+    let expected = [
+        ("authentication", "true"),
+        ("authorization", "true"),
+        ("initUser", "(hidden)"),
+        ("tlsMode", "enforcing"),
+        ("tlsOutgoing", "true"),
+    ];
+    assert_eq!(settings(file, &[]), expected.map(|(key, value)| (key.into(), value.into())).into());
+}
+
+#[test]
 fn a_file_means_the_same_however_it_was_saved_or_typed() {
     let windows = CLEAN.replace('\n', "\r\n");
     let units = || "\u{feff}".encode_utf16().chain(windows.encode_utf16());
@@ -172,6 +190,10 @@ fn what_cannot_be_honoured_stops_the_start_and_names_its_key_and_line() {
         ("enableDLegerCommitLog = true", "nodeId and peers"),
         ("inSyncReplicas = 2", "nodeId and peers"),
         ("messageStorePlugIn = tiered", "no store plug-ins"),
+        ("tls.client.authServer = true", "give tls.client.trustCertPath"),
+        ("tls.config.file = tls.properties", "copy its keys"),
+        ("bindAdress = 127.0.0.1", "did you mean bindAddress?"),
+        (r#"initAuthenticationUser = {"username":"root"}"#, "that cannot be used: write it as"),
         ("aclEnabled = true", "did you mean aclEnable?"),
         ("authenticationEnable = true", "did you mean authenticationEnabled?"),
     ] {
@@ -188,6 +210,16 @@ fn what_cannot_be_honoured_stops_the_start_and_names_its_key_and_line() {
             .1
             .contains("KEROLOX_RETENTION: \"soon\" cannot be used")
     );
+    let two_authorities =
+        "tls.server.trustCertPath=clients.pem\ntls.client.trustCertPath=other.pem";
+    for (file, words) in [
+        (two_authorities, "b.conf:2: tls.client.trustCertPath: this and b.conf:1"),
+        ("aclEnable=true", "cannot read plain_acl.yml"),
+        ("tls.server.certPath=chain.pem\ntls.server.keyPath=key.pem", "cannot read chain.pem"),
+    ] {
+        let (is_success, printed) = config(file, &[]);
+        assert!(!is_success && printed.contains(words), "{file}: {printed}");
+    }
     assert!(config("{\"json\": 1}", &[]).1.contains("b.conf:1: this is not key=value"));
     assert!(run(kerolox().args(["config", "-c", "/dev/zero"])).1.contains("is over 1 MiB"));
 }

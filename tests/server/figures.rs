@@ -47,6 +47,7 @@ async fn settings_are_told_as_they_are_in_effect_and_change_all_or_none() {
     let server = Server::start(&["--retention", "7d", "--flush", "async"]);
     let client = server.connect().await;
     let has = async |line| text(&client.ok(request(26, &[])).await).lines().any(|it| it == line);
+    assert!(has("authenticationEnabled=false").await);
     assert!(has("fileReservedTime=168").await && has("flushDiskType=ASYNC_FLUSH").await);
 
     let update = |lines: &'static str| request(25, &[]).with_body(lines);

@@ -66,6 +66,11 @@ impl Groups {
         Ok(self.ledger.state().catalog.group(name)?.config.clone())
     }
 
+    /// Makes none.
+    pub fn find(&self, name: &str) -> Option<GroupConfig> {
+        Some(self.ledger.state().catalog.group(name).ok()?.config.clone())
+    }
+
     pub fn count(&self) -> usize {
         self.ledger.state().catalog.groups().count()
     }

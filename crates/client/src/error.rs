@@ -32,7 +32,9 @@ pub enum Error {
     },
 
     /// No name server was given, or none answered.
-    #[error("no name server is available: {cause}; check the address, and that the server runs")]
+    #[error(
+        "no name server is available: {cause}; check the address, that the server runs, and whether it takes only TLS"
+    )]
     #[non_exhaustive]
     NoNameServer {
         /// What became of each one that was tried.

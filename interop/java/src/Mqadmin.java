@@ -14,6 +14,7 @@ import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import java.util.stream.Stream;
 import org.apache.rocketmq.common.MQVersion;
+import org.apache.rocketmq.remoting.RPCHook;
 import org.apache.rocketmq.tools.command.MQAdminStartup;
 
 /**
@@ -33,13 +34,21 @@ final class Mqadmin {
 
     private final String command;
 
-    private Mqadmin(String command) {
+    /** Null for unsigned requests. */
+    private final RPCHook user;
+
+    private Mqadmin(String command, RPCHook user) {
         this.command = command;
+        this.user = user;
     }
 
     /** The command is split at spaces. */
     static Mqadmin mqadmin(String format, Object... values) {
-        return new Mqadmin(format.formatted(values));
+        return new Mqadmin(format.formatted(values), null);
+    }
+
+    Mqadmin as(RPCHook signer) {
+        return new Mqadmin(command, signer);
     }
 
     /** Runs it once, and returns its output. */
@@ -80,7 +89,7 @@ final class Mqadmin {
             setUp();
             CAPTURE.set(captured);
             try {
-                MQAdminStartup.main(command.split(" "));
+                MQAdminStartup.main0(command.split(" "), user);
             } finally {
                 CAPTURE.remove();
                 forgetCommands();

@@ -12,7 +12,7 @@ final class Compat {
     /** The families that only this version can run. */
     static final List<Class<?>> FAMILIES = List.of();
 
-    static final List<Class<?>> GUARDED_FAMILIES = List.of(AccessScenarios.class);
+    static final List<Class<?>> GUARDED_FAMILIES = List.of(AccessScenarios.class, AccountScenarios.class);
 
     static void broadcast(DefaultMQPushConsumer consumer) {
         consumer.setMessageModel(MessageModel.BROADCASTING);

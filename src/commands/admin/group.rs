@@ -139,7 +139,7 @@ async fn list(cluster: &Cluster, output: &Output, all: bool) -> Result<()> {
         }
     };
     let listed = groups.keys().filter(|group| cluster.is_listed(group, all));
-    output.list(each(listed, row).await, "there is no group")
+    output.list(each(listed, row).await, "no group was found")
 }
 
 async fn show(cluster: &Cluster, output: &Output, group: &str) -> Result<()> {
@@ -191,7 +191,7 @@ async fn show(cluster: &Cluster, output: &Output, group: &str) -> Result<()> {
 async fn create(cluster: &Cluster, output: &Output, group: &str, wanted: &Settings) -> Result<()> {
     let group = cluster.wire.qualify(group);
     name::check_group(&group)?;
-    let existing = cluster.groups().await.remove(&group).unwrap_or_default();
+    let existing = cluster.find_group(&group).await;
     ensure!(
         existing.values().all(|config| wanted.applied_to(config) == *config),
         "group {group} exists with other settings; change them with `kerolox group update`"

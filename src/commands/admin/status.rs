@@ -25,8 +25,12 @@ async fn show(cluster: &Cluster, output: &Output) -> Result<()> {
     let mut vitals = cluster.gather_with(ask).await;
     let brokers = cluster.brokers.iter().map(|(name, broker)| {
         let vitals = vitals.remove(name);
-        let (state, vitals) =
-            (if vitals.is_some() { "up" } else { "down" }, vitals.unwrap_or_default());
+        let state = match vitals {
+            Some(_) => "up",
+            None if cluster.has_denied(name) => "refused",
+            None => "down",
+        };
+        let vitals = vitals.unwrap_or_default();
         record! {
             "broker": name,
             "cluster": &broker.cluster,

@@ -30,7 +30,7 @@ pub struct Flags {
 
 #[derive(Subcommand)]
 enum Command {
-    /// List the users. Accounts of ACL files are not among them
+    /// List the users
     List,
     /// Show a user and its rules
     Show { name: String },
@@ -97,6 +97,9 @@ struct Rules {
     /// Only for these addresses, as in 10.0.0.0/8. May be repeated
     #[arg(long, value_name = "ADDRESSES")]
     from: Vec<String>,
+
+    #[command(flatten)]
+    confirmation: Confirmation,
 }
 
 pub async fn run(Flags { command, common }: Flags) -> Result<()> {
@@ -132,7 +135,7 @@ async fn list(cluster: &Cluster, output: &Output) -> Result<()> {
             "brokers": distinct(accounts.keys()),
         }
     };
-    output.list(users::all(cluster).await.into_iter().map(row).collect(), "there is no user")
+    output.list(users::all(cluster).await.into_iter().map(row).collect(), "no user was found")
 }
 
 async fn show(cluster: &Cluster, output: &Output, name: &str) -> Result<()> {
@@ -179,17 +182,34 @@ async fn update(
 }
 
 async fn put_rules(cluster: &Cluster, output: &Output, rules: Rules, decision: &str) -> Result<()> {
-    let Rules { name, actions, resources, from } = rules;
+    let Rules { name, actions, resources, from, confirmation } = rules;
     let rule = |resource: &Pattern| RuleInfo {
         resource: resource.to_string(),
         actions: actions.split(',').map(|action| action.trim().into()).collect(),
         source_ips: from.clone(),
         decision: decision.into(),
     };
-    let request = users::put_rules(&name, resources.iter().map(rule).collect());
-    change(cluster, &users::find(cluster, &name).await?, request).await?;
+    let (accounts, new) =
+        (users::find(cluster, &name).await?, Vec::from_iter(resources.iter().map(rule)));
+    let is_lost = |old: &&RuleInfo| {
+        new.iter().any(|new| {
+            new.resource == old.resource && !describe(new).eq_ignore_ascii_case(&describe(old))
+        })
+    };
+    let rules =
+        accounts.values().flat_map(|account| &account.rules).filter(|(kind, _)| kind == "Custom");
+    let lost = distinct(rules.map(|(_, rule)| rule).filter(is_lost).map(describe));
+    if !lost.is_empty() {
+        confirmation.ask(&format!("replace what user {name} has now: {}", lost.join("; ")))?;
+    }
+    change(cluster, &accounts, users::put_rules(&name, new)).await?;
     let sentence = format!("set {} of user {name}", counted(resources.len() as u64, "rule"));
     output.done(&sentence, record! { "user": name, "resources": distinct(&resources) })
+}
+
+fn describe(RuleInfo { resource, actions, source_ips, decision }: &RuleInfo) -> String {
+    let from = if source_ips.is_empty() { "" } else { " from " };
+    format!("{decision} {} on {resource}{from}{}", actions.join(","), source_ips.join(","))
 }
 
 async fn revoke(

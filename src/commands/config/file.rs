@@ -26,6 +26,8 @@ pub struct Reading<'a> {
     pub idle: Vec<&'a str>,
     /// Those that promise copies on other machines, each as an error would name it.
     pub replica_promises: Vec<String>,
+    /// The one that asks for other servers' certificates to be verified.
+    pub verification_promise: Option<String>,
 }
 
 /// The file of a Java broker, whose keys are looked up and not obeyed.
@@ -71,9 +73,18 @@ impl<'a> Reading<'a> {
         flags: &'a [Flag],
         home: Option<PathBuf>,
     ) -> Result<Self> {
-        let (layer, warnings, idle, replica_promises) = Default::default();
-        let mut reading =
-            Self { path, properties, flags, home, layer, warnings, idle, replica_promises };
+        let (layer, warnings, idle, replica_promises, verification_promise) = Default::default();
+        let mut reading = Self {
+            path,
+            properties,
+            flags,
+            home,
+            layer,
+            warnings,
+            idle,
+            replica_promises,
+            verification_promise,
+        };
         // Apache RocketMQ writes a key that is not set with an empty value.
         for property in properties.iter().filter(|property| !property.value.is_empty()) {
             reading.take(property).with_context(|| reading.place(property))?;
@@ -146,6 +157,9 @@ impl<'a> Reading<'a> {
                     value.escape_debug()
                 ));
             }
+            Meaning::Verification if !is("false") => {
+                self.verification_promise = Some(self.place(property))
+            }
             Meaning::Idle => self.idle.push(&property.key),
             _ => {}
         }
@@ -167,17 +181,22 @@ impl<'a> Reading<'a> {
         };
         let word =
             word.map_err(|cause| anyhow!("{} cannot be used: {cause}", flag.quote(&value)))?;
-        self.give(property, flag, word.into_iter().collect());
-        Ok(())
+        self.give(property, flag, word.into_iter().collect())
     }
 
-    fn give(&mut self, property: &Property, flag: &Flag, words: Vec<String>) {
+    fn give(&mut self, property: &Property, flag: &Flag, words: Vec<String>) -> Result<()> {
         let given = Given { words: words.clone(), origin: self.place(property) };
-        if let Some(old) =
-            self.layer.insert(flag.name().into(), given).filter(|old| old.words != words)
-        {
-            self.warn(property, &format!("overrides {}", old.origin));
-        }
+        let old = self.layer.insert(flag.name().into(), given).filter(|old| old.words != words);
+        let Some(Given { origin, .. }) = old else { return Ok(()) };
+        // Two keys are two settings to Apache RocketMQ, so neither was meant to replace the other.
+        ensure!(
+            origin.ends_with(&format!(" {}", property.key))
+                || !is_vital(&keys::of_flag(flag.name())),
+            "this and {origin} are the one setting --{} here, and they differ; remove one",
+            flag.name()
+        );
+        self.warn(property, &format!("overrides {origin}"));
+        Ok(())
     }
 
     fn unknown(&mut self, property: &'a Property) -> Result<()> {
@@ -204,8 +223,7 @@ impl<'a> Reading<'a> {
         };
         let word =
             flag.word(port).map_err(|cause| anyhow!("port {port:?} cannot be used: {cause}"))?;
-        self.give(property, flag, word.into_iter().collect());
-        Ok(())
+        self.give(property, flag, word.into_iter().collect())
     }
 
     fn acl_files(&mut self, property: &Property) -> Result<()> {
@@ -230,8 +248,7 @@ impl<'a> Reading<'a> {
             files.insert(0, main);
         }
         let word = |file: &PathBuf| format!("--{}={}", flag.name(), file.display());
-        self.give(property, flag, files.iter().map(word).collect());
-        Ok(())
+        self.give(property, flag, files.iter().map(word).collect())
     }
 }
 

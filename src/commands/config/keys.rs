@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use Meaning::{AclFiles, Fixed, Flag, Idle, Refused, Replicas};
+use Meaning::{AclFiles, Fixed, Flag, Idle, Refused, Replicas, Verification};
 
 pub struct Key {
     pub name: &'static str,
@@ -23,6 +23,8 @@ pub enum Meaning {
     Refused(&'static str, &'static str),
     /// Any value but this one promises copies on other machines.
     Replicas(&'static str),
+    /// If true, it promises that other servers' certificates are verified.
+    Verification,
     /// It has no effect, and is listed so as not to pass for a misspelling.
     Idle,
 }
@@ -67,7 +69,7 @@ pub const KEYS: &[Key] = &[
     key("brokerClusterName", Flag(&["cluster-name"], Unit::Same)),
     key("brokerName", Flag(&["broker-name"], Unit::Same)),
     key("brokerIP1", Flag(&["advertise"], Unit::Same)),
-    key("bindAddress", Flag(&["bind"], Unit::Same)),
+    vital("bindAddress", Flag(&["bind"], Unit::Same)),
     key("listenPort", Flag(&["broker-port", "nameserver-port"], Unit::Same)),
     key("namesrvAddr", Flag(&["name-server"], Unit::Same)),
     key("grpcServerPort", Flag(&["grpc-port"], Unit::Same)),
@@ -98,6 +100,8 @@ pub const KEYS: &[Key] = &[
     vital("tls.server.trustCertPath", Flag(&["tls-ca"], Unit::Same)),
     vital("tls.client.trustCertPath", Flag(&["tls-ca"], Unit::Same)),
     vital("tls.server.need.client.auth", Flag(&["tls-client-auth"], Unit::Same)),
+    vital("tls.client.authServer", Verification),
+    vital("tls.config.file", Refused("", "no other file is read; copy its keys into this one")),
     key("tlsCertPath", Flag(&["tls-cert"], Unit::Same)),
     key("tlsKeyPath", Flag(&["tls-key"], Unit::Same)),
     key("tls.server.keyPassword", Refused("", "an encrypted key cannot be read; decrypt it with openssl pkey, and remove this key")),

@@ -11,7 +11,6 @@ mod properties;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -19,6 +18,8 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command};
 use tracing::{info, warn};
 
+use super::output::print;
+use super::serve;
 pub use file::JavaConf;
 use file::Reading;
 use flag::Flag;
@@ -54,10 +55,8 @@ pub fn run(command: Command, Flags { words }: Flags) -> Result<()> {
     let is_named = words.first().is_some_and(|word| SERVERS.iter().any(|name| word == name));
     let start = ["kerolox", SERVERS[0]].into_iter().take(if is_named { 1 } else { 2 });
     let configuration = Configuration::read(command, start.map(Into::into).chain(words).collect())?;
-    match io::stdout().write_all(configuration.table().as_bytes()) {
-        Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => Ok(written?),
-    }
+    print(&configuration.table())?;
+    configuration.matches.subcommand().map_or(Ok(()), |(_, server)| serve::check_security(server))
 }
 
 impl Configuration {
@@ -139,6 +138,12 @@ fn gather(flags: &[Flag], typed: &ArgMatches) -> Result<Layer> {
              of three nodes nodeId and peers, or remove the key to keep one copy"
         );
         info!("{promise} gives way to peers: a send is acknowledged once a majority has synced it");
+    }
+    if let Some(promise) = &reading.verification_promise {
+        ensure!(
+            reading.layer.contains_key("tls-ca"),
+            "{promise} promises that servers are verified; give tls.client.trustCertPath"
+        );
     }
     // Apache RocketMQ listens everywhere, and a file that advertises an outward address counts on it.
     let is_outward = |given: &&Given| given.origin.to_lowercase().ends_with(" brokerip1");

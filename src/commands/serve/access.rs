@@ -25,10 +25,12 @@ pub struct AccessFlags {
 
     /// A super user to create if there is none of that name, also as RocketMQ's JSON
     #[arg(long, value_name = "NAME:PASSWORD", env = "KEROLOX_INIT_USER", hide_env_values = true)]
+    #[arg(value_parser = check_user)]
     init_user: Option<String>,
 
     /// Another, as whom a broker signs for name servers and other brokers [default: --init-user]
     #[arg(long, value_name = "NAME:PASSWORD", env = "KEROLOX_INNER_USER", hide_env_values = true)]
+    #[arg(value_parser = check_user)]
     inner_user: Option<String>,
 
     /// A plain_acl.yml, read again when it changes. Turns --authorization on. May be repeated
@@ -73,6 +75,11 @@ impl AccessFlags {
         })?;
         Ok((guard, signer))
     }
+}
+
+/// A blank counts as none.
+fn check_user(text: &str) -> Result<String> {
+    if text.trim().is_empty() { Ok(text.into()) } else { user(text).map(|_| text.into()) }
 }
 
 /// No error quotes the text.

@@ -34,6 +34,7 @@ use http::{HttpFlags, RunningHttp};
 use nameserver::{NameServerFlags, ReadyNameServer};
 use routes::{Directory, NameServers};
 use security::SecurityFlags;
+pub use security::check_security;
 
 #[derive(Args)]
 struct Common {

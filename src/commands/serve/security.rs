@@ -1,9 +1,9 @@
 //! Access control and TLS, as every port of a process shares them.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::Result;
-use clap::Args;
+use clap::{ArgMatches, Args, FromArgMatches};
 use kerolox_broker::access::Guard;
 use kerolox_remoting::Dialer;
 use kerolox_remoting::tls::Acceptor;
@@ -37,4 +37,9 @@ impl SecurityFlags {
         let (acceptor, tls) = self.tls.load(&mut reloads)?;
         Ok(Security { guard, acceptor, dialer: Dialer { tls, signer }, _reloads: reloads })
     }
+}
+
+/// Reads the users, ACL files and certificates of a server's command line, as its start would.
+pub fn check_security(server: &ArgMatches) -> Result<()> {
+    SecurityFlags::from_arg_matches(server)?.load(None, Ipv4Addr::LOCALHOST.into()).map(drop)
 }

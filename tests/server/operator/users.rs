@@ -25,6 +25,8 @@ async fn a_user_is_made_on_every_broker_and_may_do_what_its_rules_say() {
     server.fails(&format!("user allow shop all * {shop}"), "no permission");
     root("user deny shop pub Topic:orders");
     server.fails(&send, "no permission");
+    root("user deny shop pub Topic:orders");
+    server.fails(&format!("user deny shop sub Topic:orders {ROOT}"), "Deny Pub on Topic:orders");
     let rules = &root("user show shop")["rules"];
     assert_eq!(column(rules, "decision").matches("Deny").count(), 2, "{rules}");
     assert_eq!(column(&root("user list"), "rules"), "0 3");
@@ -51,4 +53,30 @@ fn a_password_is_read_as_an_editor_saves_it() {
     assert_eq!(give("create", "\u{FEFF}口令 1\r\n").out, "created user admin\n");
     assert!(give("update", "two\nlines\n").err.contains("one line"));
     server.prints("user list --user admin --password 口令~1");
+}
+
+#[tokio::test]
+async fn a_user_operates_what_is_its_own_behind_a_name_server_that_does_not_know_it() {
+    let names = Server::start_as("nameserver", &GUARDED);
+    let _broker = names.with_broker_b(&GUARDED).await;
+    let password = names.json(&format!("user create team {ROOT}"))["password"].clone();
+    names.prints(&format!(
+        "user allow team all Topic:orders Group:billing Topic:%DLQ%billing {ROOT}"
+    ));
+    let team =
+        |words: &str| format!("{words} --user team --password {}", password.as_str().unwrap());
+    for words in [
+        "topic create orders",
+        "group create billing",
+        "group update billing --retries 3",
+        "group show billing",
+        "group dead-letters billing",
+        "group delete billing --yes",
+        "topic delete orders --yes",
+    ] {
+        names.prints(&team(words));
+    }
+    assert_eq!(names.route("orders").await.code, 17);
+    names.fails(&team("group show other"), "no permission");
+    assert!(names.run(&team("status")).out.contains("refused"));
 }

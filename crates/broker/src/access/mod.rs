@@ -134,6 +134,10 @@ impl Guard {
         self.0.checks != Checks::Nothing
     }
 
+    pub fn checks(&self) -> Checks {
+        self.0.checks
+    }
+
     /// Replaces what the ACL files say.
     pub fn set_accounts(&self, accounts: Accounts) {
         *self.0.accounts.write() = accounts;

@@ -16,7 +16,7 @@ use kerolox_remoting::protocol::admin::{
 };
 use kerolox_remoting::protocol::offset::EarliestTime;
 use kerolox_remoting::protocol::pop::{Mode, SetMode};
-use kerolox_remoting::{Frame, request};
+use kerolox_remoting::{Frame, request, status};
 use tokio::time::{Instant, sleep};
 
 use crate::backoff::Backoff;
@@ -149,6 +149,14 @@ impl Admin {
         request.fields.put("clusterName", &self.cluster_name);
         let outcome = self.ask_each(cluster.name_servers(), request).await;
         cluster.forget_route(topic);
+        // Kerolox's brokers withdraw the route themselves, and a name server may not know the user.
+        let route = Frame::new(request::ROUTE).with_header(&header);
+        if matches!(outcome, Err(Error::NoPermission { .. })) {
+            let found = self.ask_each(cluster.name_servers(), route).await;
+            if matches!(found, Err(Error::Refused { code: status::NO_TOPIC, .. })) {
+                return Ok(());
+            }
+        }
         outcome.map(drop)
     }
 

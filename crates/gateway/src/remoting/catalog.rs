@@ -108,6 +108,13 @@ impl Peer {
 
     pub(super) fn all_groups(&self, request: &Frame) -> Answer {
         let (data_version, total) = (self.data_version(), self.broker.groups.count());
+        // Our own field. Unlike a request for one group, this makes none.
+        if let Some(name) = request.fields.get("onlyGroup") {
+            let found = self.broker.groups.find(name);
+            let groups = found.map(|config| (name.into(), group_config(name, config)));
+            let groups = groups.into_iter().collect();
+            return Ok(Frame::success().with_json(&GroupTable { data_version, groups }));
+        }
         let groups = self.broker.groups.list(page(request.fields.parse("groupSeq")?, total));
         let groups = groups
             .into_iter()

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use kerolox_broker::Broker;
+use kerolox_broker::access::Checks;
 use kerolox_message::{BODY_BYTES_MAX, Permission, name};
 use kerolox_remoting::{Frame, properties, status};
 use kerolox_store::Flush;
@@ -68,6 +69,8 @@ fn effective(broker: &Broker) -> BTreeMap<&'static str, String> {
         ("brokerIP1", settings.store_host.ip().to_string()),
         ("listenPort", settings.store_host.port().to_string()),
         (PERMISSION, broker.topics.broker_permission().0.to_string()),
+        ("authenticationEnabled", settings.guard.is_on().to_string()),
+        ("authorizationEnabled", (settings.guard.checks() == Checks::Policy).to_string()),
         ("autoCreateTopicEnable", settings.creates_topics.to_string()),
         ("autoCreateSubscriptionGroup", settings.creates_groups.to_string()),
         ("defaultTopicQueueNums", settings.default_queues.to_string()),

@@ -47,6 +47,7 @@ pub(super) fn name_server(request: &Frame, caller: &Caller) -> Result<(), Fault>
         REGISTER_BROKER
         | UNREGISTER_BROKER
         | REGISTER_TOPIC
+        | WITHDRAW_TOPICS
         | BROKER_HEARTBEAT
         | QUERY_DATA_VERSION
         | WIPE_WRITE_PERMISSION
@@ -133,6 +134,7 @@ pub(super) fn broker(
         }
         DELETE_GROUP => may.group(DELETE, "groupName")?,
         GET_GROUP => may.group(GET, "group")?,
+        ALL_GROUPS if !may.field("onlyGroup").is_empty() => may.group(GET, "onlyGroup")?,
         ALL_GROUPS => caller.may(LIST, Resource::AllGroups)?,
         CONSUMER_CONNECTIONS | RUNNING_INFO => may.group(GET, "consumerGroup")?,
         GROUP_STATUS => may.both(GET, "group")?,
