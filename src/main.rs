@@ -2,6 +2,7 @@
 
 mod admin;
 mod commands;
+mod console;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;

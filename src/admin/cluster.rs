@@ -5,16 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::future::{join_all, try_join_all};
 use futures_util::{StreamExt, stream};
+use kerolox_broker::search::{self, Search};
 use kerolox_client::{Client, Error, Wire};
 use kerolox_message::name;
 use kerolox_remoting::protocol::admin::{GroupConfig, GroupTable, TopicConfig, TopicTable};
 use kerolox_remoting::protocol::route::{BrokerData, ClusterInfo, MASTER_ID};
+use kerolox_remoting::protocol::survey::{Narrow, Narrowed};
 use kerolox_remoting::{Frame, request, status};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-
-use super::ONLOOKERS;
-use super::dead_letters::CURSORS;
 
 /// How many topics or groups are asked about at once.
 const CONCURRENCY: usize = 16;
@@ -30,7 +29,18 @@ pub struct Cluster {
     pub brokers: PerBroker<BrokerData>,
     pub name: Option<String>,
     /// A broker that has failed once is not asked again.
-    failures: Mutex<PerBroker<anyhow::Error>>,
+    failures: Mutex<PerBroker<String>>,
+    /// The first thing that each has not allowed. It may well allow others.
+    denials: Mutex<PerBroker<String>>,
+}
+
+/// One page of the topics or groups that a search finds.
+pub struct Listing<T> {
+    pub found: BTreeMap<String, PerBroker<T>>,
+    /// Of all pages, on the broker that has the most.
+    pub total: u64,
+    /// What the next page comes after, if there is one.
+    pub next: Option<String>,
 }
 
 impl Cluster {
@@ -50,8 +60,8 @@ impl Cluster {
             }
             name_servers.insert(address, info);
         }
-        let (name, failures) = (name.map(String::from), Mutex::default());
-        let cluster = Self { client, wire, name_servers, brokers, name, failures };
+        let (name, (failures, denials)) = (name.map(String::from), Default::default());
+        let cluster = Self { client, wire, name_servers, brokers, name, failures, denials };
         let causes = cluster.name_server_failures();
         ensure!(causes.len() < cluster.name_servers.len(), "{}", causes.join("; "));
         Ok(cluster)
@@ -67,16 +77,26 @@ impl Cluster {
 
     /// Fails if a broker has been left out of an answer.
     pub fn check_complete(&self) -> Result<()> {
-        let failures = self.failures.lock();
-        let causes =
-            failures.iter().map(|(broker, cause)| format!("{broker} is left out: {cause:#}"));
-        ensure!(failures.is_empty(), "{}", Vec::from_iter(causes).join("; "));
+        let omissions = self.omissions();
+        ensure!(omissions.is_empty(), "{}", omissions.join("; "));
         Ok(())
+    }
+
+    /// Why answers have lacked a broker's part.
+    pub fn omissions(&self) -> Vec<String> {
+        let (failures, denials) = (self.failures.lock(), self.denials.lock());
+        let causes = failures.iter().chain(&*denials);
+        causes.map(|(broker, cause)| format!("{broker} is left out: {cause}")).collect()
+    }
+
+    /// The first of those that was for want of a permission.
+    pub fn denial(&self) -> Option<String> {
+        self.denials.lock().values().next().cloned()
     }
 
     /// Whether a broker was left out because it turned this user away.
     pub fn has_denied(&self, broker: &str) -> bool {
-        self.failures.lock().get(broker).and_then(code_of) == Some(status::NO_PERMISSION)
+        self.denials.lock().contains_key(broker)
     }
 
     pub async fn ask(&self, broker: &str, request: Frame) -> Result<Frame> {
@@ -123,7 +143,10 @@ impl Cluster {
             match answer {
                 Ok(answer) => drop(gathered.insert(broker, answer)),
                 Err(cause) if is_absence(&cause) => {}
-                Err(cause) => drop(self.failures.lock().insert(broker, cause)),
+                Err(cause) => match denial(&cause) {
+                    Some(reason) => drop(self.denials.lock().entry(broker).or_insert(reason)),
+                    None => drop(self.failures.lock().insert(broker, format!("{cause:#}"))),
+                },
             }
         }
         gathered
@@ -197,6 +220,49 @@ impl Cluster {
         }
     }
 
+    pub async fn search_topics(&self, search: &Search) -> Listing<TopicConfig> {
+        self.search(request::ALL_TOPICS, search, |page| Ok(page.json::<TopicTable>()?.topics)).await
+    }
+
+    pub async fn search_groups(&self, search: &Search) -> Listing<GroupConfig> {
+        self.search(request::ALL_GROUPS, search, |page| Ok(page.json::<GroupTable>()?.groups)).await
+    }
+
+    async fn search<T>(
+        &self,
+        code: i32,
+        Search { part, after, limit, with_system }: &Search,
+        read: impl Fn(&Frame) -> Result<BTreeMap<String, T>>,
+    ) -> Listing<T> {
+        let request = Frame::new(code).with_header(&Narrow {
+            limit: Some(*limit as u32 + 1),
+            part: Some(part.clone()),
+            after: Some(after.clone()),
+            with_system: Some(*with_system),
+        });
+        let ask = async |broker: &str| {
+            let answer = self.ask(broker, request.clone()).await?;
+            let mut page = read(&answer)?;
+            // Apache RocketMQ answers with all.
+            page.retain(|name, _| {
+                search::contains(name, part) && self.is_listed(name, *with_system)
+            });
+            Ok((answer.header::<Narrowed>()?.matches.unwrap_or(page.len() as u64), page))
+        };
+        let mut listing = Listing { found: BTreeMap::new(), total: 0, next: None };
+        for (broker, (total, page)) in self.gather_with(ask).await {
+            listing.total = listing.total.max(total);
+            for (name, config) in page.into_iter().filter(|(name, _)| name > after) {
+                listing.found.entry(name).or_default().insert(broker.clone(), config);
+            }
+        }
+        if let Some(beyond) = listing.found.keys().nth(*limit).cloned() {
+            listing.found.split_off(&beyond);
+            listing.next = listing.found.keys().next_back().cloned();
+        }
+        listing
+    }
+
     /// A topic's full name, and its settings. Fails if no broker has it.
     pub async fn topic(&self, topic: &str) -> Result<(String, PerBroker<TopicConfig>)> {
         let topic = self.wire.qualify(topic);
@@ -217,11 +283,7 @@ impl Cluster {
             let cluster = name.strip_suffix("_REPLY_TOPIC").unwrap_or(name);
             name == broker.broker_name || cluster == broker.cluster
         };
-        let prefixes = [name::RETRY_PREFIX, name::DEAD_LETTER_PREFIX, "CID_RMQ_SYS_"];
-        let is_system = name::is_system_topic(name)
-            || [name::TOOLS_GROUP, ONLOOKERS, CURSORS].contains(&name)
-            || prefixes.iter().any(|prefix| name.starts_with(prefix))
-            || self.brokers.values().any(is_built_in);
+        let is_system = name::is_plumbing(name) || self.brokers.values().any(is_built_in);
         self.wire.qualify(name) == name && (with_system || !is_system)
     }
 
@@ -278,6 +340,15 @@ pub fn code_of(cause: &anyhow::Error) -> Option<i32> {
     match cause.downcast_ref() {
         Some(Error::Refused { code, .. }) => Some(*code),
         Some(Error::NoPermission { .. }) => Some(status::NO_PERMISSION),
+        _ => None,
+    }
+}
+
+/// Why a request was not allowed, if that is how it failed.
+pub fn denial(cause: &anyhow::Error) -> Option<String> {
+    match cause.downcast_ref()? {
+        Error::Stopped { reason, .. } => Some(reason.clone()),
+        denied @ Error::NoPermission { .. } => Some(denied.to_string()),
         _ => None,
     }
 }

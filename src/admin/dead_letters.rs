@@ -2,17 +2,20 @@
 //!
 //! A dead letter cannot be taken out of its topic. So the group [`CURSORS`] has an offset there, and
 //! what lies before that has been dealt with. It moves only after the broker has stored the copies,
-//! so an interruption repeats a few and loses none.
+//! so an interruption repeats a few and loses none. Letters that were dealt with out of turn are
+//! noted in an attribute of their own group, until that offset passes them.
 
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use kerolox_client::{Delivery, Wire};
-use kerolox_message::{Position, name, property};
+use kerolox_message::{Position, Timestamp, name, property};
 use kerolox_remoting::protocol::MessageQueue;
 use kerolox_remoting::protocol::admin::GroupConfig;
-use kerolox_remoting::protocol::offset::CommitOffset;
+use kerolox_remoting::protocol::offset::{AboutQueue, CommitOffset, EarliestTime};
 use kerolox_remoting::protocol::send::SendBack;
 use kerolox_remoting::{Frame, request};
 
@@ -20,9 +23,19 @@ use super::cluster::{Cluster, put_group};
 use super::progress::{self, Members};
 use super::queues::{self, Contents, length};
 
-pub const CURSORS: &str = "kerolox-redrive";
+const CURSORS: &str = name::REDRIVE_GROUP;
+
+/// Its value is a list of `queue:offset:time`.
+const OUT_OF_TURN: &str = "kerolox.redriven";
+
+/// As many as fit a group's attributes.
+const OUT_OF_TURN_MAX: usize = 100;
+
+/// A letter's queue and offset.
+pub type Place = (MessageQueue, u64);
 
 /// Those of one group that have not been dealt with.
+#[derive(Clone)]
 pub struct DeadLetters(Vec<(MessageQueue, Range<u64>)>);
 
 impl DeadLetters {
@@ -37,7 +50,34 @@ impl DeadLetters {
             let cursor = cursors.get(&queue).map_or(0, |cursor| cursor.consumer_offset.0);
             (queue, stats.offsets().start.max(cursor)..stats.offsets().end)
         });
-        Self(pending.collect())
+        let pending = Self(pending.collect());
+        pending.without(out_of_turn(cluster, group).await.keys())
+    }
+
+    fn without<'a>(mut self, places: impl IntoIterator<Item = &'a Place>) -> Self {
+        for (queue, offset) in places {
+            let Some(at) = self.run_of(queue, *offset) else { continue };
+            let end = std::mem::replace(&mut self.0[at].1.end, *offset);
+            self.0.insert(at + 1, (queue.clone(), offset + 1..end));
+        }
+        self
+    }
+
+    fn run_of(&self, queue: &MessageQueue, offset: u64) -> Option<usize> {
+        self.0.iter().position(|(own, offsets)| own == queue && offsets.contains(&offset))
+    }
+
+    pub fn has(&self, queue: &MessageQueue, offset: u64) -> bool {
+        self.run_of(queue, offset).is_some()
+    }
+
+    /// All but the first `count`.
+    pub fn skip(mut self, mut count: u64) -> Self {
+        for (_, offsets) in &mut self.0 {
+            let skipped = length(offsets).min(count);
+            (offsets.start, count) = (offsets.start + skipped, count - skipped);
+        }
+        self
     }
 
     pub fn count(&self) -> u64 {
@@ -96,8 +136,7 @@ impl Redrive {
     }
 
     pub async fn run(&self, cluster: &Cluster) -> Result<()> {
-        let cursors = GroupConfig { group_name: CURSORS.into(), ..GroupConfig::default() };
-        cluster.change_all(put_group(cursors)).await?;
+        make_cursors(cluster).await?;
         let (mut count, total) = (0, self.letters.count());
         for (queue, mut offsets) in self.letters.0.iter().cloned() {
             while !offsets.is_empty() {
@@ -114,9 +153,82 @@ impl Redrive {
         }
         Ok(())
     }
+
+    /// Deals with just these of its letters.
+    pub async fn run_for(&self, cluster: &Cluster, chosen: &BTreeSet<Place>) -> Result<()> {
+        for (queue, offset) in chosen {
+            let gone = "has been dealt with, or has expired; look at the list again";
+            ensure!(self.letters.has(queue, *offset), "the dead letter at offset {offset} {gone}");
+        }
+        let mut cursors = BTreeMap::new();
+        for (queue, offsets) in self.letters.clone().without(chosen).0.into_iter().rev() {
+            let cursor = cursors.entry(queue).or_insert(offsets.end);
+            *cursor = if offsets.is_empty() { *cursor } else { offsets.start };
+        }
+        let mut noted = out_of_turn(cluster, &self.group).await;
+        noted.extend(chosen.iter().map(|place| (place.clone(), Timestamp::now())));
+        noted
+            .retain(|(queue, offset), _| cursors.get(queue).is_some_and(|cursor| offset >= cursor));
+        ensure!(
+            noted.len() <= OUT_OF_TURN_MAX,
+            "at most {OUT_OF_TURN_MAX} dead letters can be taken out of turn; deal with the oldest first"
+        );
+        let configs = cluster.find_group(&self.group).await;
+        let notes = configs.iter().filter_map(|(broker, config)| {
+            let own = noted.iter().filter(|((queue, _), _)| queue.broker_name == *broker);
+            let own = own.map(|((queue, offset), at)| format!("{}:{offset}:{at}", queue.queue_id));
+            let list = Some(Vec::from_iter(own).join(",")).filter(|list| !list.is_empty())?;
+            let attributes = [(OUT_OF_TURN.into(), list)].into();
+            Some((broker.as_str(), put_group(GroupConfig { attributes, ..config.clone() })))
+        });
+        // Put as they are, so that a want of permission shows before anything is delivered.
+        let as_it_is = |(broker, _)| (broker, put_group(configs[broker].clone()));
+        cluster.change(notes.clone().map(as_it_is)).await?;
+        make_cursors(cluster).await?;
+        for (queue, offset) in chosen {
+            deliver(cluster, &self.group, queue, *offset..offset + 1, self.way).await?;
+        }
+        for (queue, cursor) in &cursors {
+            move_cursor(cluster, queue, *cursor).await?;
+        }
+        cluster.change(notes).await
+    }
 }
 
-async fn reads_retries(cluster: &Cluster, group: &str) -> bool {
+async fn make_cursors(cluster: &Cluster) -> Result<()> {
+    let cursors = GroupConfig { group_name: CURSORS.into(), ..GroupConfig::default() };
+    cluster.change_all(put_group(cursors)).await
+}
+
+/// Each with when it was dealt with. A note that is older than its queue's first message is void,
+/// as the topic may have been deleted and made again.
+async fn out_of_turn(cluster: &Cluster, group: &str) -> BTreeMap<Place, Timestamp> {
+    let (configs, topic) = (cluster.find_group(group).await, name::dead_letter_topic(group));
+    let read = async |broker: &str| {
+        let list = configs.get(broker).and_then(|config| config.attributes.get(OUT_OF_TURN));
+        let (mut noted, mut earliest) = (Vec::new(), BTreeMap::new());
+        for note in list.into_iter().flat_map(|list| list.split(',')) {
+            let numbers = Vec::from_iter(note.split(':').map_while(|it| it.parse::<u64>().ok()));
+            let [queue, offset, at] = numbers[..] else { continue };
+            let (queue_id, topic) = (queue as u32, topic.clone());
+            if let Entry::Vacant(unknown) = earliest.entry(queue_id) {
+                let header = AboutQueue { topic: topic.clone(), queue: queue_id };
+                let request = Frame::new(request::EARLIEST_TIME).with_header(&header);
+                unknown.insert(
+                    cluster.ask(broker, request).await?.header::<EarliestTime>()?.timestamp,
+                );
+            }
+            if at as i64 >= earliest[&queue_id] {
+                let queue = MessageQueue { broker_name: broker.into(), queue_id, topic };
+                noted.push(((queue, offset), Timestamp(at)));
+            }
+        }
+        Ok(noted)
+    };
+    cluster.gather_with(read).await.into_values().flatten().collect()
+}
+
+pub async fn reads_retries(cluster: &Cluster, group: &str) -> bool {
     let retries = name::retry_topic(group);
     progress::of(cluster, group, None).await.queues.keys().any(|queue| queue.topic == retries)
         || Members::of(cluster, group).await.subscriptions().any(|(topic, _)| *topic == retries)

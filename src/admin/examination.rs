@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::{join, join_all};
+use kerolox_broker::search::Search;
 use kerolox_client::Error;
 use kerolox_doctor::{
     Broker, Contact, Facts, Group, Member, NameServer, Node, Queue, Queues, Topic,
@@ -25,6 +26,33 @@ const WATCH: Duration = Duration::from_secs(7);
 /// About these topics and groups and whatever they are tied to, or with none named, about all.
 pub async fn gather(
     cluster: &Cluster,
+    topics: &[String],
+    groups: &[String],
+    stuck_after: Duration,
+) -> Result<Facts> {
+    let known = join(cluster.topics(), cluster.groups()).await;
+    gather_among(cluster, known, topics, groups, stuck_after).await
+}
+
+/// About the first `limit` topics and groups, and whether there are more.
+pub async fn gather_some(
+    cluster: &Cluster,
+    limit: usize,
+    stuck_after: Duration,
+) -> Result<(Facts, bool)> {
+    let search = Search { limit, ..Search::default() };
+    let (topics, groups) =
+        (cluster.search_topics(&search).await, cluster.search_groups(&search).await);
+    let are_more = topics.next.is_some() || groups.next.is_some();
+    let facts = gather_among(cluster, (topics.found, groups.found), &[], &[], stuck_after).await?;
+    Ok((facts, are_more))
+}
+
+type Known<T> = BTreeMap<String, PerBroker<T>>;
+
+async fn gather_among(
+    cluster: &Cluster,
+    (mut topics, mut groups): (Known<TopicConfig>, Known<GroupConfig>),
     named_topics: &[String],
     named_groups: &[String],
     stuck_after: Duration,
@@ -34,10 +62,7 @@ pub async fn gather(
         address: address.clone(),
         brokers: info.as_ref().map(|it| it.brokers.keys().cloned().collect()).map_err(Clone::clone),
     }));
-    let brokers = join_all(cluster.brokers.values().map(|data| broker(cluster, data)));
-    let (brokers, (mut topics, mut groups)) =
-        join(brokers, join(cluster.topics(), cluster.groups())).await;
-    facts.brokers = brokers;
+    facts.brokers = join_all(cluster.brokers.values().map(|data| broker(cluster, data))).await;
     facts.topic_names = topics.keys().cloned().collect();
 
     let mut topic_names =
@@ -93,6 +118,7 @@ async fn broker(cluster: &Cluster, data: &BrokerData) -> Broker {
 }
 
 async fn topic(cluster: &Cluster, name: String, configs: PerBroker<TopicConfig>) -> Topic {
+    let configs = if configs.is_empty() { cluster.find_topic(&name).await } else { configs };
     let queues = |it: TopicConfig| Queues {
         read: it.read_queues,
         write: it.write_queues,

@@ -2,13 +2,18 @@
 //!
 //! Nothing here reads a flag or prints, so that any front end can use it.
 
+pub mod browsing;
 pub mod cluster;
 pub mod dead_letters;
 pub mod examination;
 pub mod progress;
 pub mod queues;
+pub mod receiving;
+pub mod reset;
+pub mod story;
+pub mod topics;
 pub mod users;
 pub mod vitals;
 
 /// For a consumer without a group. It is a broadcast member, so any number of them can share it.
-pub const ONLOOKERS: &str = "kerolox-consume";
+pub const ONLOOKERS: &str = kerolox_message::name::ONLOOKERS_GROUP;

@@ -6,7 +6,7 @@ use kerolox_message::Timestamp;
 use kerolox_remoting::protocol::admin::{
     ClientConnection, ConsumerConnections, GetProgress, Progress, QueueProgress,
 };
-use kerolox_remoting::protocol::group::{AboutGroup, ConsumeType, MessageModel};
+use kerolox_remoting::protocol::group::{AboutGroup, ConsumeType, MessageModel, Subscription};
 use kerolox_remoting::protocol::inspect::GroupList;
 use kerolox_remoting::{Frame, request};
 
@@ -61,6 +61,8 @@ pub struct Members {
     /// `push`, `pull`, `pop` or `broadcast`, if there is a member.
     pub mode: Option<&'static str>,
     pub connections: Vec<ClientConnection>,
+    /// What the broker filters each topic by.
+    pub filters: BTreeMap<String, Subscription>,
 }
 
 impl Members {
@@ -70,6 +72,7 @@ impl Members {
         // A client has a connection to each broker, so each id is taken from one broker: that
         // which has the most connections under it.
         let (mut mode, mut by_id) = (None, BTreeMap::<String, Vec<ClientConnection>>::new());
+        let mut filters = BTreeMap::new();
         for mut found in cluster.gather::<ConsumerConnections>(request).await.into_values() {
             mode = Some(match (found.message_model, found.consume_type) {
                 (MessageModel::Broadcast, _) => "broadcast",
@@ -77,6 +80,7 @@ impl Members {
                 (_, ConsumeType::Pull) => "pull",
                 (_, ConsumeType::Pop) => "pop",
             });
+            filters.extend(found.subscriptions.clone());
             // Apache RocketMQ has subscriptions only for the whole group.
             let shared = found.subscriptions.into_iter().map(|(topic, it)| (topic, it.expression));
             let shared = BTreeMap::from_iter(shared);
@@ -91,7 +95,7 @@ impl Members {
                 }
             }
         }
-        Self { mode, connections: by_id.into_values().flatten().collect() }
+        Self { mode, filters, connections: by_id.into_values().flatten().collect() }
     }
 
     /// Each member's topics and expressions.

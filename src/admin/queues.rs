@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 use kerolox_client::{Delivery, Queue};
@@ -46,6 +47,10 @@ impl Contents {
     pub fn last_stored_at(&self) -> Option<Timestamp> {
         self.queues.values().filter_map(QueueStats::last_stored_at).max()
     }
+}
+
+pub fn timestamp(time: SystemTime) -> Timestamp {
+    Timestamp(0) + time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
 }
 
 pub fn length(offsets: &Range<u64>) -> u64 {

@@ -85,7 +85,22 @@ pub fn put_rules(name: &str, entries: Vec<RuleInfo>) -> Frame {
     request.with_json(&AclInfo { subject: subject(name), policies })
 }
 
-pub fn delete_rule(name: &str, kind: &str, resource: &str) -> Frame {
+/// Each broker's requests to remove the user's rules for a resource.
+pub fn revocations<'a>(
+    name: &str,
+    accounts: &'a PerBroker<Account>,
+    resource: &str,
+) -> Vec<(&'a str, Frame)> {
+    let mut requests = Vec::new();
+    for (broker, account) in accounts {
+        for (kind, _) in account.rules.iter().filter(|(_, rule)| rule.resource == resource) {
+            requests.push((broker.as_str(), delete_rule(name, kind, resource)));
+        }
+    }
+    requests
+}
+
+fn delete_rule(name: &str, kind: &str, resource: &str) -> Frame {
     let (policy_type, resource) = (Some(kind.into()), Some(resource.into()));
     let header = DeleteAcl { subject: subject(name), policy_type, resource };
     Frame::new(request::DELETE_ACL).with_header(&header)

@@ -9,6 +9,8 @@ use chrono::{
 use kerolox_client::StartFrom;
 use kerolox_message::Timestamp;
 
+pub use crate::admin::queues::timestamp as of;
+
 /// The last moment that RFC 3339 can write: the end of the year 9999.
 const MILLIS_MAX: u64 = 253_402_300_799_999;
 
@@ -28,17 +30,18 @@ pub fn local(time: Timestamp) -> String {
     moment(time).with_timezone(&Local).format("%Y-%m-%d %H:%M:%S").to_string()
 }
 
-pub fn of(time: std::time::SystemTime) -> Timestamp {
-    Timestamp(0) + time.duration_since(std::time::UNIX_EPOCH).unwrap_or_default()
-}
-
 /// `first`, `last`, or a time.
 pub fn place(text: &str) -> Result<StartFrom, String> {
+    place_at(text, Local::now())
+}
+
+pub fn place_at<Z: TimeZone>(text: &str, now: DateTime<Z>) -> Result<StartFrom, String> {
     Ok(match &*text.trim().to_lowercase() {
         "first" => StartFrom::First,
         "last" => StartFrom::Last,
         _ => {
-            let time = parse(text).map_err(|cause| format!("{cause}; or first, or last"))?;
+            let time =
+                parse_at(text, now).map_err(|cause| format!("{cause}; or first, or last"))?;
             StartFrom::Time(std::time::UNIX_EPOCH + Duration::from_millis(time.0))
         }
     })
@@ -48,7 +51,7 @@ pub fn parse(text: &str) -> Result<Timestamp, String> {
     parse_at(text, Local::now())
 }
 
-fn parse_at<Z: TimeZone>(text: &str, now: DateTime<Z>) -> Result<Timestamp, String> {
+pub fn parse_at<Z: TimeZone>(text: &str, now: DateTime<Z>) -> Result<Timestamp, String> {
     let text = Vec::from_iter(text.split_whitespace()).join(" ").to_lowercase();
     let timestamp = |millis: i64| Timestamp(millis.try_into().unwrap_or(0));
     let age = text.strip_suffix(" ago").or(text.strip_prefix('-')).unwrap_or(&text);

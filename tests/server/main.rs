@@ -11,6 +11,7 @@ mod care;
 mod cluster;
 mod codes;
 mod configuration;
+mod console;
 mod figures;
 mod frames;
 mod grpc;

@@ -23,6 +23,17 @@ impl Found {
         Record { position: self.position, offset: self.offset, ..record }
     }
 
+    /// The same record, as known by another position.
+    pub fn at(self, position: Position) -> Self {
+        Self { position, ..self }
+    }
+
+    pub fn without_body(self) -> Self {
+        let mut bytes = Vec::new();
+        Record { body: &[], ..self.record() }.write(&mut bytes);
+        Self { bytes, ..self }
+    }
+
     pub fn size(&self) -> usize {
         self.bytes.len()
     }
@@ -153,9 +164,7 @@ impl Ledger {
         position: Position,
         is_wanted: impl Fn(&Record<'_>) -> bool,
     ) -> Result<Option<Found>, StoreError> {
-        let size = self.read_unchecked(position, 4)?.and_then(|bytes| Record::stated_size(&bytes));
-        let bytes =
-            size.map_or(Ok(None), |size| self.read_unchecked(position, size))?.unwrap_or_default();
+        let bytes = self.read_stated(position)?.unwrap_or_default();
         let Some(record) = Record::parse(&bytes).ok().filter(is_wanted) else { return Ok(None) };
         let topic = self.state().catalog.find_topic(record.topic).map(|topic| topic.id);
         let Some(queue) = topic.map(|topic| topic.queue(record.queue)) else { return Ok(None) };
@@ -166,6 +175,18 @@ impl Ledger {
         }
         self.unseal(position, &bytes)?;
         Ok(Some(Found { bytes, position, offset }))
+    }
+
+    /// The record at a position that the key index gave, unless that has expired.
+    pub fn read_indexed(&self, position: Position) -> Result<Option<Found>, StoreError> {
+        let Some(bytes) = self.read_stated(position)? else { return Ok(None) };
+        self.unseal(position, &bytes)?;
+        Ok(Some(Found { bytes, position, offset: QueueOffset(0) }))
+    }
+
+    fn read_stated(&self, position: Position) -> Result<Option<Vec<u8>>, StoreError> {
+        let size = self.read_unchecked(position, 4)?.and_then(|bytes| Record::stated_size(&bytes));
+        size.map_or(Ok(None), |size| self.read_unchecked(position, size))
     }
 
     /// Gives `None` unless the bytes could be one record of the retained log.

@@ -33,6 +33,7 @@ pub mod retry;
 mod run_cache;
 mod scan;
 mod scheduler;
+pub mod search;
 mod selector;
 pub mod send;
 mod settings;
@@ -41,10 +42,11 @@ mod state;
 pub mod stats;
 pub mod timers;
 pub mod topics;
+pub mod tracking;
 pub mod transactions;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use kerolox_store::{Disk, LocalLog, LogError, Store};
@@ -84,6 +86,8 @@ pub struct Broker {
     pub locks: locks::Locks,
     pub stats: stats::Stats,
     pub users: access::Users,
+    /// Whoever replicates the log can tell here how its nodes stand.
+    pub replicas: OnceLock<Box<dyn Fn() -> Vec<stats::Replica> + Send + Sync>>,
     ledger: Ledger,
     /// A replicated log is closed by its node.
     own_log: Option<Arc<LocalLog<Outcome>>>,
@@ -140,6 +144,7 @@ impl Broker {
             resets: reset::Resets::new(ledger.clone(), offsets.clone(), stats.clone()),
             queries: query::Queries::new(ledger.clone()),
             users: access::Users::start(ledger.clone()).await?,
+            replicas: OnceLock::new(),
             hurries_retention: Arc::default(),
             chores: Chores::default(),
             settings: ledger.settings.clone(),

@@ -1,5 +1,6 @@
 //! Finding messages for people: by position, and by key or unique id.
 
+use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 
 use kerolox_message::{Position, Record, Timestamp, property};
@@ -14,7 +15,7 @@ use crate::state::KeyHash;
 /// An answer ends with the message that takes it to this size.
 const BYTES_MAX: usize = 8 << 20;
 
-const ALWAYS: RangeInclusive<Timestamp> = Timestamp(0)..=Timestamp(u64::MAX);
+pub(crate) const ALWAYS: RangeInclusive<Timestamp> = Timestamp(0)..=Timestamp(u64::MAX);
 
 #[derive(Clone, Debug)]
 pub struct Query {
@@ -36,7 +37,7 @@ pub struct Matches {
 
 #[derive(Clone)]
 pub struct Queries {
-    ledger: Ledger,
+    pub(crate) ledger: Ledger,
 }
 
 impl Queries {
@@ -70,9 +71,20 @@ impl Queries {
                 let mut names = keys.chain(record.properties.get(property::UNIQUE_ID));
                 record.topic == topic && names.any(|name| name == key)
             };
-            let found =
-                ledger.find(hash, stored, messages_max.clamp(1, MESSAGES_MAX), is_wanted)?;
-            Ok(ledger.outgoing(found.iter().rev()))
+            let (mut found, limit) = (Vec::new(), messages_max.clamp(1, MESSAGES_MAX));
+            for hash in [hash, KeyHash::of_id(&key)] {
+                found.extend(ledger.find(hash, stored.clone(), limit, is_wanted)?);
+            }
+            found.sort_by_cached_key(|found| Reverse(found.record().position));
+            found.dedup_by_key(|found| found.record().position);
+            let mut bytes = 0;
+            let fits = |found: &&Found| {
+                let before = bytes;
+                bytes += found.size();
+                before < BYTES_MAX
+            };
+            let newest = Vec::from_iter(found.iter().take(limit).take_while(fits));
+            Ok(ledger.outgoing(newest.into_iter().rev()))
         };
         Ok(Matches { records: self.ledger.blocking(search).await?, indexed_at, indexed_through })
     }
@@ -125,6 +137,19 @@ impl Ledger {
         limit: usize,
         is_wanted: impl Fn(&Record<'_>) -> bool,
     ) -> Result<Vec<Found>, Error> {
+        let is_match =
+            |record: &Record<'_>| stored.contains(&record.stored_at) && is_wanted(record);
+        self.find_with(hash, stored.clone(), limit, |at| Ok(self.resolve_if(at, is_match)?))
+    }
+
+    /// The same, where `read` says what lies at each candidate's position.
+    pub(crate) fn find_with(
+        &self,
+        hash: KeyHash,
+        stored: RangeInclusive<Timestamp>,
+        limit: usize,
+        read: impl Fn(Position) -> Result<Option<Found>, Error>,
+    ) -> Result<Vec<Found>, Error> {
         let (mut open, extent) = {
             let state = self.state();
             (state.keys.open_chunk(hash), state.extent())
@@ -144,9 +169,7 @@ impl Ledger {
                 if std::mem::replace(&mut before, position) == position {
                     continue;
                 }
-                let is_match =
-                    |record: &Record<'_>| stored.contains(&record.stored_at) && is_wanted(record);
-                let Some(message) = self.resolve_if(position, is_match)? else { continue };
+                let Some(message) = read(position)? else { continue };
                 bytes += message.size();
                 found.push(message);
                 if found.len() == limit || bytes >= BYTES_MAX {

@@ -75,7 +75,7 @@ impl Selector {
         sql.matches(property) || is_unsure.get()
     }
 
-    pub(crate) fn matches(&self, properties: Properties<'_>) -> bool {
+    pub fn matches(&self, properties: Properties<'_>) -> bool {
         match &self.0 {
             Kind::All => true,
             Kind::Sql(sql) => sql.matches(|key| properties.get(key)),

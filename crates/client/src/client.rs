@@ -10,7 +10,7 @@ use kerolox_remoting::{Format, Hook};
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::cluster::{Cluster, Settings, Source};
+use crate::cluster::{Cluster, Opener, Settings, Source};
 use crate::error::{BoxError, Error, Result};
 use crate::namespace::Namespace;
 use crate::{Admin, ConsumerBuilder, Producer, Request, Response, Stats, Tls, backoff, hook};
@@ -52,6 +52,7 @@ impl Client {
             hooks: Vec::new(),
             signer: None,
             tls: None,
+            opener: None,
             trace_topic: None,
         }
     }
@@ -122,7 +123,8 @@ pub struct ClientBuilder {
     uses_vip_port: bool,
     header_format: HeaderFormat,
     request_timeout: Duration,
-    hooks: Vec<Arc<dyn Hook>>,
+    pub(crate) hooks: Vec<Arc<dyn Hook>>,
+    pub(crate) opener: Option<Opener>,
     signer: Option<Signer>,
     tls: Option<Tls>,
     trace_topic: Option<String>,
@@ -231,6 +233,7 @@ impl ClientBuilder {
             request_timeout: self.request_timeout,
             hooks: self.hooks,
             tls: self.tls.as_ref().map(Tls::connector).transpose()?.unwrap_or_default(),
+            opener: self.opener,
             trace_topic: self.trace_topic,
         });
         let stops_tasks = Arc::new(cluster.stopping.clone().drop_guard());

@@ -10,6 +10,12 @@ pub const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
 /// Tools read messages as this group, which every broker allows.
 pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 
+/// Kerolox's consumers without a group are broadcast members of this one.
+pub const ONLOOKERS_GROUP: &str = "kerolox-consume";
+
+/// Its offset in a dead-letter topic says which letters have been dealt with.
+pub const REDRIVE_GROUP: &str = "kerolox-redrive";
+
 /// Lists the transactions that no check could decide.
 pub const UNDECIDED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 
@@ -77,6 +83,13 @@ pub fn is_system_topic(topic: &str) -> bool {
     is_internal_topic(topic)
         || matches!(topic, TEMPLATE_TOPIC | TRACE_TOPIC | "BenchmarkTest" | "CHECKPOINT_TOPIC")
         || topic.starts_with("rmq_sys_")
+}
+
+/// Whether a topic or a group is RocketMQ's own or a tool's, on any broker.
+pub fn is_plumbing(name: &str) -> bool {
+    is_system_topic(name)
+        || [TOOLS_GROUP, ONLOOKERS_GROUP, REDRIVE_GROUP].contains(&name)
+        || [RETRY_PREFIX, DEAD_LETTER_PREFIX, "CID_RMQ_SYS_"].iter().any(|it| name.starts_with(it))
 }
 
 pub fn retry_topic(group: &str) -> String {

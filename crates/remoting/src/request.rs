@@ -95,6 +95,11 @@ pub const DROP_EXPIRED_QUEUES: i32 = 306;
 pub const DROP_UNUSED_TOPICS: i32 = 316;
 pub const DROP_EXPIRED_LOG: i32 = 329;
 
+// Kerolox's own, for its console.
+pub const TRACK: i32 = 200_190;
+pub const HELD: i32 = 200_191;
+pub const PULSE: i32 = 200_192;
+
 // Users and their policies.
 pub const PUT_ACCOUNT: i32 = 50;
 pub const DELETE_ACCOUNT: i32 = 51;

@@ -12,9 +12,10 @@ use kerolox_remoting::protocol::MessageQueue;
 use serde_json::json;
 
 use super::Common;
+use crate::admin::browsing::{Span, browse};
 use crate::admin::cluster::{Cluster, each};
 use crate::admin::progress;
-use crate::admin::queues::{self, Contents, offset_at};
+use crate::admin::queues;
 use crate::commands::consume::format;
 use crate::commands::output::{self, Output, Record, Value, escaped, note, record};
 use crate::commands::time;
@@ -82,7 +83,12 @@ pub async fn run(Flags { command, common }: Flags) -> Result<()> {
             let (topic, _) = cluster.topic(&topic).await?;
             let mut rows = match key {
                 Some(key) => with_key(cluster, output, &topic, &key, (since, until)).await?,
-                None => in_time(cluster, output, &topic, (since, until), count).await?,
+                None => {
+                    let (span, row) =
+                        (Span { since, until, past: None }, |it| Row::new(it, output));
+                    let found = browse(cluster, &topic, span, count as usize, row).await?;
+                    found.into_iter().map(|(_, row)| row).collect()
+                }
             };
             narrow(&mut rows, since.is_some(), count);
             print(output, rows, "no retained message matches")
@@ -158,32 +164,6 @@ fn narrow(rows: &mut Vec<Row>, keeps_oldest: bool, count: u64) {
 }
 
 type Times = (Option<Timestamp>, Option<Timestamp>);
-
-async fn in_time(
-    cluster: &Cluster,
-    output: &Output,
-    topic: &str,
-    (since, until): Times,
-    count: u64,
-) -> Result<Vec<Row>> {
-    let mut rows = Vec::new();
-    for (queue, stats) in Contents::of(cluster, topic).await.queues {
-        let mut offsets = stats.offsets();
-        if let Some(until) = until.filter(|_| !offsets.is_empty()) {
-            offsets.end = offset_at(cluster, &queue, until).await?;
-        }
-        match since.filter(|_| !offsets.is_empty()) {
-            Some(since) => {
-                offsets.start = offset_at(cluster, &queue, since).await?;
-                offsets.end = offsets.end.min(offsets.start.saturating_add(count));
-            }
-            None => offsets.start = offsets.start.max(offsets.end.saturating_sub(count)),
-        }
-        rows.extend(queues::read(cluster, &queue, offsets, |found| Row::new(found, output)).await?);
-        narrow(&mut rows, since.is_some(), count);
-    }
-    Ok(rows)
-}
 
 async fn with_key(
     cluster: &Cluster,

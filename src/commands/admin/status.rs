@@ -5,8 +5,8 @@ use kerolox_message::Timestamp;
 use kerolox_remoting::protocol::route::MASTER_ID;
 
 use super::Common;
-use super::topic::permission_name;
 use crate::admin::cluster::Cluster;
+use crate::admin::topics::permission_name;
 use crate::admin::vitals::Vitals;
 use crate::commands::output::{Output, Value, record};
 

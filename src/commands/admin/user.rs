@@ -219,12 +219,8 @@ async fn revoke(
     resource: &str,
     confirmation: &Confirmation,
 ) -> Result<()> {
-    let (accounts, mut requests) = (users::find(cluster, name).await?, Vec::new());
-    for (broker, account) in &accounts {
-        for (kind, _) in account.rules.iter().filter(|(_, rule)| rule.resource == resource) {
-            requests.push((broker.as_str(), users::delete_rule(name, kind, resource)));
-        }
-    }
+    let accounts = users::find(cluster, name).await?;
+    let requests = users::revocations(name, &accounts, resource);
     ensure!(
         !requests.is_empty(),
         "user {name:?} has no rule for {resource:?}; see `kerolox user show`"

@@ -19,6 +19,7 @@ use super::routes::Directory;
 use super::security::Security;
 use super::{BrokerFlags, Common};
 use crate::commands::care::{BROKER, backup};
+use crate::console::{Home, NameServers};
 
 pub struct RunningBroker {
     mode: Mode,
@@ -27,6 +28,8 @@ pub struct RunningBroker {
     store: Monitor,
     backups: backup::Socket,
     name: String,
+    cluster_name: String,
+    advertised: String,
     summary: String,
 }
 
@@ -114,7 +117,8 @@ impl RunningBroker {
             Mode::Replica(replica) => replica.node().monitor(),
         };
         let backups = backup::Socket::open(&common.data_dir, store.original());
-        Ok(Self { mode, office, door, store, backups, name, summary })
+        let (cluster_name, advertised) = (flags.cluster_name.clone(), advertised.to_string());
+        Ok(Self { mode, office, door, store, backups, name, cluster_name, advertised, summary })
     }
 
     pub fn watched(&self) -> Watched {
@@ -124,6 +128,20 @@ impl RunningBroker {
             None
         };
         Watched { office: self.office.clone(), store: self.store.clone(), node }
+    }
+
+    /// For the console.
+    pub fn home(&self, name_servers: NameServers, security: &Security) -> Home {
+        Home {
+            cluster_name: self.cluster_name.clone(),
+            broker_name: self.name.clone(),
+            advertised: self.advertised.clone(),
+            office: self.office.clone(),
+            name_servers,
+            guard: security.guard.clone(),
+            dialer: security.dialer.clone(),
+            runtime: tokio::runtime::Handle::current(),
+        }
     }
 
     pub fn name(&self) -> &str {

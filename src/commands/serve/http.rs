@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use clap::Args;
 use kerolox_broker::Broker;
-use kerolox_gateway::http::{self, Access, Door, Label, Page};
+use kerolox_gateway::http::{self, Access, Door, Label, Page, Site};
 use kerolox_gateway::office::Office;
 use kerolox_nameserver::NameServer;
 use kerolox_remoting::{Options, Server};
@@ -19,15 +19,20 @@ use tracing::warn;
 use super::ports::Port;
 use super::security::Security;
 use super::{BrokerFlags, Common};
+use crate::console::{Console, Home};
 
 const DEFAULT_PORT: u16 = 9880;
 const CONNECTIONS_MAX: usize = 128;
 
 #[derive(Args)]
 pub struct HttpFlags {
-    /// The port of /healthz, /readyz and /metrics [default: 9880, if it is free]
+    /// The port of the web console, /healthz, /readyz and /metrics [default: 9880, if it is free]
     #[arg(long, value_name = "PORT", help_heading = "Network")]
     http_port: Option<u16>,
+
+    /// A host name by which browsers reach the console, beside this server's addresses. May be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Network")]
+    console_host: Vec<String>,
 
     /// Serve /metrics to anybody, even with authentication on
     #[arg(long, help_heading = "Access")]
@@ -37,6 +42,7 @@ pub struct HttpFlags {
 /// It answers from the start, so that a supervisor can tell a long recovery from a dead process.
 pub struct RunningHttp {
     process: Arc<Process>,
+    console: Option<Arc<Console>>,
     summary: String,
     _door: Server,
 }
@@ -86,23 +92,36 @@ impl RunningHttp {
         });
         let server = Server::new(Options::default(), CONNECTIONS_MAX);
         let (server, mut summary) = (server.with_tls(security.acceptor.for_http1()), String::new());
-        let HttpFlags { http_port: asked, open_metrics } = common.http;
+        let HttpFlags { http_port: asked, open_metrics, .. } = common.http;
+        let mut console = None;
         let access = Access { guard: security.guard.clone(), are_metrics_open: open_metrics };
         match Port::listen(common.bind(), asked.unwrap_or(DEFAULT_PORT), "--http-port") {
             // A name server and a broker on one machine must both start.
-            Err(cause) if asked.is_none() => warn!("there are no probes and no metrics: {cause:#}"),
+            Err(cause) if asked.is_none() => {
+                warn!("there is no console, and there are no probes and no metrics: {cause:#}")
+            }
             port => {
-                let (Port { listener, address }, door) =
-                    (port?, Door::new(process.clone(), access));
+                let Port { listener, address } = port?;
+                console = broker
+                    .map(|_| Console::start(address, &common.http.console_host))
+                    .transpose()?;
+                let site = console.clone().map(|console| console as Arc<dyn Site>);
+                let door = Door::new(process.clone(), access, site);
                 server.accept(listener, move |socket, peer| door.clone().serve(socket, peer));
                 summary = format!("HTTP         {address}\n");
+                summary.extend(console.as_ref().map(|it| format!("console      {}\n", it.url())));
             }
         }
-        Ok(Self { process, summary, _door: server })
+        Ok(Self { process, console, summary, _door: server })
     }
 
     pub fn summary(&self) -> &str {
         &self.summary
+    }
+
+    /// Until now, the console says that the server is starting.
+    pub fn open_console(&self, home: Home) {
+        self.console.as_ref().inspect(|console| console.open(home));
     }
 
     /// The process is ready from now until `stop` completes, as the future that is given does then.

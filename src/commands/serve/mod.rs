@@ -107,6 +107,7 @@ pub async fn both(Both { common, nameserver, broker, security }: Both) -> Result
     let http = RunningHttp::start(&common, Some(&broker), &security)?;
     let directory = Directory::Local(nameserver.handle());
     let broker = RunningBroker::start(&common, &broker, &security, directory).await?;
+    http.open_console(broker.home(nameserver.for_console(), &security));
     let stop = http.watch(Some(nameserver.handle()), Some(broker.watched()), stop);
     announce(&common, &[&nameserver.summary(), broker.summary(), http.summary()]);
     // It answers only from here on, so no client is told that a stored topic is missing.
@@ -133,8 +134,9 @@ pub async fn broker(
     let (stop, common) = (interruption()?, common.beside(&broker)?);
     let security = security.load(Some(&broker.cluster_name), common.bind())?;
     let http = RunningHttp::start(&common, Some(&broker), &security)?;
-    let directory = Directory::Remote(name_server.0);
+    let directory = Directory::Remote(name_server.0.clone());
     let broker = RunningBroker::start(&common, &broker, &security, directory).await?;
+    http.open_console(broker.home(crate::console::NameServers::Remote(name_server.0), &security));
     let stop = http.watch(None, Some(broker.watched()), stop);
     announce(&common, &[broker.summary(), http.summary()]);
     broker.run_until(stop).await

@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::Common;
 use super::ports::{self, Port, Share};
 use super::security::Security;
+use crate::console::NameServers;
 
 /// Enough for a running cluster to register with a node that has come back.
 const REGISTRATION_PATIENCE: Duration = Duration::from_secs(1);
@@ -40,6 +41,10 @@ impl ReadyNameServer {
 
     pub fn handle(&self) -> NameServer {
         self.nameserver.clone()
+    }
+
+    pub fn for_console(&self) -> NameServers {
+        NameServers::Local(self.handle(), self.port.address)
     }
 
     pub fn summary(&self) -> String {

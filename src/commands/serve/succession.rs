@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
+use kerolox_broker::stats::Replica;
 use kerolox_broker::{Outcome, Standby};
 use kerolox_gateway::office::{Office, Protocol};
 use kerolox_nameserver::{Listing, Registrar};
+use kerolox_replication::admin::{NodeStatus, Role};
 use kerolox_replication::{Node, NodeId, Service, Standing, Tenure};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
@@ -97,6 +99,8 @@ impl Roles {
             Err(kerolox_broker::Error::Log(_)) if !tenure.log.is_current() => return Ok(()),
             Err(cause) => return Err(cause.into()),
         };
+        let node = self.node.clone();
+        let _ = broker.replicas.set(Box::new(move || replicas(&node)));
         self.office.serve(broker.clone());
         self.registrar.list_as(Listing::Master { term: tenure.term });
         self.led_until.send_replace(None);
@@ -158,4 +162,16 @@ fn listing(node: NodeId, standing: &Standing, phase: Phase) -> Listing {
     } else {
         Listing::Absent
     }
+}
+
+fn replicas(node: &Node) -> Vec<Replica> {
+    let replica = |NodeStatus { id, address, role, is_reachable, entries_behind, .. }| {
+        let role = match role {
+            Role::Leader => "leader",
+            Role::Follower => "follower",
+            Role::Learner => "learner",
+        };
+        Replica { id, address, role, is_reachable, entries_behind }
+    };
+    node.status().nodes.into_iter().map(replica).collect()
 }

@@ -73,7 +73,7 @@ impl Server {
     }
 
     /// A second broker behind this one's name server.
-    async fn with_broker_b(&self, flags: &[&str]) -> Self {
+    pub async fn with_broker_b(&self, flags: &[&str]) -> Self {
         let name_server = self.nameserver.to_string();
         let own = ["-n", &name_server, "--broker-name", "broker-b"];
         let other = Self::start_as("broker", &[&own, flags].concat());

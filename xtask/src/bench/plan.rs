@@ -29,11 +29,11 @@ pub struct Plan {
     pub rounds: u32,
     /// The length of a round. It ends sooner if it uses up its share of the disk.
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..=3600))]
-    seconds: u64,
+    pub seconds: u64,
     /// The longest warm-up of a JVM that has not settled.
     #[arg(long, default_value_t = 120, value_name = "SECONDS")]
     warm_up: u64,
-    /// How many messages `many-timers`, `key-query` and `import` store.
+    /// How many messages `many-timers`, `key-query`, `console` and `import` store.
     #[arg(long, default_value_t = 10_000_000, value_name = "MESSAGES")]
     #[arg(value_parser = clap::value_parser!(u64).range(1000..=30_000_000))]
     pub many: u64,

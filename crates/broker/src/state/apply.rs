@@ -42,19 +42,20 @@ impl State {
         let found = match command {
             Command::Append { queue } => return append(self, queue, effects),
             Command::Hold { queue, reason, due, at } => {
-                return Ok(self.hold(held(queue, reason, due, at)));
+                return Ok(self.hold(held(queue, reason, due, at), records));
             }
             Command::Release { id, queue } => match self.holds.remove(id)? {
                 Some(_) => return append(self, queue, effects),
                 None => false,
             },
             Command::Defer { id, due, at } => match self.holds.remove(id)? {
-                Some(old) => return Ok(self.hold(held(old.queue, Reason::Timed, due, at))),
+                Some(old) => return Ok(self.hold(held(old.queue, Reason::Timed, due, at), records)),
                 None => false,
             },
             Command::Discard { id } => self.holds.remove(id)?.is_some(),
             Command::Move { id, at } => {
-                self.holds.change(id, |held| Held { span, written_at: at, ..held })?
+                let found = self.holds.change(id, |held| Held { span, written_at: at, ..held })?;
+                found.then(|| self.index_held(span.position, records)).is_some()
             }
             Command::Postpone { id, reason, due } => {
                 self.holds.change(id, |held| Held { reason, due, ..held })?
@@ -193,7 +194,15 @@ impl State {
             && self.progress.next_to_receive(reader) < Some(self.queues.get(reader.1).max)
     }
 
-    fn hold(&mut self, held: Held) -> Outcome {
+    fn index_held(&mut self, position: Position, record: &[u8]) {
+        if let Ok(record) = Record::parse(record)
+            && let Some(id) = record.properties.get(property::UNIQUE_ID)
+        {
+            self.keys.add(KeyHash::of_held(id), position, record.stored_at);
+        }
+    }
+
+    fn hold(&mut self, held: Held, record: &[u8]) -> Outcome {
         if !self.catalog.has_topic(held.queue.topic) {
             return Outcome::Missed;
         }
@@ -202,6 +211,7 @@ impl State {
             let Some(lease) = leases.get(reader, offset) else { return Outcome::Missed };
             leases.put(reader, offset, Lease { source: Source::Held(held.id), ..lease });
         }
+        self.index_held(held.id, record);
         self.holds.insert(held);
         Outcome::Stored { offset: QueueOffset(0), position: held.id }
     }
@@ -227,7 +237,7 @@ impl State {
                 self.digest.note(key, value);
                 match key {
                     property::TAGS => tag = tag_hash(value),
-                    property::UNIQUE_ID => index(KeyHash::of(queue.topic, value)),
+                    property::UNIQUE_ID => index(KeyHash::of_id(value)),
                     property::KEYS => {
                         let keys = value.split(' ').filter(|key| !key.is_empty());
                         keys.for_each(|key| index(KeyHash::of(queue.topic, key)));

@@ -3,7 +3,7 @@
 //! Ids are never reused, so a command about a deleted topic cannot touch a new one of that name.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+use std::ops::{Bound, RangeInclusive};
 
 use kerolox_message::Permission;
 use kerolox_store::{Changes, Checkpoint, Resident, StoreError};
@@ -100,6 +100,16 @@ impl Catalog {
 
     pub fn topics(&self) -> impl ExactSizeIterator<Item = (&Name, &Topic)> {
         self.topics.iter()
+    }
+
+    pub fn topics_from(&self, first: Bound<&str>) -> impl Iterator<Item = (&Name, &Topic)> {
+        self.topics.range::<str, _>((first, Bound::Unbounded))
+    }
+
+    /// With `None` for those that are deleted.
+    pub fn groups_from(&self, first: Bound<&str>) -> impl Iterator<Item = (&Name, Option<&Group>)> {
+        let groups = self.groups.range::<str, _>((first, Bound::Unbounded));
+        groups.map(|(name, group)| (name, Some(group).filter(|group| !group.is_deleted)))
     }
 
     pub fn find_topic(&self, name: &str) -> Option<&Topic> {

@@ -28,6 +28,16 @@ impl KeyHash {
         Self(xxh3_64_with_seed(key.as_bytes(), topic.0))
     }
 
+    /// Finds every queued copy of a message, whatever its topic.
+    pub fn of_id(unique_id: &str) -> Self {
+        Self(xxh3_64_with_seed(unique_id.as_bytes(), u64::MAX))
+    }
+
+    /// Finds the records of a message that is or was held.
+    pub fn of_held(unique_id: &str) -> Self {
+        Self(xxh3_64_with_seed(unique_id.as_bytes(), u64::MAX - 1))
+    }
+
     /// Finds a message by the position at which it was held, or lay before its import. No topic has the id 0.
     pub fn of_origin(id: Position) -> Self {
         Self(xxh3_64_with_seed(&id.0.to_be_bytes(), 0))

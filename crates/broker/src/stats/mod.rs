@@ -1,14 +1,18 @@
 //! Figures about queues and groups: their bounds, times, progress and traffic.
 
+mod history;
 mod meter;
 mod outlook;
 mod standing;
 mod traffic;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use kerolox_message::{Position, QueueOffset, Timestamp};
+use parking_lot::Mutex;
 
+pub use history::{Point, Pulse, Replica};
 pub use meter::{Count, Flow, Period, Recent};
 pub use outlook::Outlook;
 pub use standing::{Backlog, Standing};
@@ -60,16 +64,18 @@ pub struct Stats {
     pub traffic: Traffic,
     ledger: Ledger,
     offsets: Offsets,
+    history: Arc<Mutex<history::History>>,
 }
 
 impl Stats {
     pub(crate) fn new(ledger: Ledger, offsets: Offsets) -> Self {
-        Self { traffic: Traffic::new(ledger.clone()), ledger, offsets }
+        Self { traffic: Traffic::new(ledger.clone()), ledger, offsets, history: Arc::default() }
     }
 
     /// Call this each second.
     pub(crate) fn expire(&self) {
         self.traffic.tick();
+        self.extend_history();
     }
 
     /// A queue that does not exist counts as empty, as clients expect.

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use kerolox_message::property;
-use kerolox_remoting::Frame;
+use kerolox_remoting::{Frame, Hook};
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Opener};
 use crate::delivery::INFLATED_BYTES_MAX;
 use crate::error::{Error, Result};
 use crate::message::RESERVED_PROPERTIES;
-use crate::{Client, Delivery, Message, Queue};
+use crate::{Client, ClientBuilder, Delivery, Message, Queue};
 
 /// For the `kerolox` command alone. It is no part of this crate's API, and may change in any release.
 ///
@@ -21,6 +21,17 @@ pub struct Wire(Arc<Cluster>);
 impl Wire {
     pub fn of(client: &Client) -> Self {
         Self(client.cluster.clone())
+    }
+
+    /// For a client inside a server: it has its own ways to others, and `screen` sees each request.
+    pub fn inside(
+        mut client: ClientBuilder,
+        opener: Opener,
+        screen: Arc<dyn Hook>,
+    ) -> ClientBuilder {
+        client.hooks.push(screen);
+        client.opener = Some(opener);
+        client
     }
 
     /// The name that servers know a topic or a group by.
@@ -46,6 +57,13 @@ impl Wire {
     pub fn messages(&self, queue: &Queue, answer: Frame) -> Result<Vec<Delivery>> {
         Delivery::split(answer.body, queue, self.0.namespace()).map_err(|cause| {
             Error::malformed(queue.broker(), format_args!("a message is damaged: {cause}"))
+        })
+    }
+
+    /// The same for a receive's, which may be of several queues.
+    pub fn received(&self, topic: &str, broker: &str, answer: &Frame) -> Result<Vec<Delivery>> {
+        Delivery::split_mixed(&answer.body, topic, broker, self.0.namespace()).map_err(|cause| {
+            Error::malformed(broker, format_args!("a message is damaged: {cause}"))
         })
     }
 

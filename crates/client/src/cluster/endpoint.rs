@@ -1,9 +1,11 @@
 //! One server's address, and the connection to it, which is made when it is needed.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kerolox_remoting::stream::Stream;
 use kerolox_remoting::{Connection, Frame, Refusal, address, status};
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
@@ -150,13 +152,20 @@ impl Cluster {
         outcome.map_err(|_| unreachable(format!("no connection in {within:.1?}")))?
     }
 
-    async fn dial(self: &Arc<Self>, endpoint: &Endpoint) -> io::Result<Connection> {
-        let target = address::host_and_port(&endpoint.address);
+    async fn open(&self, address: &str) -> io::Result<(Box<dyn Stream>, SocketAddr)> {
+        if let Some(open) = &self.settings.opener {
+            return Ok((open(address).await?, address.parse().unwrap_or(([0; 4], 0).into())));
+        }
+        let target = address::host_and_port(address);
         let target = target.ok_or_else(|| io::Error::other("that is not `host:port`"))?;
         let socket = TcpStream::connect(target).await?;
         socket.set_nodelay(true)?;
         let peer = socket.peer_addr()?;
-        let socket = self.settings.tls.connect(&endpoint.address, socket).await?;
+        Ok((Box::new(self.settings.tls.connect(address, socket).await?), peer))
+    }
+
+    async fn dial(self: &Arc<Self>, endpoint: &Endpoint) -> io::Result<Connection> {
+        let (socket, peer) = self.open(&endpoint.address).await?;
         let (connection, driver) = Connection::new(peer, self.options.clone());
         *endpoint.connection.lock() = Some(connection.clone());
 

@@ -20,6 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use kerolox_remoting::stream::Opening;
 use kerolox_remoting::tls::Connector;
 use kerolox_remoting::{Format, Hook, Options};
 use parking_lot::Mutex;
@@ -43,6 +44,9 @@ const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
 /// Only an operator's requests are held for long, and those are few.
 const BROKER_REQUESTS_MAX: usize = 256;
 
+/// Opens the stream to an address, in place of a socket.
+pub type Opener = Arc<dyn Fn(&str) -> Opening + Send + Sync>;
+
 pub struct Settings {
     pub source: Source,
     pub namespace: Arc<Namespace>,
@@ -52,6 +56,7 @@ pub struct Settings {
     pub request_timeout: Duration,
     pub hooks: Vec<Arc<dyn Hook>>,
     pub tls: Connector,
+    pub opener: Option<Opener>,
     pub trace_topic: Option<String>,
 }
 

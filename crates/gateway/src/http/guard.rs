@@ -10,6 +10,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use kerolox_broker::access::{Actions, Denied, Guard, Resource};
 use tracing::warn;
 
+use super::Door;
+
 #[derive(Clone)]
 pub struct Access {
     pub guard: Guard,
@@ -17,10 +19,13 @@ pub struct Access {
 }
 
 pub(super) async fn admit(
-    State((access, peer)): State<(Access, SocketAddr)>,
+    State((Door { access, site, .. }, peer)): State<(Door, SocketAddr)>,
     request: Request,
     next: Next,
 ) -> Response {
+    if let Some(site) = site.filter(|site| site.has(request.uri().path())) {
+        return site.answer(request, peer).await;
+    }
     let is_open = match request.uri().path() {
         "/healthz" | "/readyz" => true,
         "/metrics" => access.are_metrics_open,
@@ -35,7 +40,7 @@ pub(super) async fn admit(
 }
 
 /// The `name:password` of HTTP's Basic scheme.
-fn basic(headers: &HeaderMap) -> Option<String> {
+pub fn basic(headers: &HeaderMap) -> Option<String> {
     let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     let pair = BASE64_STANDARD.decode(token.trim()).ok()?;
     String::from_utf8(pair).ok().filter(|_| scheme.eq_ignore_ascii_case("Basic"))

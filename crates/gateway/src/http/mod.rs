@@ -1,6 +1,6 @@
-//! The HTTP port: probes for a supervisor, and metrics for Prometheus.
+//! The HTTP port: probes for a supervisor, metrics for Prometheus, and the way to the console.
 //!
-//! It speaks for this process alone. A follower forwards nothing, so that each node can be watched.
+//! Probes and metrics speak for this process alone. A follower forwards nothing, so that each node can be watched.
 
 mod guard;
 mod metrics;
@@ -10,7 +10,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::State;
+use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
@@ -20,11 +20,13 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use kerolox_broker::Broker;
+use kerolox_broker::topics::Later;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-pub use guard::Access;
+pub use axum::body::{Body, to_bytes};
+pub use guard::{Access, basic};
 pub use page::{Family, Label, Page};
 
 /// For a request's head, with the wait for it.
@@ -52,11 +54,18 @@ pub trait Node: Send + Sync + 'static {
     fn describe(&self, page: &mut Page);
 }
 
+/// Pages that check for themselves who is calling.
+pub trait Site: Send + Sync + 'static {
+    fn has(&self, path: &str) -> bool;
+    fn answer(&self, request: Request, peer: SocketAddr) -> Later<'static, Response>;
+}
+
 /// A cheap handle.
 #[derive(Clone)]
 pub struct Door {
     router: Router,
     access: Access,
+    site: Option<Arc<dyn Site>>,
 }
 
 #[derive(Clone)]
@@ -66,7 +75,7 @@ struct Shared {
 }
 
 impl Door {
-    pub fn new(node: Arc<dyn Node>, access: Access) -> Self {
+    pub fn new(node: Arc<dyn Node>, access: Access, site: Option<Arc<dyn Site>>) -> Self {
         let router = Router::new()
             .route("/healthz", get(async |State(it): State<Shared>| probe(it.node.health())))
             .route("/readyz", get(async |State(it): State<Shared>| probe(it.node.readiness())))
@@ -76,7 +85,7 @@ impl Door {
                 "no such page; ask for /healthz, /readyz or /metrics\n",
             ));
         let shared = Shared { node, pages: Arc::new(Semaphore::new(PAGES_MAX)) };
-        Self { router: router.with_state(shared), access }
+        Self { router: router.with_state(shared), access, site }
     }
 
     /// Serves one connection.
@@ -85,7 +94,7 @@ impl Door {
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         peer: SocketAddr,
     ) {
-        let guard = middleware::from_fn_with_state((self.access, peer), guard::admit);
+        let guard = middleware::from_fn_with_state((self.clone(), peer), guard::admit);
         let service = TowerToHyperService::new(self.router.layer(guard));
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(IDLE_MAX).max_buf_size(HEAD_BYTES_MAX);

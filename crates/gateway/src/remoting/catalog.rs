@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
+use kerolox_broker::Name;
 use kerolox_broker::groups::GroupConfig;
+use kerolox_broker::search::{Page, Search};
 use kerolox_broker::topics::{AttributeChanges, Attributes, TopicConfig};
 use kerolox_remoting::protocol::DataVersion;
 use kerolox_remoting::protocol::admin::{
@@ -10,6 +12,7 @@ use kerolox_remoting::protocol::admin::{
     TopicTable,
 };
 use kerolox_remoting::protocol::route::TopicList;
+use kerolox_remoting::protocol::survey::{Narrow, Narrowed};
 use kerolox_remoting::{Frame, status};
 
 use super::refusal::refuse;
@@ -70,15 +73,18 @@ impl Peer {
         Ok(Frame::success().with_json(&topic_config(&topic, &self.broker.topics.get(&topic)?)))
     }
 
-    pub(super) fn all_topics(&self, request: &Frame) -> Answer {
+    pub(super) async fn all_topics(&self, request: &Frame) -> Answer {
         let (data_version, total) = (self.data_version(), self.broker.topics.count());
-        let topics = self.broker.topics.list(page(request.fields.parse("topicSeq")?, total));
+        let (topics, matches) = match search(request.header()?) {
+            Some(search) => counted(self.broker.search_topics(search).await?),
+            None => (self.broker.topics.list(page(request.fields.parse("topicSeq")?, total)), None),
+        };
         let topics =
             topics.iter().map(|(name, config)| (name.to_string(), topic_config(name, config)));
         let mut response =
             Frame::success().with_json(&TopicTable { data_version, topics: topics.collect() });
         response.fields.put("totalTopicNum", &(total as u64));
-        Ok(response)
+        Ok(response.with_header(&Narrowed { matches }))
     }
 
     pub(super) async fn put_group(&self, request: &Frame) -> Answer {
@@ -106,8 +112,8 @@ impl Peer {
         Ok(Frame::success().with_json(&group_config(&group, self.broker.groups.get(&group).await?)))
     }
 
-    pub(super) fn all_groups(&self, request: &Frame) -> Answer {
-        let (data_version, total) = (self.data_version(), self.broker.groups.count());
+    pub(super) async fn all_groups(&self, request: &Frame) -> Answer {
+        let data_version = self.data_version();
         // Our own field. Unlike a request for one group, this makes none.
         if let Some(name) = request.fields.get("onlyGroup") {
             let found = self.broker.groups.find(name);
@@ -115,20 +121,33 @@ impl Peer {
             let groups = groups.into_iter().collect();
             return Ok(Frame::success().with_json(&GroupTable { data_version, groups }));
         }
-        let groups = self.broker.groups.list(page(request.fields.parse("groupSeq")?, total));
+        let total = self.broker.groups.count();
+        let (groups, matches) = match search(request.header()?) {
+            Some(search) => counted(self.broker.search_groups(search).await?),
+            None => (self.broker.groups.list(page(request.fields.parse("groupSeq")?, total)), None),
+        };
         let groups = groups
             .into_iter()
             .map(|(name, config)| (name.to_string(), group_config(&name, config)));
         let mut response =
             Frame::success().with_json(&GroupTable { data_version, groups: groups.collect() });
         response.fields.put("totalGroupNum", &(total as u64));
-        Ok(response)
+        Ok(response.with_header(&Narrowed { matches }))
     }
 
     /// A client that reads by pages starts again when this changes.
     fn data_version(&self) -> DataVersion {
         DataVersion { counter: self.broker.topics.version() as i64, ..DataVersion::default() }
     }
+}
+
+fn search(Narrow { limit, part, after, with_system }: Narrow) -> Option<Search> {
+    let [part, after] = [part, after].map(Option::unwrap_or_default);
+    Some(Search { part, after, limit: limit? as usize, with_system: with_system == Some(true) })
+}
+
+fn counted<T>(Page { found, total }: Page<T>) -> (Vec<(Name, T)>, Option<u64>) {
+    (found, Some(total))
 }
 
 /// The part of a list to answer with. A client that names no `first` reads only one answer.

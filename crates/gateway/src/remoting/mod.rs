@@ -21,6 +21,7 @@ mod refusal;
 mod relay;
 mod send;
 mod stats;
+mod survey;
 mod transaction;
 
 use std::net::SocketAddr;
@@ -42,6 +43,7 @@ use burst::Burst;
 pub use catalog::{group_settings, topic_config};
 use pull::Effort;
 use refusal::{Answer, Fault, answer, refuse};
+pub use survey::disclose;
 
 /// How many answers a connection may have being built at once. Each can take megabytes.
 const TURNS: usize = 8;
@@ -168,13 +170,13 @@ impl Peer {
             request::PUT_TOPICS => self.put_topics(request).await,
             request::DELETE_TOPIC => self.delete_topic(request).await,
             request::GET_TOPIC => self.get_topic(request),
-            request::ALL_TOPICS => self.all_topics(request),
+            request::ALL_TOPICS => self.all_topics(request).await,
             request::SYSTEM_TOPICS => self.system_topics(),
             request::PUT_GROUP => self.put_group(request).await,
             request::PUT_GROUPS => self.put_groups(request).await,
             request::DELETE_GROUP => self.delete_group(request).await,
             request::GET_GROUP => self.get_group(request).await,
-            request::ALL_GROUPS => self.all_groups(request),
+            request::ALL_GROUPS => self.all_groups(request).await,
             request::BROKER_CONFIG => self.config(),
             request::UPDATE_BROKER_CONFIG => self.update_config(request).await,
 
@@ -188,6 +190,8 @@ impl Peer {
             request::QUEUE_INDEX => self.index(request).await,
             request::BROKER_FIGURES => self.figures().await,
             request::TRAFFIC => self.traffic(request),
+            request::HELD => self.held(request).await,
+            request::PULSE => self.pulse(request),
 
             request::DROP_EXPIRED_QUEUES
             | request::DROP_UNUSED_TOPICS

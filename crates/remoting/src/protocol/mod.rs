@@ -13,6 +13,7 @@ pub mod query;
 pub mod registration;
 pub mod route;
 pub mod send;
+pub mod survey;
 pub mod timer;
 pub mod transaction;
 

@@ -2,6 +2,7 @@
 
 mod backlog;
 mod catch_up;
+mod console;
 mod failover;
 mod grpc;
 mod import;
@@ -36,6 +37,8 @@ pub const CASES: &[Case] = &[
     many_timers::CASE,
     key_query::CASE,
     scrape::CASE,
+    console::PAGES,
+    console::OPEN,
     import::CASE,
     stock_client::CASE,
     protected::CASE,

@@ -29,7 +29,7 @@ pub use self::inbox::{Inbox, Key};
 pub use self::pop::Popper;
 pub use self::producer::Producer;
 pub use self::query::{Querier, Wanted};
-pub use self::topic::{count_stored, create_topic, fill_topics, wait_until_readable};
+pub use self::topic::{count_stored, create_topic, fill_topics, furnish, wait_until_readable};
 
 pub const TOPIC: &str = "bench";
 pub const TAG: &str = "tag";

@@ -35,11 +35,7 @@ impl<'a> Querier<'a> {
     /// Makes one query, and returns how long it took.
     pub fn query(&mut self, wanted: Wanted) -> Result<Duration> {
         let (sequence, is_unique_id) = (self.pick(wanted)?, matches!(wanted, Wanted::UniqueId));
-        let key = if is_unique_id {
-            String::from_utf8(template::unique_id(sequence).into())?
-        } else {
-            template::key(sequence)
-        };
+        let key = name_of(sequence, wanted)?;
         let request = Frame::new(request::QUERY).with_header(&Query {
             topic: TOPIC.into(),
             key: key.clone(),
@@ -65,6 +61,11 @@ impl<'a> Querier<'a> {
         Ok(elapsed)
     }
 
+    /// A key or an id, for a query that is made elsewhere.
+    pub fn name(&self, wanted: Wanted) -> Result<String> {
+        name_of(self.pick(wanted)?, wanted)
+    }
+
     fn pick(&self, wanted: Wanted) -> Result<Sequence> {
         let ledger = &self.producer.ledger;
         let queue = fastrand::u32(..ledger.queues());
@@ -77,4 +78,11 @@ impl<'a> Querier<'a> {
         };
         ledger.promised(queue, offset).context("no send was given an offset in the backlog")
     }
+}
+
+fn name_of(sequence: Sequence, wanted: Wanted) -> Result<String> {
+    Ok(match wanted {
+        Wanted::UniqueId => String::from_utf8(template::unique_id(sequence).into())?,
+        _ => template::key(sequence),
+    })
 }

@@ -5,7 +5,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use kerolox_message::Properties;
 use kerolox_remoting::protocol::offset::{AboutQueue, CommitOffset, Offset};
+use kerolox_remoting::protocol::send::Send;
 use kerolox_remoting::{Frame, request};
 
 use super::link::{Link, PATIENCE};
@@ -30,6 +32,33 @@ pub fn fill_topics(broker: SocketAddr, count: usize) -> Result<()> {
         link.call(&Frame::new(request::COMMIT_OFFSET).with_header(&commit))?;
     }
     Ok(())
+}
+
+/// Makes further topics, each with a message, and a group for each ten of them. The first group
+/// also reads the load's topic, and has 100 dead letters. There are 5,000 timers.
+pub fn furnish(broker: SocketAddr, topics: u64) -> Result<()> {
+    let mut link = Link::connect(broker)?;
+    let commit = |group: u64, topic: &str| {
+        let (group, topic) = (format!("group-{group}"), topic.into());
+        Frame::new(request::COMMIT_OFFSET).with_header(&CommitOffset {
+            group,
+            topic,
+            queue: 0,
+            offset: 0,
+        })
+    };
+    for number in 0..topics {
+        let topic = format!("topic-{number}");
+        link.call(&wire::send_request(&topic, b"waiting".into()))?;
+        link.call(&commit(number / 10, &topic))?;
+    }
+    link.call(&commit(0, TOPIC))?;
+    for _ in 0..100 {
+        link.call(&wire::send_request("%DLQ%group-0", b"dead".into()))?;
+    }
+    let properties = Properties("TIMER_DELAY_SEC\x0186400\x02");
+    let timer = Send { producer_group: "wire", topic: "topic-0", properties, ..Send::default() };
+    (0..5000).try_for_each(|_| link.call(&timer.to_frame().with_body("later")).map(drop))
 }
 
 /// The sum of its queues' maximum offsets.

@@ -15,7 +15,7 @@ use kerolox_remoting::signature::{self, Key};
 use kerolox_remoting::{Connection, Frame, Hook, Refusal, Reply, Session, request, status};
 use tracing::warn;
 
-use super::{Fault, answer};
+use super::{Fault, answer, survey};
 use rules::Lookup;
 
 /// Guards a name server's session. Route look-ups stay open.
@@ -46,9 +46,9 @@ struct Guarded<S> {
 
 impl<S: Session> Session for Guarded<S> {
     async fn request(&mut self, request: Frame, reply: Reply) {
-        let is_about_users = self.broker.is_some() && users::serves(request.code);
+        let needs_caller = self.broker.is_some() && needs_caller(request.code);
         let is_open = self.broker.is_none() && rules::is_route_lookup(request.code);
-        if !is_about_users && (is_open || !self.guard.is_on()) {
+        if !needs_caller && (is_open || !self.guard.is_on()) {
             return self.session.request(request, reply).await;
         }
         match self.admit(&request) {
@@ -68,7 +68,12 @@ impl<S: Session> Session for Guarded<S> {
 /// What is left to do about a request that has passed so far.
 enum Further {
     Look(Caller, Lookup),
-    ManageUsers(Caller),
+    Answer(Caller),
+}
+
+/// Whether the answer depends on who asks, so that it is made here.
+fn needs_caller(code: i32) -> bool {
+    users::serves(code) || code == request::TRACK
 }
 
 impl<S: Session> Guarded<S> {
@@ -82,8 +87,8 @@ impl<S: Session> Guarded<S> {
         let Some(broker) = &self.broker else {
             return rules::name_server(request, caller).map(|()| None);
         };
-        if users::serves(request.code) {
-            return Ok(Some(Further::ManageUsers(caller.clone())));
+        if needs_caller(request.code) {
+            return Ok(Some(Further::Answer(caller.clone())));
         }
         let lookup = rules::broker(request, caller, &broker.settings.cluster_name)?;
         if request.code == request::HEARTBEAT {
@@ -96,9 +101,13 @@ impl<S: Session> Guarded<S> {
     async fn go_further(&mut self, further: Further, request: Frame, reply: Reply) {
         let Some(broker) = self.broker.clone() else { return };
         match further {
-            Further::ManageUsers(caller) => {
+            Further::Answer(caller) => {
                 self.end_of_burst().await;
-                match users::answer(&broker.users, &caller, &request).await {
+                let answered = match request.code {
+                    request::TRACK => survey::track(&broker, &caller, &request).await,
+                    _ => users::answer(&broker.users, &caller, &request).await,
+                };
+                match answered {
                     Ok(response) => reply.send(Ok(response)),
                     Err(fault) => self.refuse(&request, reply, fault),
                 }
@@ -141,5 +150,33 @@ impl Hook for Checks {
         let topic = Resource::Topic(call.fields.get("topic").unwrap_or_default());
         let verdict = self.0.refreshed().may(Actions::PUB, topic);
         verdict.map_err(|denied| Refusal::new(status::NO_PERMISSION, denied))
+    }
+}
+
+/// Holds the requests that this node makes for a caller to the caller's rights here.
+///
+/// Other brokers see them come from this node's address, which their rules may trust more than the
+/// caller's. What a request names only by its position is for the sender to have checked.
+pub struct OnBehalf {
+    pub caller: Caller,
+    pub cluster_name: String,
+}
+
+impl Hook for OnBehalf {
+    fn before(&self, _: SocketAddr, call: &mut Frame) -> Result<(), Refusal> {
+        let verdict = match call.code {
+            code if rules::is_route_lookup(code) || code == request::TRACK => Ok(()),
+            request::LIST_USERS | request::LIST_ACLS => {
+                self.caller.may(Actions::GET, Resource::Cluster).map_err(Fault::from)
+            }
+            code if users::serves(code) && self.caller.is_super() => Ok(()),
+            code if users::serves(code) => {
+                let remark = "here only a super user changes users and their rules; log in as one";
+                return Err(Refusal::new(status::NO_PERMISSION, remark));
+            }
+            request::DELETE_ROUTE => rules::name_server(call, &self.caller),
+            _ => rules::broker(call, &self.caller, &self.cluster_name).map(drop),
+        };
+        verdict.map_err(|Fault(refusal)| refusal)
     }
 }

@@ -124,6 +124,7 @@ pub(super) fn broker(
         QUEUE_INDEX if may.field("consumerGroup").is_empty() => may.topic(GET, "topic")?,
         QUEUE_INDEX => may.both(GET, "consumerGroup")?,
         ALL_TOPICS | SYSTEM_TOPICS => caller.may(LIST, Resource::AllTopics)?,
+        HELD => may.topic(GET, "topic")?,
         RESUME_CHECKS => return may.message(UPDATE, offset_id),
 
         PUT_GROUP => may.reader(CREATE, &request.json::<GroupConfig>()?.group_name, [])?,
@@ -155,7 +156,7 @@ pub(super) fn broker(
         }
 
         PRODUCER_CONNECTIONS | ALL_PRODUCERS | ALL_PROGRESS | BROKER_CONFIG | BROKER_FIGURES
-        | TRAFFIC => caller.may(GET, Resource::Cluster)?,
+        | TRAFFIC | PULSE => caller.may(GET, Resource::Cluster)?,
         UPDATE_BROKER_CONFIG | DROP_EXPIRED_QUEUES | DROP_UNUSED_TOPICS | DROP_EXPIRED_LOG => {
             caller.may(UPDATE, Resource::Cluster)?
         }

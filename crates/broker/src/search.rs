@@ -1,0 +1,91 @@
+//! Finding topics and groups by a part of their names, a page at a time.
+
+use std::ops::Bound;
+
+use kerolox_message::name;
+
+use crate::groups::GroupConfig;
+use crate::ledger::Ledger;
+use crate::state::Catalog;
+use crate::topics::TopicConfig;
+use crate::{Broker, Error, Name};
+
+/// The state's lock is held for this many names at a time, so that no send waits for a search.
+const STRIDE: usize = 1024;
+
+const PAGE_MAX: usize = 1000;
+
+#[derive(Clone, Debug, Default)]
+pub struct Search {
+    /// In any letter case.
+    pub part: String,
+    /// The last name of the page before.
+    pub after: String,
+    pub limit: usize,
+    /// Whether the system's own count too, with retry and dead-letter topics.
+    pub with_system: bool,
+}
+
+pub struct Page<T> {
+    pub found: Vec<(Name, T)>,
+    /// Of all pages.
+    pub total: u64,
+}
+
+/// Gives a visitor the names past a bound, while it returns true. A deleted one has no settings.
+type Walk<T> = fn(&Catalog, Bound<&str>, &mut dyn FnMut(&Name, Option<&T>) -> bool);
+
+impl Broker {
+    pub async fn search_topics(&self, search: Search) -> Result<Page<TopicConfig>, Error> {
+        self.search(search, |catalog, from, visit| {
+            catalog.topics_from(from).all(|(name, topic)| visit(name, Some(&topic.config)));
+        })
+        .await
+    }
+
+    pub async fn search_groups(&self, search: Search) -> Result<Page<GroupConfig>, Error> {
+        self.search(search, |catalog, from, visit| {
+            catalog.groups_from(from).all(|(name, group)| visit(name, group.map(|it| &it.config)));
+        })
+        .await
+    }
+
+    async fn search<T: Clone + Send + 'static>(
+        &self,
+        Search { part, after, limit, with_system }: Search,
+        walk: Walk<T>,
+    ) -> Result<Page<T>, Error> {
+        let built_in = Vec::from_iter(self.topics.built_in_names());
+        let is_wanted = move |name: &str| {
+            contains(name, &part)
+                && (with_system || !name::is_plumbing(name) && built_in.iter().all(|it| it != name))
+        };
+        let search = move |ledger: &Ledger| {
+            let (mut page, mut last) = (Page { found: Vec::new(), total: 0 }, None::<Name>);
+            loop {
+                let (from, mut seen) = (last.take(), 0);
+                let from = from.as_deref().map_or(Bound::Unbounded, Bound::Excluded);
+                walk(&ledger.state().catalog, from, &mut |name, config| {
+                    if let Some(config) = config.filter(|_| is_wanted(name)) {
+                        page.total += 1;
+                        if page.found.len() < limit.min(PAGE_MAX) && **name > *after {
+                            page.found.push((name.clone(), config.clone()));
+                        }
+                    }
+                    seen += 1;
+                    last = (seen == STRIDE).then(|| name.clone());
+                    last.is_none()
+                });
+                if last.is_none() {
+                    return Ok(page);
+                }
+            }
+        };
+        self.ledger.blocking(search).await
+    }
+}
+
+pub fn contains(name: &str, part: &str) -> bool {
+    let (name, part) = (name.as_bytes(), part.as_bytes());
+    part.is_empty() || name.windows(part.len()).any(|window| window.eq_ignore_ascii_case(part))
+}

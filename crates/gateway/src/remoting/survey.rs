@@ -1,0 +1,109 @@
+//! The console's questions: where a message is, what is held, and how the broker has been doing.
+
+use std::time::Duration;
+
+use kerolox_broker::Broker;
+use kerolox_broker::access::{Actions, Caller, Resource};
+use kerolox_broker::stats::Period;
+use kerolox_broker::tracking::{self, Wanted};
+use kerolox_message::{OffsetId, name, property};
+use kerolox_remoting::Frame;
+use kerolox_remoting::protocol::survey::{
+    GetHeld, GetPulse, Pulse, Replica, Sighting, Sightings, Track, Whereabouts,
+};
+
+use super::{Answer, Peer};
+
+/// Whether a caller may know of a copy. Who may inspect a topic may also follow its messages into
+/// retry and dead-letter topics, and see who has received them.
+pub fn disclose(caller: &Caller, mut copy: Sighting) -> Option<Sighting> {
+    let may = |actions, topic: &str| caller.may(actions, Resource::Topic(topic)).is_ok();
+    let is_derived =
+        [name::RETRY_PREFIX, name::DEAD_LETTER_PREFIX].iter().any(|it| copy.topic.starts_with(it));
+    let first = copy.properties.get(property::RETRY_TOPIC).filter(|_| is_derived);
+    if may(Actions::GET, &copy.topic) || first.is_some_and(|topic| may(Actions::GET, topic)) {
+        return Some(copy);
+    }
+    if let Whereabouts::Queued { receivers, .. } = &mut copy.state {
+        receivers.clear();
+    }
+    may(Actions::SUB, &copy.topic).then_some(copy)
+}
+
+/// What the caller may not see is not found.
+pub(super) async fn track(broker: &Broker, caller: &Caller, request: &Frame) -> Answer {
+    let Track { id, is_own } = request.header()?;
+    let place = OffsetId::parse(&id).filter(|it| is_own || it.host == broker.settings.store_host);
+    let copies = broker.queries.track(id, place.map(|place| place.position)).await?;
+    let all = copies.iter().filter_map(|copy| disclose(caller, sighting(broker, copy))).collect();
+    Ok(Frame::success().with_json(&Sightings { all, next: None }))
+}
+
+impl Peer {
+    pub(super) async fn held(&self, request: &Frame) -> Answer {
+        let GetHeld { are_halves, topic, from_due, from_position, limit } = request.header()?;
+        let wanted =
+            Wanted { are_halves, topic, from: [from_due, from_position], limit: limit as usize };
+        let (copies, next) = self.broker.queries.held(wanted).await?;
+        let all = copies.iter().map(|copy| sighting(&self.broker, copy)).collect();
+        Ok(Frame::success().with_json(&Sightings { all, next }))
+    }
+
+    pub(super) fn pulse(&self, request: &Frame) -> Answer {
+        let (GetPulse { seconds }, broker) = (request.header()?, &self.broker);
+        let pulse = broker.stats.pulse(Duration::from_secs(seconds.into()));
+        let totals = broker.stats.traffic.totals();
+        let [in_per_second, out_per_second] = [totals.incoming, totals.outgoing]
+            .map(|flow| flow.last(Period::TenSeconds).messages_per_second);
+        let replicas = broker.replicas.get().into_iter().flat_map(|replicas| replicas());
+        let replicas = replicas.map(|it| Replica {
+            id: it.id,
+            address: it.address,
+            role: it.role.into(),
+            is_reachable: it.is_reachable,
+            entries_behind: it.entries_behind,
+        });
+        let points =
+            pulse.points.iter().map(|it| (it.at, it.in_per_second, it.out_per_second, it.lag));
+        Ok(Frame::success().with_json(&Pulse {
+            version: env!("CARGO_PKG_VERSION").into(),
+            since: totals.since,
+            retention_seconds: broker.settings.retention.as_secs(),
+            log_bytes: pulse.log.end.0 - pulse.log.start.0,
+            disk_used: pulse.disk_used,
+            in_per_second,
+            out_per_second,
+            lag: pulse.lag,
+            laggards: pulse.laggards.iter().map(|(group, lag)| (group.to_string(), *lag)).collect(),
+            points: points.collect(),
+            replicas: replicas.collect(),
+        }))
+    }
+}
+
+fn sighting(broker: &Broker, copy: &tracking::Sighting) -> Sighting {
+    use tracking::Whereabouts::*;
+    let record = copy.record();
+    Sighting {
+        topic: record.topic.into(),
+        queue: record.queue,
+        position: record.position,
+        offset_id: OffsetId { host: broker.settings.store_host, position: record.position }
+            .to_string(),
+        born_at: record.born_at,
+        born_host: record.born_host.to_string(),
+        stored_at: record.stored_at,
+        failures: record.reconsume_times,
+        properties: record.properties.iter().map(|(key, it)| (key.into(), it.into())).collect(),
+        state: match copy.state {
+            Queued { ref receivers } => Whereabouts::Queued {
+                offset: record.offset,
+                receivers: receivers.iter().map(|(group, it)| (group.to_string(), *it)).collect(),
+            },
+            Timed { due } => Whereabouts::Timed { due },
+            Half { due, checks } => Whereabouts::Half { due, checks },
+            Undecided { due } => Whereabouts::Undecided { due },
+            Ended => Whereabouts::Ended,
+        },
+    }
+}

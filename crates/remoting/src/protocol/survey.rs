@@ -1,0 +1,115 @@
+//! Kerolox's own questions: where a message is (200190), what is held (200191), how a broker has
+//! been doing (200192), and the fields that narrow a list of topics (21) or groups (201).
+//!
+//! Only a Kerolox of the same release asks them. They are no promise to other programs.
+
+use std::collections::BTreeMap;
+
+use kerolox_message::{Position, QueueOffset, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::header::header;
+
+header! {
+    /// Apache RocketMQ passes over these, and answers with all.
+    Narrow {
+        /// With this, the answer is a page of a search.
+        limit: Option<u32> = "keroloxLimit",
+        part: Option<String> = "keroloxPart",
+        after: Option<String> = "keroloxAfter",
+        with_system: Option<bool> = "keroloxSystem",
+    }
+
+    Narrowed {
+        /// On all pages.
+        matches: Option<u64> = "keroloxMatches",
+    }
+
+    Track {
+        /// A unique id or an offset id.
+        id: String = "id",
+        /// Whether the host in an offset id is known to be a node of this broker.
+        is_own: bool = "own",
+    }
+
+    GetHeld {
+        are_halves: bool = "halves",
+        topic: Option<String> = "topic",
+        from_due: u64 = "fromDue",
+        from_position: u64 = "fromPosition",
+        limit: u32 = "limit",
+    }
+
+    GetPulse {
+        seconds: u32 = "seconds",
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Sightings {
+    pub all: Vec<Sighting>,
+    /// The due time and the position from which a listing goes on.
+    pub next: Option<[u64; 2]>,
+}
+
+/// One record of a message, without its body.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sighting {
+    pub topic: String,
+    pub queue: u32,
+    pub position: Position,
+    pub offset_id: String,
+    pub born_at: Timestamp,
+    pub born_host: String,
+    pub stored_at: Timestamp,
+    pub failures: u32,
+    pub properties: BTreeMap<String, String>,
+    pub state: Whereabouts,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Whereabouts {
+    /// A group among the receivers has it on a lease after so many deliveries, or is done with it.
+    Queued {
+        offset: QueueOffset,
+        receivers: BTreeMap<String, Option<u32>>,
+    },
+    Timed {
+        due: Timestamp,
+    },
+    Half {
+        due: Timestamp,
+        checks: u32,
+    },
+    Undecided {
+        due: Timestamp,
+    },
+    /// It was held, and is no more.
+    Ended,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Pulse {
+    pub version: String,
+    pub since: Timestamp,
+    pub retention_seconds: u64,
+    pub log_bytes: u64,
+    pub disk_used: Option<f64>,
+    pub in_per_second: f64,
+    pub out_per_second: f64,
+    pub lag: u64,
+    pub laggards: Vec<(String, u64)>,
+    /// Each is a time, the messages a second in and out, and the lag.
+    pub points: Vec<(Timestamp, f64, f64, u64)>,
+    /// None, unless it is replicated.
+    pub replicas: Vec<Replica>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Replica {
+    pub id: u64,
+    pub address: String,
+    pub role: String,
+    pub is_reachable: bool,
+    pub entries_behind: Option<u64>,
+}

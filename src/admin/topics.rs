@@ -1,0 +1,185 @@
+//! A topic's settings, and making or changing it on every broker.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use bytesize::ByteSize;
+use kerolox_message::{Permission, name};
+use kerolox_remoting::protocol::admin::{PutTopic, TopicConfig};
+use kerolox_remoting::{Frame, request};
+
+use super::cluster::{Cluster, PerBroker, distinct};
+use super::queues::{Contents, length};
+
+const DEFAULT_QUEUES: u32 = 8;
+pub const MESSAGE_TYPE: &str = "message.type";
+pub const RETENTION_HOURS: &str = "reserve.time";
+pub const RETENTION_BYTES: &str = "reserve.bytes";
+
+pub const KINDS: [&str; 5] = ["normal", "fifo", "delay", "transaction", "mixed"];
+
+/// What is not given stays as it is.
+#[derive(Default, PartialEq)]
+pub struct Settings {
+    pub queues: Option<u32>,
+    pub write_queues: Option<u32>,
+    pub permission: Option<Permission>,
+    /// One of [`KINDS`].
+    pub kind: Option<String>,
+    pub retention: Option<Limit>,
+    pub retention_size: Option<Limit>,
+}
+
+/// `None` leaves it to the broker.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Limit(pub Option<u64>);
+
+pub fn hours(text: &str) -> Result<Limit, String> {
+    limit(text, |text| {
+        let seconds = humantime::parse_duration(text).map_err(|cause| cause.to_string())?.as_secs();
+        (seconds % 3600 == 0).then_some(seconds / 3600).ok_or("give whole hours, as in 2h".into())
+    })
+}
+
+pub fn bytes(text: &str) -> Result<Limit, String> {
+    limit(text, |text| Ok(text.parse::<ByteSize>()?.as_u64()))
+}
+
+fn limit(text: &str, parse: impl Fn(&str) -> Result<u64, String>) -> Result<Limit, String> {
+    match text.trim() {
+        text if text.eq_ignore_ascii_case("default") => Ok(Limit(None)),
+        text => match parse(text)? {
+            0 => Err("give more than 0, or `default`".into()),
+            limit => Ok(Limit(Some(limit))),
+        },
+    }
+}
+
+pub fn permission_name(permission: Permission) -> &'static str {
+    match [Permission::READ, Permission::WRITE].map(|wanted| permission.allows(wanted)) {
+        [true, true] => "read-write",
+        [true, false] => "read",
+        [false, true] => "write",
+        [false, false] => "none",
+    }
+}
+
+pub fn limit_of(config: &TopicConfig, attribute: &str) -> Option<u64> {
+    config.attributes.get(attribute)?.parse().ok()
+}
+
+impl Settings {
+    fn applied_to(&self, old: &TopicConfig) -> TopicConfig {
+        let mut new = old.clone();
+        new.read_queues = self.queues.unwrap_or(old.read_queues);
+        new.write_queues = self.write_queues.or(self.queues).unwrap_or(old.write_queues);
+        new.permission = self.permission.unwrap_or(old.permission);
+        new.attributes
+            .extend(self.kind.iter().map(|kind| (MESSAGE_TYPE.into(), kind.to_uppercase())));
+        for (key, limit) in
+            [(RETENTION_HOURS, self.retention), (RETENTION_BYTES, self.retention_size)]
+        {
+            match limit {
+                Some(Limit(Some(limit))) => new.attributes.insert(key.into(), limit.to_string()),
+                Some(Limit(None)) => new.attributes.remove(key),
+                None => None,
+            };
+        }
+        new
+    }
+
+    fn request(&self, old: &TopicConfig) -> Result<Frame> {
+        let new = self.applied_to(old);
+        ensure!(
+            new.write_queues <= new.read_queues || self.write_queues.is_none(),
+            "nobody would read the last of {} write queues; give as many --queues",
+            new.write_queues
+        );
+        let added = new.attributes.iter().filter(|&(key, it)| old.attributes.get(key) != Some(it));
+        let removed = old.attributes.keys().filter(|key| !new.attributes.contains_key(*key));
+        let changes = added.map(|(key, value)| format!("+{key}={value}"));
+        let changes = Vec::from_iter(changes.chain(removed.map(|key| format!("-{key}"))));
+        Ok(Frame::new(request::PUT_TOPIC).with_header(&PutTopic {
+            topic: new.topic_name,
+            template: Some(name::TEMPLATE_TOPIC.into()),
+            read_queues: new.read_queues,
+            write_queues: new.write_queues,
+            permission: new.permission,
+            filter_type: Some("SINGLE_TAG".into()),
+            sys_flag: Some(new.topic_sys_flag),
+            ordered: Some(new.order),
+            attributes: Some(changes.join(",")),
+        }))
+    }
+}
+
+/// Gives the brokers that lacked it. A topic that is there already stays as it is, so that a script
+/// can run twice.
+pub async fn create(cluster: &Cluster, topic: &str, wanted: &Settings) -> Result<Vec<String>> {
+    name::check_topic(topic)?;
+    let existing = cluster.find_topic(topic).await;
+    ensure!(
+        existing.values().all(|config| wanted.applied_to(config) == *config),
+        "topic {topic} exists with other settings; change them with `kerolox topic update`"
+    );
+    let plain = TopicConfig {
+        topic_name: topic.into(),
+        read_queues: DEFAULT_QUEUES,
+        write_queues: DEFAULT_QUEUES,
+        permission: Permission::READ_WRITE,
+        ..TopicConfig::default()
+    };
+    // A broker that has joined gets the settings of the others.
+    let model = existing.values().next().unwrap_or(&plain);
+    let mut request = wanted.request(model)?;
+    if !existing.is_empty() {
+        let all = model.attributes.iter().map(|(key, value)| format!("+{key}={value}"));
+        let attributes = Some(Vec::from_iter(all).join(","));
+        request =
+            Frame::new(request.code).with_header(&PutTopic { attributes, ..request.header()? });
+    }
+    let lacking = distinct(cluster.brokers.keys().filter(|on| !existing.contains_key(*on)));
+    cluster.change(lacking.iter().map(|broker| (broker.as_str(), request.clone()))).await?;
+    Ok(lacking)
+}
+
+/// Gives each broker's request, and how they may lose messages, in words that follow "have it".
+pub async fn plan_update<'a>(
+    cluster: &Cluster,
+    topic: &str,
+    configs: &'a PerBroker<TopicConfig>,
+    wanted: &Settings,
+) -> Result<(Vec<(&'a str, Frame)>, Vec<String>)> {
+    let mut requests = Vec::new();
+    for (broker, config) in configs {
+        requests.push((broker.as_str(), wanted.request(config)?));
+    }
+
+    let queues = Contents::of(cluster, topic).await.queues;
+    let dropped =
+        queues.iter().filter(|(queue, _)| wanted.queues.is_some_and(|n| queue.queue_id >= n));
+    let hidden: u64 = dropped.map(|(_, stats)| length(&stats.offsets())).sum();
+    let plural = if hidden == 1 { "" } else { "s" };
+    let mut losses = Vec::from_iter(
+        (hidden > 0).then(|| format!("hide {hidden} message{plural} in its last queues")),
+    );
+    // What the broker would keep is not known here, so any new limit may be a lower one.
+    let may_lower = |limit: Option<Limit>, key| {
+        configs.values().any(|config| match (limit, limit_of(config, key)) {
+            (Some(Limit(Some(new))), old) => old.is_none_or(|old| new < old),
+            (Some(Limit(None)), old) => old.is_some() && key == RETENTION_HOURS,
+            (None, _) => false,
+        })
+    };
+    if may_lower(wanted.retention, RETENTION_HOURS) {
+        let age = wanted.retention.and_then(|limit| limit.0);
+        let age = age.map(|hours| humantime::format_duration(Duration::from_secs(hours * 3600)));
+        let age = age.map_or("the broker's retention".into(), |age| age.to_string());
+        losses.push(format!("drop messages older than {age}"));
+    }
+    if may_lower(wanted.retention_size, RETENTION_BYTES) {
+        losses.push("drop the oldest messages beyond its size".into());
+    }
+    cluster.check_complete()?;
+    Ok((requests, losses))
+}

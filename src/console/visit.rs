@@ -1,0 +1,368 @@
+//! One request, from its head to its answer.
+
+use std::cell::RefCell;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use http::header::{self, HeaderName, HeaderValue};
+use http::request::Parts;
+use http::{Method, Request, Response, StatusCode};
+use kerolox_broker::access::Denied;
+use kerolox_gateway::http::{Body, basic, to_bytes};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+use tracing::{info, warn};
+
+use super::examiner::Examiner;
+use super::gate::{self, Hosts};
+use super::input::{self, Input};
+use super::link::{Link, Visitor};
+use super::operations::Call;
+use super::problem::Problem;
+use super::render::{self, Preferences, Renderer};
+use super::routes::{ROUTES, Route};
+use super::sessions::{self, Sessions};
+
+/// The largest message in base64, and for any other request.
+const MESSAGE_BYTES_MAX: usize = 6 << 20;
+const BODY_BYTES_MAX: usize = 64 << 10;
+
+/// Less than a connection has left when it takes its last request.
+const PATIENCE: Duration = Duration::from_secs(14);
+
+const HEADERS: [(HeaderName, &str); 5] = [
+    (
+        header::CONTENT_SECURITY_POLICY,
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+         connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    ),
+    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    (header::REFERRER_POLICY, "same-origin"),
+    (header::CACHE_CONTROL, "no-store"),
+    (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
+];
+
+type Answer = Result<Response<Body>, Problem>;
+
+/// What all visits share.
+pub struct Desk {
+    hosts: Hosts,
+    /// It has the port in it, as browsers keep cookies by the host alone.
+    session_cookie: String,
+    link: Arc<OnceLock<Link>>,
+    sessions: RefCell<Sessions>,
+    examiner: Rc<Examiner>,
+    renderer: Renderer,
+}
+
+struct Visit<'a> {
+    desk: &'a Desk,
+    head: Parts,
+    peer: SocketAddr,
+    is_api: bool,
+    preferences: Preferences,
+    input: Input,
+    visitor: Option<Visitor>,
+}
+
+impl Desk {
+    pub fn new(hosts: Hosts, port: u16, link: Arc<OnceLock<Link>>) -> Self {
+        let (sessions, examiner, renderer) = (RefCell::default(), Rc::default(), Renderer::new());
+        Self {
+            hosts,
+            session_cookie: format!("kerolox_{port}"),
+            link,
+            sessions,
+            examiner,
+            renderer,
+        }
+    }
+
+    pub async fn answer(&self, request: Request<Body>, peer: SocketAddr) -> Response<Body> {
+        let (head, body) = request.into_parts();
+        let (is_api, preferences) =
+            (head.uri.path().starts_with("/api/"), Preferences::of(&head.headers));
+        let (input, visitor) = (Input::default(), None);
+        let mut visit = Visit { desk: self, head, peer, is_api, preferences, input, visitor };
+        let late = "no answer came in time, and a change may be partly made; look, and try again";
+        let answer = timeout(PATIENCE, visit.answer(body)).await;
+        let answer =
+            answer.unwrap_or_else(|_| Err(Problem::new(StatusCode::GATEWAY_TIMEOUT, late)));
+        let mut response = answer.unwrap_or_else(|problem| visit.refusal(problem));
+        for (name, value) in HEADERS {
+            response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+        }
+        response
+    }
+}
+
+impl<'a> Visit<'a> {
+    async fn answer(&mut self, body: Body) -> Answer {
+        let advertised = self.desk.link.get().map(|link| &*link.home.advertised);
+        self.desk.hosts.check(&self.head.headers, advertised)?;
+        let is_change = match self.head.method {
+            Method::GET | Method::HEAD => false,
+            Method::POST => true,
+            _ => return Err(Problem::new(StatusCode::METHOD_NOT_ALLOWED, "use GET or POST")),
+        };
+        match is_change {
+            true => gate::check_origin(&self.head.headers, self.token().is_some())?,
+            false => self.input.add_form(self.head.uri.query().unwrap_or_default().as_bytes())?,
+        }
+        let path = self.head.uri.path().trim_end_matches('/').to_owned();
+        if let Some((kind, text)) = render::asset(&path).filter(|_| !is_change) {
+            let lasting = if self.is_api { "no-cache" } else { "max-age=31536000, immutable" };
+            return Ok(with(respond(StatusCode::OK, kind, text), header::CACHE_CONTROL, lasting));
+        }
+        match (is_change, &*path) {
+            (false, "/login") if self.link()?.home.guard.is_on() => {
+                return Ok(self.page(StatusCode::OK, "login.html", json!({})));
+            }
+            (false, "/login") => return Ok(redirect("/")),
+            (true, "/login" | "/logout" | "/preferences") => {
+                self.read(body, BODY_BYTES_MAX).await?;
+                return self.set_cookie(&path);
+            }
+            _ => {}
+        }
+
+        // Nothing past here is for a stranger.
+        let visitor = self.identify()?;
+        self.visitor = Some(visitor.clone());
+        let path = match &*path {
+            "" => "/overview",
+            "/messages" => "/search",
+            "/api" | "/reference" if !is_change => {
+                self.is_api = false;
+                let file = render::OPENAPI.parse().unwrap_or_default();
+                return Ok(self.page(StatusCode::OK, "reference.html", file));
+            }
+            path => path.strip_prefix("/api").unwrap_or(path),
+        };
+        let (route, fields) = self.route(path, is_change)?;
+        if is_change {
+            self.input.add_form(self.head.uri.query().unwrap_or_default().as_bytes())?;
+            let has_message = route.fields.contains(&"body");
+            self.read(body, if has_message { MESSAGE_BYTES_MAX } else { BODY_BYTES_MAX }).await?;
+        }
+        if self.is_api || is_change {
+            self.input.check_known(route.fields)?;
+        }
+        for (name, value) in fields {
+            self.input.0.insert(name.into(), input::decode(value.as_bytes())?.into());
+        }
+        self.run(route, visitor).await
+    }
+
+    fn route<'p>(
+        &self,
+        path: &'p str,
+        is_change: bool,
+    ) -> Result<(&'static Route, Vec<(&'static str, &'p str)>), Problem> {
+        let served = ROUTES.iter().filter(|route| self.is_api || !route.view.is_empty());
+        let fitting = Vec::from_iter(served.filter_map(|it| Some((it, it.fields_in(path)?))));
+        let problem = match (fitting.is_empty(), is_change) {
+            (true, _) => Problem::missing("there is no such path; /reference lists them all"),
+            (_, true) => Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this takes GET"),
+            (_, false) => Problem::new(StatusCode::METHOD_NOT_ALLOWED, "a change takes POST"),
+        };
+        fitting.into_iter().find(|(route, _)| route.is_change == is_change).ok_or(problem)
+    }
+
+    async fn run(&mut self, route: &Route, visitor: Visitor) -> Answer {
+        let link = self.link()?.clone();
+        let cluster = link.connect(&visitor).await?;
+        cluster.check_not_empty().map_err(|cause| Problem::unavailable(cause.to_string()))?;
+        let call = Call {
+            cluster,
+            input: std::mem::take(&mut self.input),
+            is_page: !self.is_api,
+            zone: self.preferences.zone,
+            examiner: self.desk.examiner.clone(),
+            link,
+            visitor,
+        };
+        let outcome = (route.run)(&call).await;
+        // A broker that is down, or that has refused, may be why something was not found.
+        let mut outcome = outcome.map_err(|cause| call.check().err().unwrap_or(cause.into()));
+        let Call { cluster, input, visitor, .. } = call;
+        self.input = input;
+        match &mut outcome {
+            Ok(outcome) => outcome["omissions"] = cluster.omissions().into(),
+            Err(Problem { status: StatusCode::FORBIDDEN, text }) => {
+                warn!(peer = %self.peer, remark = ?text, "denied access");
+            }
+            Err(_) => {}
+        }
+        let outcome = outcome?;
+        if route.is_change && !route.view.is_empty() && !route.fields.contains(&"body") {
+            let (user, path) = (visitor.caller.name(), self.head.uri.path());
+            info!(peer = %self.peer, ?user, ?path, "a change was made through the console");
+            self.desk.examiner.outdate();
+        }
+        Ok(match outcome.get("go_to").and_then(Value::as_str) {
+            _ if self.is_api => json(StatusCode::OK, &outcome),
+            Some(place) => redirect(place),
+            None if route.is_change => redirect(&filled(route.view, &outcome)),
+            None => self.page(StatusCode::OK, route.view, outcome),
+        })
+    }
+
+    async fn read(&mut self, body: Body, limit: usize) -> Result<(), Problem> {
+        let text = format!("the request is broken off, or has over {} KiB; send less", limit >> 10);
+        let body = to_bytes(body, limit).await;
+        self.input.add_body(&body.map_err(|_| Problem::new(StatusCode::PAYLOAD_TOO_LARGE, text))?)
+    }
+
+    fn link(&self) -> Result<&'a Link, Problem> {
+        let link = self.desk.link.get();
+        link.ok_or_else(|| Problem::unavailable("the server is starting; try again in a moment"))
+    }
+
+    fn token(&self) -> Option<&str> {
+        gate::cookie(&self.head.headers, &self.desk.session_cookie)
+    }
+
+    fn identify(&self) -> Result<Visitor, Problem> {
+        let pair = basic(&self.head.headers);
+        if let Some((name, password)) = pair.as_deref().and_then(|pair| pair.split_once(':')) {
+            return self.try_password(name.into(), password.into());
+        }
+        let find = |token| self.desk.sessions.borrow().find(token, Instant::now());
+        let remedy = "log in, or give a user name and a password by HTTP's Basic scheme";
+        let visitor = self.admit(self.token().and_then(find))?;
+        visitor.map_err(|_| Problem::new(StatusCode::UNAUTHORIZED, remedy))
+    }
+
+    fn try_password(&self, name: String, password: String) -> Result<Visitor, Problem> {
+        let (address, now) = (self.peer.ip(), Instant::now());
+        if !self.desk.sessions.borrow().may_try(address, now) {
+            let text = "too many wrong passwords came from this address; wait for a minute";
+            return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, text));
+        }
+        self.admit(Some((name, password)))?.map_err(|denied| {
+            warn!(peer = %self.peer, remark = ?denied.to_string(), "denied access");
+            self.desk.sessions.borrow_mut().note_failure(address, now);
+            Problem::new(StatusCode::UNAUTHORIZED, denied.to_string())
+        })
+    }
+
+    fn admit(
+        &self,
+        credentials: Option<(String, String)>,
+    ) -> Result<Result<Visitor, Denied>, Problem> {
+        let given = credentials.as_ref().map(|(name, password)| (&**name, &**password));
+        let caller = self.link()?.home.guard.log_in(given, self.peer.ip());
+        Ok(caller.map(|caller| Visitor { caller, address: self.peer, credentials }))
+    }
+
+    /// Logs in or out, or saves a preference.
+    fn set_cookie(&mut self, path: &str) -> Answer {
+        let (sessions, name) = (&self.desk.sessions, &self.desk.session_cookie);
+        let cookie = match path {
+            "/login" => {
+                let user = self.input.text("user").unwrap_or_default();
+                let password = self.input.raw("password").unwrap_or_default();
+                self.try_password(user.clone(), password.clone())?;
+                let mut bytes = [0; 24];
+                getrandom::fill(&mut bytes).map_err(|it| Problem::unavailable(it.to_string()))?;
+                let token = BASE64_URL_SAFE_NO_PAD.encode(bytes);
+                let cookie = format!("{name}={token}; Max-Age={}", sessions::LIFETIME.as_secs());
+                sessions.borrow_mut().begin(token, (user, password), Instant::now());
+                let origin = gate::value(&self.head.headers, header::ORIGIN).unwrap_or_default();
+                cookie + if origin.starts_with("https:") { "; Secure" } else { "" }
+            }
+            "/logout" => {
+                sessions.borrow_mut().end(self.token().unwrap_or_default());
+                format!("{name}=; Max-Age=0")
+            }
+            _ => Preferences::cookie(&self.input)?,
+        };
+        let is_here = |path: &String| {
+            let is_plain = path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
+            is_plain && path.starts_with('/') && !path.starts_with("//")
+        };
+        let next = redirect(&self.input.text("next").filter(is_here).unwrap_or("/".into()));
+        Ok(with(next, header::SET_COOKIE, &format!("{cookie}; Path=/; HttpOnly; SameSite=Lax")))
+    }
+
+    fn refusal(&mut self, Problem { status, text }: Problem) -> Response<Body> {
+        let (path, is_look) = (self.head.uri.path(), self.head.method != Method::POST);
+        match status {
+            StatusCode::MISDIRECTED_REQUEST => {
+                respond(status, "text/plain; charset=utf-8", text + "\n")
+            }
+            StatusCode::UNAUTHORIZED if self.is_api => {
+                let challenge = r#"Basic realm="Kerolox", charset="UTF-8""#;
+                with(json(status, &json!({"error": text})), header::WWW_AUTHENTICATE, challenge)
+            }
+            _ if self.is_api => json(status, &json!({"error": text})),
+            StatusCode::UNAUTHORIZED | StatusCode::TOO_MANY_REQUESTS if path == "/login" => {
+                self.page(status, "login.html", json!({"status": status.as_u16()}))
+            }
+            StatusCode::UNAUTHORIZED => {
+                let here = self.head.uri.path_and_query().filter(|_| is_look);
+                redirect(&format!(
+                    "/login?next={}",
+                    input::encode(here.map_or("/", |it| it.as_str()))
+                ))
+            }
+            _ => {
+                self.page(status, "problem.html", json!({"status": status.as_u16(), "error": text}))
+            }
+        }
+    }
+
+    fn page(&mut self, status: StatusCode, template: &str, model: Value) -> Response<Body> {
+        self.input.0.retain(|key, _| key != "password" && !key.starts_with("body"));
+        let (uri, is_look) = (&self.head.uri, self.head.method != Method::POST);
+        let visitor = self.visitor.as_ref();
+        let frame = json!({
+            "path": uri.path(),
+            "here": uri.path_and_query().filter(|_| is_look).map_or("/", |it| it.as_str()),
+            "host": gate::value(&self.head.headers, header::HOST),
+            "input": self.input.0,
+            "user": visitor.and_then(|it| it.caller.name()),
+            "cluster": visitor.and(self.desk.link.get()).map(|it| &it.home.cluster_name),
+        });
+        match self.desk.renderer.page(template, model, frame, &self.preferences) {
+            Ok(page) => respond(status, "text/html; charset=utf-8", page),
+            Err(cause) => {
+                let text =
+                    format!("a bug in Kerolox spoilt this page; please report it: {cause:#}\n");
+                respond(StatusCode::INTERNAL_SERVER_ERROR, "text/plain; charset=utf-8", text)
+            }
+        }
+    }
+}
+
+/// A path, with each name in braces replaced by that field of the outcome.
+fn filled(pattern: &str, outcome: &Value) -> String {
+    let part = |(at, part): (usize, &str)| match at % 2 {
+        0 => part.to_owned(),
+        _ => input::encode(&input::scalar(&outcome[part]).unwrap_or_default()),
+    };
+    pattern.split(['{', '}']).enumerate().map(part).collect()
+}
+
+fn respond(status: StatusCode, kind: &str, body: impl Into<Body>) -> Response<Body> {
+    let mut response = Response::new(body.into());
+    *response.status_mut() = status;
+    with(response, header::CONTENT_TYPE, kind)
+}
+
+fn json(status: StatusCode, value: &Value) -> Response<Body> {
+    respond(status, "application/json", crate::commands::output::json_line(value) + "\n")
+}
+
+fn redirect(path: &str) -> Response<Body> {
+    with(respond(StatusCode::SEE_OTHER, "text/plain", ""), header::LOCATION, path)
+}
+
+fn with(mut response: Response<Body>, name: HeaderName, value: &str) -> Response<Body> {
+    response.headers_mut().extend(HeaderValue::from_str(value).ok().map(|value| (name, value)));
+    response
+}

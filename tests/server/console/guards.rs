@@ -1,0 +1,185 @@
+//! Host names, origins, logins and the policy.
+
+use super::*;
+
+const GUARDED: [&str; 2] = ["--authorization", "--init-user=root:root-secret"];
+
+/// Its password is `secret-of-` and its name.
+fn add_user(root: &Guest, name: &str, rules: &[(&str, &str)]) -> Guest {
+    root.post("/users", json!({"user": name, "password": format!("secret-of-{name}")}));
+    for (resource, actions) in rules {
+        root.post(
+            &format!("/users/{name}/rules"),
+            json!({"resource": resource, "actions": actions}),
+        );
+    }
+    root.named(&format!("{name}:secret-of-{name}"))
+}
+
+#[test]
+fn only_our_own_host_names_are_served() {
+    let server = Server::start(&["--console-host", "MQ.example", "--advertise", "127.0.0.9"]);
+    let guest = Guest::of(&server);
+    for host in ["localhost:1234", "[::1]", "mq.example", "mq.example.:443", "127.0.0.9"] {
+        guest.with("Host", host).get("/topics");
+    }
+    for host in
+        ["other.example", "localhost.other.example", "mq.example@other.example", "10.1.2.3", ""]
+    {
+        for path in ["/", "/api/topics", "/login", "/assets/console.css"] {
+            guest.with("Host", host).refused(path, "", 421, "--console-host");
+        }
+    }
+    assert_eq!(guest.with("Host", "other.example").ask("GET", "/readyz", "").status, 200);
+    let answer = guest.ask("GET", "/", "");
+    assert!(
+        answer
+            .header("content-security-policy")
+            .starts_with("default-src 'none'; script-src 'self';")
+    );
+    assert_eq!(answer.header("x-content-type-options"), "nosniff");
+}
+
+#[test]
+fn a_change_takes_a_post_from_our_own_pages_and_of_a_bounded_size() {
+    let server = Server::start(&[]);
+    let guest = Guest::of(&server);
+    for (header, value) in [
+        ("Origin", "http://other.example"),
+        ("Origin", "http://127.0.0.1:1"),
+        ("Origin", "null"),
+        ("Sec-Fetch-Site", "cross-site"),
+        ("Sec-Fetch-Site", "same-site"),
+    ] {
+        for path in ["/topics", "/api/topics", "/login", "/preferences"] {
+            guest.with(header, value).refused(path, "topic=t", 403, "own pages");
+        }
+    }
+    assert_eq!(guest.get("/topics")["total"], 0);
+    guest.with("Origin", &format!("http://{}", server.http)).post("/topics", json!({"topic": "t"}));
+    guest.refused("/api/topics/t/delete?confirm=t", "", 405, "takes POST");
+    guest.refused("/api/topics", &"x".repeat((64 << 10) + 1), 413, "over 64 KiB");
+    guest.refused("/api/topics", "{\"topic\":", 400, "no JSON object");
+    guest.refused("/api/topics", "topic=%FF", 400, "UTF-8");
+    for next in
+        ["//other.example", "https://other.example", "/\\other.example", "/%09/other.example"]
+    {
+        assert_eq!(
+            guest
+                .ask("POST", "/preferences", &format!("theme=dark&next={next}"))
+                .header("location"),
+            "/"
+        );
+    }
+}
+
+#[test]
+fn a_session_begins_with_a_password_and_ends_with_a_logout_or_a_new_password() {
+    let server = Server::start(&GUARDED);
+    let stranger = Guest::of(&server);
+    let root = stranger.named("root:root-secret");
+    add_user(&root, "ann", &[("Topic:*", "List")]);
+    stranger.refused("/api/topics", "", 401, "Basic");
+    stranger.refused("/api/a-route-of-the-future", "", 401, "Basic");
+    assert_eq!(
+        stranger.ask("GET", "/topics?q=a", "").header("location"),
+        "/login?next=%2Ftopics%3Fq%3Da"
+    );
+    stranger.refused("/login", "user=ann&password=wrong", 401, "another password");
+
+    let log_in = || {
+        let answer = stranger.ask("POST", "/login", "user=ann&password=secret-of-ann&next=/topics");
+        let (cookie, attributes) = answer.header("set-cookie").split_once(';').unwrap();
+        assert!(
+            attributes.contains("HttpOnly; SameSite=Lax") && answer.header("location") == "/topics"
+        );
+        stranger.with("Cookie", &format!("other=1; {cookie}"))
+    };
+    let (first, second) = (log_in(), log_in());
+    first.page("/topics");
+    first.refused("/logout", "next=/", 403, "own pages");
+    first.with("Sec-Fetch-Site", "same-origin").ask("POST", "/logout", "");
+    first.refused("/api/topics", "", 401, "log in");
+    second.get("/topics");
+    root.post("/users/ann", json!({"password": "another-secret"}));
+    second.refused("/api/topics", "", 401, "log in");
+
+    let guesser = Guest { from: [127, 0, 0, 2].into(), ..stranger };
+    (0..10).for_each(|_| guesser.named("root:guess").refused("/api/topics", "", 401, ""));
+    guesser.named("root:root-secret").refused("/api/topics", "", 429, "wait for a minute");
+    assert_eq!(column(&root.get("/users")["users"], "user"), "ann root");
+}
+
+#[test]
+fn the_policy_decides_what_a_user_sees_and_does() {
+    let server = Server::start(&GUARDED);
+    let root = Guest::of(&server).named("root:root-secret");
+    let send = |topic| root.post(&format!("/topics/{topic}/messages"), json!({"body": "private"}));
+    let (own, other) = (send("own"), send("other"));
+    let ann = add_user(&root, "ann", &[("Topic:own", "Get,Pub,Sub"), ("Group:ann", "Sub")]);
+    assert_eq!(ann.get("/topics/own")["retained"], 1);
+    assert_eq!(ann.get("/search?q=own")["topics"], json!(["own"]));
+    assert_eq!(ann.get(&format!("/messages/{}", own["id"].as_str().unwrap()))["body"], "private");
+    ann.post("/topics/own/messages", json!({"body": "mine"}));
+    let received = ann.post("/groups/ann/receive", json!({"topic": "own"}));
+    ann.post("/groups/ann/ack", json!({"handle": received["messages"][0]["handle"]}));
+
+    for id in [&other["id"], &other["offset_id"]] {
+        ann.refused(&format!("/api/messages/{}", id.as_str().unwrap()), "", 404, "may not read");
+    }
+    for (path, body) in [
+        ("/overview", ""),
+        ("/topics", ""),
+        ("/topics/other", ""),
+        ("/topics/other/messages", ""),
+        ("/topics/other/messages", "body=x"),
+        ("/topics/own", "queues=9"),
+        ("/topics/own/delete", "confirm=own"),
+        ("/groups", ""),
+        ("/groups/ann/reset", "to=first"),
+        ("/groups/ann/receive", "topic=other"),
+        ("/dead-letters", ""),
+        ("/pending", ""),
+        ("/pending?topic=other", ""),
+        ("/users", ""),
+        ("/users/ann", "super=true"),
+    ] {
+        ann.refused(&format!("/api{path}"), body, 403, "no permission");
+    }
+    root.post("/users/ann/revoke", json!({"resource": "topic: own"}));
+    assert_eq!(column(&root.get("/users/ann")["rules"], "resource"), "Group:ann");
+    ann.refused("/topics/own", "", 403, "not allowed");
+    root.post("/users/ann/delete", json!({"confirm": "ann"}));
+    ann.refused("/api/topics/own", "", 401, "unknown");
+}
+
+#[tokio::test]
+async fn rules_count_the_visitors_address_and_not_the_nodes() {
+    let server = Server::start(&GUARDED);
+    let (file, name_server) = (server.data.path().join("acl.yml"), server.nameserver.to_string());
+    std::fs::write(&file, "globalWhiteRemoteAddresses:\n  - 127.0.0.1\n").unwrap();
+    let flags =
+        ["-n", &name_server, "--broker-name", "broker-b", "--acl-file", file.to_str().unwrap()];
+    let trusting = Server::start_as("broker", &[&flags[..], &GUARDED].concat());
+    until("it has registered", async || server.route("broker-b").await.code == 0).await;
+    let direct = trusting.connect().await;
+    direct.ok(with(send("there", "private"), &[("i", "UNIQ_KEY\x01THERE\x02")])).await;
+
+    let root = Guest::of(&server).named("root:root-secret");
+    root.post("/topics", json!({"topic": "t"}));
+    root.get("/messages/THERE");
+    let ann = add_user(&root, "ann", &[]);
+    root.post(
+        "/users/ann/rules",
+        json!({"resource": "Topic:t", "actions": "Get", "from": "127.0.0.2"}),
+    );
+    ann.refused("/api/topics/t", "", 403, "at 127.0.0.1");
+    let ann = Guest { from: [127, 0, 0, 2].into(), ..ann };
+    assert_eq!(ann.get("/topics/t")["brokers"], json!(["broker-a", "broker-b"]));
+
+    // That broker would let this node do anything.
+    ann.refused("/api/topics/there", "", 403, "no permission");
+    ann.refused("/api/topics/there/messages", "body=x", 403, "no permission");
+    ann.refused("/api/messages/THERE", "", 404, "may not read");
+    assert_eq!(direct.read("there").await, ["private"]);
+}
