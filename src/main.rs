@@ -51,6 +51,8 @@ enum Command {
     Cluster(commands::cluster::Flags),
     /// Make a data directory from the store of a stopped Apache RocketMQ broker
     Import(commands::import::Flags),
+    /// Move between running brokers, from Apache RocketMQ or back to it
+    Migrate(commands::admin::migrate::Flags),
     /// Send messages, from arguments or from the lines of standard input
     Send(commands::send::Flags),
     /// Print a topic's messages
@@ -102,6 +104,7 @@ fn run() -> Result<()> {
         Command::Restore(flags) => runtime.block_on(commands::care::backup::restore(flags)),
         Command::Cluster(flags) => runtime.block_on(commands::cluster::run(flags)),
         Command::Import(flags) => commands::import::run(flags),
+        Command::Migrate(flags) => runtime.block_on(commands::admin::migrate::run(flags)),
         Command::Send(flags) => runtime.block_on(commands::send::run(flags)),
         Command::Consume(flags) => runtime.block_on(commands::consume::run(flags)),
         Command::Bench(flags) => runtime.block_on(commands::bench::run(flags)),

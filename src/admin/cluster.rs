@@ -8,7 +8,9 @@ use futures_util::{StreamExt, stream};
 use kerolox_broker::search::{self, Search};
 use kerolox_client::{Client, Error, Wire};
 use kerolox_message::name;
-use kerolox_remoting::protocol::admin::{GroupConfig, GroupTable, TopicConfig, TopicTable};
+use kerolox_remoting::protocol::admin::{
+    GroupConfig, GroupTable, PutTopic, TopicConfig, TopicTable,
+};
 use kerolox_remoting::protocol::route::{BrokerData, ClusterInfo, MASTER_ID};
 use kerolox_remoting::protocol::survey::{Narrow, Narrowed};
 use kerolox_remoting::{Frame, request, status};
@@ -188,17 +190,21 @@ impl Cluster {
         read: impl Fn(&Frame) -> Result<BTreeMap<String, T>>,
     ) -> BTreeMap<String, PerBroker<T>> {
         let all_pages = async |broker: &str| {
-            let mut all = BTreeMap::new();
+            let (mut all, mut version) = (BTreeMap::new(), None);
             loop {
                 let (mut request, before) = (request.clone(), all.len());
                 request.fields.put(first_key, &(before as u64));
                 request.fields.put(count_key, &2000);
+                // Without the version of the last page, Apache RocketMQ gives the first again.
+                request.fields.put("dataVersion", &version);
                 let page = self.ask(broker, request).await?;
                 all.append(&mut read(&page)?);
                 let total: Option<u64> = page.fields.parse(total_key)?;
-                if all.len() == before || total.is_none_or(|total| all.len() as u64 >= total) {
+                if total.is_none_or(|total| all.len() as u64 >= total) {
                     return Ok(all);
                 }
+                ensure!(all.len() > before, "its list changed while it was read; try again");
+                version = Some(page.json::<serde_json::Value>()?["dataVersion"].to_string());
             }
         };
         let mut by_name = BTreeMap::<String, PerBroker<T>>::new();
@@ -274,7 +280,18 @@ impl Cluster {
     }
 
     pub async fn find_topic(&self, topic: &str) -> PerBroker<TopicConfig> {
-        self.gather(about_topic(request::GET_TOPIC, topic)).await
+        let find = async |broker: &str| {
+            match self.ask(broker, about_topic(request::GET_TOPIC, topic)).await {
+                // RocketMQ 4 only lists them all.
+                Err(cause) if code_of(&cause) == Some(status::NOT_SUPPORTED) => {
+                    let all = self.ask(broker, Frame::new(request::ALL_TOPICS)).await?;
+                    Ok(all.json::<TopicTable>()?.topics.remove(topic))
+                }
+                answer => Ok(Some(answer?.json()?)),
+            }
+        };
+        let found = self.gather_with(find).await.into_iter();
+        found.filter_map(|(broker, config)| Some((broker, config?))).collect()
     }
 
     /// Whether a topic or a group belongs in a list: it is in the namespace, and an application's.
@@ -326,6 +343,25 @@ pub fn about_topic(code: i32, topic: &str) -> Frame {
     let mut request = Frame::new(code);
     request.fields.push("topic", topic);
     request
+}
+
+/// `old` are the attributes that the broker has for it.
+pub fn put_topic(new: &TopicConfig, old: &BTreeMap<String, String>) -> Frame {
+    let added = new.attributes.iter().filter(|&(key, it)| old.get(key) != Some(it));
+    let removed = old.keys().filter(|key| !new.attributes.contains_key(*key));
+    let changes = added.map(|(key, value)| format!("+{key}={value}"));
+    let changes = Vec::from_iter(changes.chain(removed.map(|key| format!("-{key}"))));
+    Frame::new(request::PUT_TOPIC).with_header(&PutTopic {
+        topic: new.topic_name.clone(),
+        template: Some(name::TEMPLATE_TOPIC.into()),
+        read_queues: new.read_queues,
+        write_queues: new.write_queues,
+        permission: new.permission,
+        filter_type: Some("SINGLE_TAG".into()),
+        sys_flag: Some(new.topic_sys_flag),
+        ordered: Some(new.order),
+        attributes: Some(changes.join(",")),
+    })
 }
 
 pub fn put_group(mut config: GroupConfig) -> Frame {

@@ -6,6 +6,7 @@ pub mod browsing;
 pub mod cluster;
 pub mod dead_letters;
 pub mod examination;
+pub mod migration;
 pub mod progress;
 pub mod queues;
 pub mod receiving;

@@ -5,10 +5,10 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use kerolox_message::{Permission, name};
-use kerolox_remoting::protocol::admin::{PutTopic, TopicConfig};
-use kerolox_remoting::{Frame, request};
+use kerolox_remoting::Frame;
+use kerolox_remoting::protocol::admin::TopicConfig;
 
-use super::cluster::{Cluster, PerBroker, distinct};
+use super::cluster::{Cluster, PerBroker, distinct, put_topic};
 use super::queues::{Contents, length};
 
 const DEFAULT_QUEUES: u32 = 8;
@@ -95,21 +95,7 @@ impl Settings {
             "nobody would read the last of {} write queues; give as many --queues",
             new.write_queues
         );
-        let added = new.attributes.iter().filter(|&(key, it)| old.attributes.get(key) != Some(it));
-        let removed = old.attributes.keys().filter(|key| !new.attributes.contains_key(*key));
-        let changes = added.map(|(key, value)| format!("+{key}={value}"));
-        let changes = Vec::from_iter(changes.chain(removed.map(|key| format!("-{key}"))));
-        Ok(Frame::new(request::PUT_TOPIC).with_header(&PutTopic {
-            topic: new.topic_name,
-            template: Some(name::TEMPLATE_TOPIC.into()),
-            read_queues: new.read_queues,
-            write_queues: new.write_queues,
-            permission: new.permission,
-            filter_type: Some("SINGLE_TAG".into()),
-            sys_flag: Some(new.topic_sys_flag),
-            ordered: Some(new.order),
-            attributes: Some(changes.join(",")),
-        }))
+        Ok(put_topic(&new, &old.attributes))
     }
 }
 
@@ -131,13 +117,10 @@ pub async fn create(cluster: &Cluster, topic: &str, wanted: &Settings) -> Result
     };
     // A broker that has joined gets the settings of the others.
     let model = existing.values().next().unwrap_or(&plain);
-    let mut request = wanted.request(model)?;
-    if !existing.is_empty() {
-        let all = model.attributes.iter().map(|(key, value)| format!("+{key}={value}"));
-        let attributes = Some(Vec::from_iter(all).join(","));
-        request =
-            Frame::new(request.code).with_header(&PutTopic { attributes, ..request.header()? });
-    }
+    let request = match existing.is_empty() {
+        true => wanted.request(model)?,
+        false => put_topic(model, &Default::default()),
+    };
     let lacking = distinct(cluster.brokers.keys().filter(|on| !existing.contains_key(*on)));
     cluster.change(lacking.iter().map(|broker| (broker.as_str(), request.clone()))).await?;
     Ok(lacking)

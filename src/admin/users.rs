@@ -7,11 +7,14 @@ use kerolox_remoting::protocol::access::{
     AboutAcl, AboutUser, AclInfo, DeleteAcl, PolicyInfo, RuleInfo, SUBJECT_PREFIX, UserInfo,
 };
 use kerolox_remoting::{Frame, request};
+use serde::de::DeserializeOwned;
 
 use super::cluster::{Cluster, PerBroker};
 
 /// A user as one broker has it.
 pub struct Account {
+    /// Only Apache RocketMQ tells it.
+    pub password: Option<String>,
     pub is_super: bool,
     pub is_enabled: bool,
     /// Each with its type: `Custom` or `Default`.
@@ -28,27 +31,46 @@ pub struct Change {
 
 /// Every user, by its name.
 pub async fn all(cluster: &Cluster) -> BTreeMap<String, PerBroker<Account>> {
-    let users = cluster.gather::<Vec<UserInfo>>(Frame::new(request::LIST_USERS)).await;
-    let mut acls = cluster.gather::<Vec<AclInfo>>(Frame::new(request::LIST_ACLS)).await;
     let mut by_name = BTreeMap::<String, PerBroker<Account>>::new();
-    for (broker, users) in users {
-        let acls = acls.remove(&broker).into_iter().flatten();
-        let mut policies = BTreeMap::from_iter(acls.map(|acl| (acl.subject, acl.policies)));
-        for UserInfo { username, user_type, user_status, .. } in users {
-            let typed = |PolicyInfo { policy_type, entries }| {
-                let kind = policy_type.unwrap_or_default();
-                entries.into_iter().map(move |rule| (kind.clone(), rule))
-            };
-            let policies = policies.remove(&subject(&username)).into_iter().flatten();
-            let account = Account {
-                is_super: user_type.as_deref() == Some("Super"),
-                is_enabled: user_status.as_deref() != Some("disable"),
-                rules: policies.flat_map(typed).collect(),
-            };
-            by_name.entry(username).or_default().insert(broker.clone(), account);
+    for (broker, accounts) in cluster.gather_with(async |it| of(cluster, it, true).await).await {
+        for (name, account) in accounts {
+            by_name.entry(name).or_default().insert(broker.clone(), account);
         }
     }
     by_name
+}
+
+/// The users of one broker.
+pub async fn of(
+    cluster: &Cluster,
+    broker: &str,
+    with_rules: bool,
+) -> Result<BTreeMap<String, Account>> {
+    let users: Vec<UserInfo> = list(cluster, broker, request::LIST_USERS).await?;
+    let acls: Vec<AclInfo> =
+        if with_rules { list(cluster, broker, request::LIST_ACLS).await? } else { Vec::new() };
+    let mut policies = BTreeMap::from_iter(acls.into_iter().map(|acl| (acl.subject, acl.policies)));
+    let account = |UserInfo { username, password, user_type, user_status }| {
+        let typed = |PolicyInfo { policy_type, entries }| {
+            let kind = policy_type.unwrap_or_default();
+            entries.into_iter().map(move |rule| (kind.clone(), rule))
+        };
+        let policies = policies.remove(&subject(&username)).into_iter().flatten();
+        let account = Account {
+            password,
+            is_super: user_type.as_deref() == Some("Super"),
+            is_enabled: user_status.as_deref() != Some("disable"),
+            rules: policies.flat_map(typed).collect(),
+        };
+        (username, account)
+    };
+    Ok(users.into_iter().map(account).collect())
+}
+
+/// Apache RocketMQ gives no body for an empty list.
+async fn list<T: DeserializeOwned>(cluster: &Cluster, broker: &str, code: i32) -> Result<Vec<T>> {
+    let answer = cluster.ask(broker, Frame::new(code)).await?;
+    Ok(if answer.body.is_empty() { Vec::new() } else { answer.json()? })
 }
 
 /// Fails if no broker has the user.
@@ -79,8 +101,8 @@ pub fn about(code: i32, name: &str) -> Frame {
 }
 
 /// Each takes the place of the user's rule for the same resource.
-pub fn put_rules(name: &str, entries: Vec<RuleInfo>) -> Frame {
-    let policies = vec![PolicyInfo { policy_type: Some("Custom".into()), entries }];
+pub fn put_rules(name: &str, kind: &str, entries: Vec<RuleInfo>) -> Frame {
+    let policies = vec![PolicyInfo { policy_type: Some(kind.into()), entries }];
     let request = Frame::new(request::CREATE_ACL).with_header(&AboutAcl { subject: subject(name) });
     request.with_json(&AclInfo { subject: subject(name), policies })
 }

@@ -22,7 +22,11 @@ impl Vitals {
 
     /// Of a rate, the first of its three values.
     pub fn get<T: std::str::FromStr>(&self, key: &str) -> Option<T> {
-        self.0.get(key)?.split(' ').next()?.parse().ok()
+        self.words(key).next()?.parse().ok()
+    }
+
+    pub fn words(&self, key: &str) -> impl Iterator<Item = &str> {
+        self.0.get(key).into_iter().flat_map(|value| value.split_whitespace())
     }
 
     pub fn permission(&self) -> Option<Permission> {

@@ -63,12 +63,23 @@ impl Assignments {
         }
         let topic = self.ledger.state().catalog.topic(topic)?.id;
         let id = self.groups.ensure(group).await?;
-        if receives && self.ledger.state().progress.receiver_count() >= RECEIVERS_MAX {
+        if receives && self.ledger.state().progress.receivers().len() >= RECEIVERS_MAX {
             return Err(Error::Limit { things: "subscriptions in POP mode", limit: RECEIVERS_MAX });
         }
         self.ledger.commit([Command::SetReceiving { group: id, topic, receives }]).await?;
         self.clients.notify([group.into()]);
         Ok(())
+    }
+
+    /// Each group with each topic that it is told to receive from.
+    pub fn receivers(&self) -> Vec<(Name, Name)> {
+        let state = self.ledger.state();
+        let named = |&(group, topic): &_| {
+            let (group, topic) =
+                (state.catalog.group_name(group)?, state.catalog.topic_by_id(topic)?);
+            Some((group.clone(), topic.0.clone()))
+        };
+        state.progress.receivers().filter_map(named).collect()
     }
 
     /// A member's share of the topic's queues on all brokers. Gives `None` while the topic has no

@@ -40,6 +40,7 @@ pub const RECALL: i32 = 370;
 // POP.
 pub const ASSIGNMENT: i32 = 400;
 pub const SET_MODE: i32 = 401;
+pub const ALL_MODES: i32 = 402;
 pub const POP: i32 = 200_050;
 pub const ACK: i32 = 200_051;
 pub const BATCH_ACK: i32 = 200_151;

@@ -4,6 +4,7 @@ mod dead_letters;
 pub mod doctor;
 pub mod group;
 pub mod message;
+pub mod migrate;
 mod reset;
 pub mod status;
 pub mod topic;

@@ -202,7 +202,7 @@ async fn put_rules(cluster: &Cluster, output: &Output, rules: Rules, decision: &
     if !lost.is_empty() {
         confirmation.ask(&format!("replace what user {name} has now: {}", lost.join("; ")))?;
     }
-    change(cluster, &accounts, users::put_rules(&name, new)).await?;
+    change(cluster, &accounts, users::put_rules(&name, "Custom", new)).await?;
     let sentence = format!("set {} of user {name}", counted(resources.len() as u64, "rule"));
     output.done(&sentence, record! { "user": name, "resources": distinct(&resources) })
 }

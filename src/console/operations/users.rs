@@ -100,7 +100,7 @@ pub async fn put_rule(call: &Call) -> Result<Value> {
         decision: decision.unwrap_or("Allow").into(),
     };
     ensure!(!rule.actions.is_empty(), "the rule has no action; choose at least one");
-    change(call, |name| users::put_rules(name, vec![rule])).await
+    change(call, |name| users::put_rules(name, "Custom", vec![rule])).await
 }
 
 pub async fn revoke(call: &Call) -> Result<Value> {

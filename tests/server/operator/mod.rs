@@ -3,6 +3,7 @@
 mod doctor;
 mod groups;
 mod messages;
+mod migration;
 mod topics;
 mod users;
 

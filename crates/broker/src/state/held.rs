@@ -123,6 +123,15 @@ pub(crate) struct Holds {
     index: HeldIndex,
     /// The size of all held records.
     bytes: Resident<(), u64>,
+    counts: Resident<(), Awaiting>,
+}
+
+/// How many held messages may yet enter a queue by themselves. Part of the storage format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Awaiting {
+    /// Timers, delayed messages and retries.
+    pub time: u64,
+    pub decision: u64,
 }
 
 impl Holds {
@@ -133,7 +142,8 @@ impl Holds {
             schedule: Table::open(checkpoint, "schedule")?,
             alarm: Arc::default(),
         };
-        Ok(Self { index, bytes: Resident::load(checkpoint, "held bytes")? })
+        let bytes = Resident::load(checkpoint, "held bytes")?;
+        Ok(Self { index, bytes, counts: Resident::load(checkpoint, "held counts")? })
     }
 
     pub(super) fn save(&mut self, changes: &mut Changes) {
@@ -141,6 +151,7 @@ impl Holds {
         self.index.moved.save(changes);
         self.index.schedule.save(changes);
         self.bytes.save(changes);
+        self.counts.save(changes);
     }
 
     pub(super) fn unsaved_bytes(&self) -> usize {
@@ -155,6 +166,21 @@ impl Holds {
         self.bytes.get(&()).copied().unwrap_or(0)
     }
 
+    pub fn awaiting(&self) -> Awaiting {
+        self.counts.get(&()).copied().unwrap_or_default()
+    }
+
+    /// `sign` is 1 for a message that comes, and -1 for one that goes.
+    fn tally(&mut self, held: Held, sign: i64) {
+        let add = |sum: &mut u64, more: i64| *sum = sum.saturating_add_signed(sign * more);
+        add(self.bytes.get_or_default(()), held.span.size.into());
+        match held.reason {
+            Reason::Timed => add(&mut self.counts.get_or_default(()).time, 1),
+            Reason::Half { .. } => add(&mut self.counts.get_or_default(()).decision, 1),
+            Reason::Undecided | Reason::Leased { .. } => {}
+        }
+    }
+
     pub(super) fn insert(&mut self, held: Held) {
         let Held { id, span, due, .. } = held;
         self.index.by_position.insert([span.position.0], held);
@@ -163,7 +189,7 @@ impl Holds {
         }
         self.index.schedule.insert([due.0, id.0], ());
         self.index.set_alarm([due.0, id.0]);
-        *self.bytes.get_or_default(()) += u64::from(span.size);
+        self.tally(held, 1);
     }
 
     pub(super) fn remove(&mut self, id: Position) -> Result<Option<Held>, StoreError> {
@@ -173,7 +199,7 @@ impl Holds {
             self.index.moved.remove([id.0]);
         }
         self.index.schedule.remove([held.due.0, id.0]);
-        *self.bytes.get_or_default(()) -= u64::from(held.span.size);
+        self.tally(held, -1);
         Ok(Some(held))
     }
 
@@ -192,7 +218,7 @@ impl Holds {
         if new.due != old.due {
             self.index.schedule.remove([old.due.0, id.0]);
         }
-        *self.bytes.get_or_default(()) -= u64::from(old.span.size);
+        self.tally(old, -1);
         Ok(true)
     }
 }

@@ -16,6 +16,7 @@ use kerolox_message::{Position, QueueOffset};
 use kerolox_store::{Changes, Checkpoint, Resident, StoreError};
 
 pub(crate) use catalog::{Catalog, GroupId, QueueId, TopicId};
+pub use held::Awaiting;
 pub(crate) use held::{Held, HeldIndex, Holds, Reason, Turn};
 pub(crate) use keys::{Chunks, KeyHash, Keys};
 pub(crate) use leases::{Grant, Lease, Leases, Source};

@@ -116,8 +116,8 @@ impl Progress {
         self.receivers.contains_key(&(group, topic))
     }
 
-    pub fn receiver_count(&self) -> usize {
-        self.receivers.len()
+    pub fn receivers(&self) -> impl ExactSizeIterator<Item = &(GroupId, TopicId)> {
+        self.receivers.keys()
     }
 
     /// A commit may move an offset back, unless it may be a late one: from before a reset, or from a

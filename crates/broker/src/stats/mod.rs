@@ -12,6 +12,7 @@ use std::sync::Arc;
 use kerolox_message::{Position, QueueOffset, Timestamp};
 use parking_lot::Mutex;
 
+pub use crate::state::Awaiting;
 pub use history::{Point, Pulse, Replica};
 pub use meter::{Count, Flow, Period, Recent};
 pub use outlook::Outlook;
@@ -76,6 +77,10 @@ impl Stats {
     pub(crate) fn expire(&self) {
         self.traffic.tick();
         self.extend_history();
+    }
+
+    pub fn awaiting(&self) -> Awaiting {
+        self.ledger.state().holds.awaiting()
     }
 
     /// A queue that does not exist counts as empty, as clients expect.

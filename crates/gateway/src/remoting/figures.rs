@@ -56,6 +56,10 @@ impl Peer {
         put("msgGetTotalTodayMorning", &out_today.messages);
         put("msgGetTotalTodayNow", &outgoing.total.messages);
 
+        let awaiting = self.broker.stats.awaiting();
+        put("keroloxTimers", &awaiting.time);
+        put("keroloxTransactions", &awaiting.decision);
+
         put("commitLogMinOffset", &storage.log.start);
         put("commitLogMaxOffset", &storage.log.end);
         if let Some(oldest) = storage.oldest {

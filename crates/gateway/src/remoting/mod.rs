@@ -156,6 +156,7 @@ impl Peer {
             request::CHECK_FILTER => pull::check_filter(request),
             request::ASSIGNMENT => self.assignment(request).await,
             request::SET_MODE => self.set_mode(request).await,
+            request::ALL_MODES => self.all_modes(),
             request::RECALL => self.recall(request).await,
             request::RESUME_CHECKS => self.resume_checks(request).await,
             request::QUERY => self.query(request).await,

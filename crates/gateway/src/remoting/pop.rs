@@ -11,7 +11,7 @@ use kerolox_message::name;
 use kerolox_remoting::protocol::group::MessageModel;
 use kerolox_remoting::protocol::pop::{
     AboutLease, Assigned, AssignedQueue, Assignment, BatchAck, Extended, GetAssignment, Mode,
-    ORDERED, Pop, Popped, SetMode,
+    Modes, ORDERED, Pop, Popped, SetMode,
 };
 use kerolox_remoting::{Frame, Language, request, status};
 use tokio::time::Instant;
@@ -79,6 +79,16 @@ impl Peer {
         let SetMode { group, topic, mode } = request.json()?;
         self.broker.assignments.set_receiving(&group, &topic, mode == Mode::Pop).await?;
         Ok(Frame::success())
+    }
+
+    pub(super) fn all_modes(&self) -> Answer {
+        let mut modes = Modes::default();
+        for (group, topic) in self.broker.assignments.receivers() {
+            let (group, topic) = (group.to_string(), topic.to_string());
+            let groups = modes.topics.entry(topic.clone()).or_default();
+            groups.insert(group.clone(), SetMode { group, topic, mode: Mode::Pop });
+        }
+        Ok(Frame::success().with_json(&modes))
     }
 
     pub(super) async fn assignment(&self, request: &Frame) -> Answer {

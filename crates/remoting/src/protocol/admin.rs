@@ -73,6 +73,16 @@ pub struct TopicConfig {
     pub write_queues: u32,
 }
 
+impl TopicConfig {
+    /// What it is called, if Apache RocketMQ stores it in a way that Kerolox does not have.
+    pub fn special_kind(&self) -> Option<&'static str> {
+        let kinds =
+            [("cleanup.policy", "COMPACTION", "compacted"), ("queue.type", "BatchCQ", "batch")];
+        let is = |key: &str, value: &str| self.attributes.get(key).is_some_and(|it| it == value);
+        kinds.into_iter().find(|(key, value, _)| is(key, value)).map(|(_, _, kind)| kind)
+    }
+}
+
 /// All of a broker's topics (21), as it also registers them with a name server.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

@@ -1,6 +1,7 @@
-//! POP: assignment (400, 401), receiving (200050), acknowledging (200051, 200151) and changing how
+//! POP: assignment (400 to 402), receiving (200050), acknowledging (200051, 200151) and changing how
 //! long a message stays invisible (200053).
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use base64::Engine;
@@ -171,6 +172,21 @@ pub struct SetMode {
     pub group: String,
     pub topic: String,
     pub mode: Mode,
+}
+
+/// The answer to 402.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Modes {
+    /// By topic and group.
+    #[serde(rename = "messageRequestModeMap")]
+    pub topics: BTreeMap<String, BTreeMap<String, SetMode>>,
+}
+
+impl Modes {
+    pub fn of(&self, topic: &str, group: &str) -> Mode {
+        self.topics.get(topic).and_then(|groups| groups.get(group)).map_or(Mode::Pull, |it| it.mode)
+    }
 }
 
 /// The body of 400.

@@ -136,7 +136,7 @@ pub(super) fn broker(
         DELETE_GROUP => may.group(DELETE, "groupName")?,
         GET_GROUP => may.group(GET, "group")?,
         ALL_GROUPS if !may.field("onlyGroup").is_empty() => may.group(GET, "onlyGroup")?,
-        ALL_GROUPS => caller.may(LIST, Resource::AllGroups)?,
+        ALL_GROUPS | ALL_MODES => caller.may(LIST, Resource::AllGroups)?,
         CONSUMER_CONNECTIONS | RUNNING_INFO => may.group(GET, "consumerGroup")?,
         GROUP_STATUS => may.both(GET, "group")?,
         PROGRESS => {
