@@ -92,6 +92,7 @@ fn carried(carried: Carried) -> Vec<Record> {
     let rows = [
         ("topics", carried.topics),
         ("groups", carried.groups),
+        ("users", carried.users),
         ("offsets", carried.offsets),
         ("messages", carried.messages),
         ("retries", carried.retries),

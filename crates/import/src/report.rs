@@ -16,6 +16,7 @@ pub struct Report {
 pub struct Carried {
     pub topics: u64,
     pub groups: u64,
+    pub users: u64,
     pub offsets: u64,
     /// Without the next three.
     pub messages: u64,
@@ -43,6 +44,7 @@ pub enum Left {
     Attributes,
     RetryPolicies,
     ReadingBans,
+    Users,
     AccessRules,
 }
 
@@ -67,8 +69,9 @@ impl Left {
             Self::Attributes => ("topic attributes", "Kerolox has no such setting"),
             Self::RetryPolicies => ("retry policies", "Kerolox has one back-off for all groups"),
             Self::ReadingBans => ("bans on reading a topic", "use access rules instead"),
+            Self::Users => ("users", "their name or password is not legal here"),
             Self::AccessRules => {
-                ("users and access rules", "copy them with `kerolox migrate copy`")
+                ("users' rules", "one has no counterpart, so all are left; see `kerolox user`")
             }
         }
     }

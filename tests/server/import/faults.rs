@@ -62,6 +62,7 @@ fn what_cannot_be_read_is_named_with_the_way_round_it() {
             ["offsets in RocksDB", "rocksDBConfigToJson"],
         ),
         ("kvStore/000004.log", "data", ["POP messages in RocksDB", "drain"]),
+        ("config/users/000009.sst", "data", ["000009.sst holds damage", "make the users anew"]),
         ("consumequeue/%LMQ%a/0/0", "", ["light queues", "parent topics"]),
         ("config/topics.json", compacted, ["compacted topic \"c\"", "delete it"]),
         ("config/topics.json", "", ["topics.json is missing", "storePathRootDir"]),

@@ -99,11 +99,8 @@ fn settings_that_do_not_exist_here_are_listed() {
             "g":{"groupRetryPolicy":{"type":"EXPONENTIAL"}},
             "h":{"groupRetryPolicy":{"type":"CUSTOMIZED"}}}}"#,
     );
-    store.put("config/users/000004.log", "data");
     let report = store.import(&[]);
-    for what in
-        ["topic attributes", "retry policies", "bans on reading a topic", "users and access rules"]
-    {
+    for what in ["topic attributes", "retry policies", "bans on reading a topic"] {
         assert_eq!(count(&report, "left", what), 1, "{what}");
     }
     assert_eq!(count(&report, "carried", "groups"), 2);

@@ -70,6 +70,16 @@ impl User {
     pub(crate) fn new(name: Name, password: Password, is_super: bool) -> Self {
         Self { name, password, is_super, is_enabled: true, policy: Policy::default() }
     }
+
+    /// For one that comes from another broker's store, and not from a request.
+    pub fn checked(name: &str, traits: Traits, rules: Vec<Rule>) -> Result<Self, crate::Error> {
+        let password = traits.password.unwrap_or(Password(String::new()));
+        users::check_name(name).and_then(|()| users::check_password(&password))?;
+        let mut user = Self::new(name.into(), password, traits.is_super == Some(true));
+        user.is_enabled = traits.is_enabled != Some(false);
+        rules.into_iter().for_each(|rule| user.policy.put(rule));
+        Ok(user)
+    }
 }
 
 /// How much is checked.

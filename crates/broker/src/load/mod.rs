@@ -15,6 +15,7 @@ use kerolox_store::{Commands, Disk, Flush, LocalLog, Pending, Priority, Store};
 
 pub use read_back::Loaded;
 
+use crate::access::{Change, User};
 use crate::command::Command;
 use crate::groups::GroupConfig;
 use crate::ledger::Ledger;
@@ -88,6 +89,14 @@ impl Loader {
 
     pub fn put_group(&mut self, name: &str, config: GroupConfig) -> Result<(), Error> {
         self.add(&Command::PutGroup { name: name.into(), config, replaces: true }, None)
+    }
+
+    pub fn put_user(&mut self, user: &User) -> Result<(), Error> {
+        let User { ref name, ref password, is_super, is_enabled, ref policy } = *user;
+        let create = Change::Create { password: password.clone(), is_super, is_enabled };
+        [create, Change::PutRules(policy.rules().into())]
+            .into_iter()
+            .try_for_each(|change| self.add(&Command::User { name: name.clone(), change }, None))
     }
 
     /// Deletes a group, and keeps its offsets for when it is made again.

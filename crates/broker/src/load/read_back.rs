@@ -9,6 +9,7 @@ use kerolox_store::{Disk, Store, Wait};
 
 use super::{Reader, former_position, missed, start_quietly};
 use crate::Error;
+use crate::access::User;
 use crate::groups::GroupConfig;
 use crate::ledger::Ledger;
 use crate::state::{RUN_SLOTS_MAX, TopicId};
@@ -29,6 +30,11 @@ impl Loaded {
 
     pub fn group(&self, name: &str) -> Option<GroupConfig> {
         self.0.state().catalog.find_group(name).map(|group| group.config.clone())
+    }
+
+    pub fn has_user(&self, user: &User) -> bool {
+        let encoded = |user: &User| postcard::to_stdvec(user).ok();
+        self.0.state().users.find(&user.name).is_some_and(|found| encoded(&found) == encoded(user))
     }
 
     /// The offset that a queue's next message gets.

@@ -7,6 +7,7 @@ use std::path::Path;
 use kerolox_message::QueueOffset;
 use kerolox_remoting::fastjson;
 use kerolox_remoting::protocol::admin::{GroupConfig, TopicConfig, TopicTable};
+use kerolox_remoting::protocol::pop::{Mode, Modes};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -71,18 +72,6 @@ struct DelayFile {
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct ModeFile {
-    /// By topic and group.
-    message_request_mode_map: Map<Map<Mode>>,
-}
-
-#[derive(Deserialize)]
-struct Mode {
-    mode: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
 struct MappingFile {
     topic_queue_mapping_info_map: Map<IgnoredAny>,
 }
@@ -95,11 +84,11 @@ impl Config {
         let groups: GroupFile = files.read("subscriptionGroup.json")?.unwrap_or_default();
         let offsets: OffsetFile = files.read("consumerOffset.json")?.unwrap_or_default();
         let delays: DelayFile = files.read("delayOffset.json")?.unwrap_or_default();
-        let modes: ModeFile = files.read("messageRequestMode.json")?.unwrap_or_default();
+        let modes: Modes = files.read("messageRequestMode.json")?.unwrap_or_default();
         let mappings: MappingFile = files.read("topicQueueMapping.json")?.unwrap_or_default();
 
-        let pop_modes = modes.message_request_mode_map.iter().flat_map(|(topic, groups)| {
-            let popping = groups.iter().filter(|(_, it)| it.mode == "POP");
+        let pop_modes = modes.topics.iter().flat_map(|(topic, groups)| {
+            let popping = groups.iter().filter(|(_, it)| it.mode == Mode::Pop);
             popping.map(move |(group, _)| (topic.clone(), group.clone()))
         });
         let reading_bans = groups.forbidden_table.iter().flat_map(|(group, topics)| {

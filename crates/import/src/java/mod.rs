@@ -2,10 +2,12 @@
 
 mod commit_log;
 mod config;
+mod database;
 mod obstacles;
 mod queue_index;
 mod series;
 mod timer_log;
+pub mod users;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -18,7 +20,6 @@ use rustix::io::Errno;
 
 pub use commit_log::{CommitLog, End};
 pub use config::Config;
-pub use obstacles::has_database;
 pub use queue_index::{Bounds, QueueIndex};
 pub use timer_log::TimerLog;
 

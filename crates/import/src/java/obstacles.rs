@@ -50,7 +50,7 @@ pub fn check_files(root: &Path) -> Result<()> {
 }
 
 /// The broker makes some databases whether or not it uses them, and those have no data.
-pub fn has_database(directory: &Path) -> Result<bool> {
+fn has_database(directory: &Path) -> Result<bool> {
     let has_data = |name: &String| {
         (name.ends_with(".sst") || name.ends_with(".log"))
             && directory.join(name).metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
@@ -64,12 +64,8 @@ pub fn check_topics(root: &Path, config: &Config) -> Result<()> {
         Err(Error::Unreadable { path: root.into(), what, remedy: DELETE_TOPIC })
     };
     for (name, topic) in &config.topics {
-        let is = |key: &str, value: &str| topic.attributes.get(key).is_some_and(|it| it == value);
-        if is("cleanup.policy", "COMPACTION") {
-            return refuse("compacted", name);
-        }
-        if is("queue.type", "BatchCQ") {
-            return refuse("batch", name);
+        if let Some(kind) = topic.special_kind() {
+            return refuse(kind, name);
         }
     }
     config.static_topics.first().map_or(Ok(()), |name| refuse("static", name))

@@ -1,4 +1,4 @@
-//! Topics, groups and offsets, and what each of the Java broker's topics is for.
+//! Topics, groups, users and offsets, and what each of the Java broker's topics is for.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -118,12 +118,14 @@ pub fn put_topics_and_groups(
         copies.put_group(name, group_settings(&group.config))?;
     }
 
+    for account in java::users::read(&store.root.join("config"))? {
+        copies.put_user(account)?;
+    }
+
     let report = &mut copies.report;
     config.reading_bans.iter().for_each(|ban| report.leave(Left::ReadingBans, ban));
-    for name in ["config/users", "config/acls"] {
-        if java::has_database(&store.root.join(name))? {
-            report.leave(Left::AccessRules, name);
-        }
+    if report.carried.users > 0 {
+        report.notes.push("users are checked only by a broker started with --authorization".into());
     }
     report.notes.extend(config.notes.iter().cloned());
     // A broker makes a topic of its own name, and one of its cluster's.

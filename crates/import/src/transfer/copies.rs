@@ -5,6 +5,7 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
+use kerolox_broker::access::User;
 use kerolox_broker::groups::GroupConfig;
 use kerolox_broker::load::{Awaited, Leased, Loaded, Loader, Reader};
 use kerolox_broker::send::push_if_room;
@@ -15,6 +16,7 @@ use kerolox_message::{
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Destination;
+use crate::java::users::Account;
 use crate::{Error, Left, Phase, Progress, Report, Result};
 
 /// Progress is told after each so many messages.
@@ -32,6 +34,7 @@ pub struct Copies {
 pub struct Expected {
     topics: HashMap<String, Topic>,
     groups: HashMap<String, GroupConfig>,
+    users: Vec<User>,
     offsets: BTreeMap<Reader, QueueOffset>,
     messages: u64,
     held: u64,
@@ -90,6 +93,22 @@ impl Copies {
         self.report.carried.groups += 1;
         self.load(|loader| loader.put_group(name, config.clone()))?;
         self.expected.groups.insert(name.into(), config);
+        Ok(())
+    }
+
+    /// A user gets all of its rules or none, as a denial that is left out would allow more.
+    pub fn put_user(&mut self, Account { name, traits, rules }: Account) -> Result<()> {
+        let has_rules = rules.is_some();
+        let Ok(user) = User::checked(&name, traits, rules.unwrap_or_default()) else {
+            self.report.leave(Left::Users, &name);
+            return Ok(());
+        };
+        if !has_rules {
+            self.report.leave(Left::AccessRules, &name);
+        }
+        self.report.carried.users += 1;
+        self.load(|loader| loader.put_user(&user))?;
+        self.expected.users.push(user);
         Ok(())
     }
 
@@ -245,6 +264,9 @@ impl Expected {
         }
         for (name, config) in &self.groups {
             check(store.group(name).as_ref() == Some(config), || format!("group {name:?}"))?;
+        }
+        for user in &self.users {
+            check(store.has_user(user), || format!("user {:?}", user.name))?;
         }
         // The offsets of a deleted group cannot be asked for.
         for (reader, &offset) in
