@@ -90,7 +90,14 @@ public final class Workload implements TransactionListener {
             });
         } else {
             consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
-                report(messages, context.getMessageQueue());
+                MessageExt only = messages.get(0);
+                if (only.getProperty("failsOnce") == null) {
+                    report(messages, context.getMessageQueue());
+                } else if (only.getReconsumeTimes() == 0) {
+                    return ConsumeConcurrentlyStatus.RECONSUME_LATER;
+                } else {
+                    REPORTS.println("got " + body(only));
+                }
                 return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
             });
         }

@@ -89,7 +89,7 @@ public final class Offline implements TransactionListener {
         admin.start();
         var wire = new Wire(producer, broker);
         createTopics();
-        fillThePast();
+        fillThePast(wire);
         Receiver.Sender jobs = body -> send("jobs", body, plain -> {});
         var receiver = isVersion5 ? new Receiver(wire, jobs) : null;
         List<MessageExt> queued = wire.read("orders", 4);
@@ -104,7 +104,7 @@ public final class Offline implements TransactionListener {
         hasMoved = true;
         await("the new broker answers", () -> wire.read("orders", 4).size() >= queued.size());
         if (receiver != null) {
-            receiver.acknowledgeWithAnOldHandle();
+            receiver.acknowledgeWithAnOldHandle(wasKilled);
         }
         checkWhatWasStored(wire, queued);
         carryOn(wire);
@@ -136,19 +136,18 @@ public final class Offline implements TransactionListener {
     }
 
     /** Messages of each kind that {@code billing} is done with, and then some that it is not. */
-    private void fillThePast() throws Exception {
+    private void fillThePast(Wire wire) throws Exception {
         sendEachKind("consumed");
         var inbox = new ConcurrentLinkedQueue<String>();
         var consumer = consume("billing", "orders", inbox);
         await("billing has everything", () -> inbox.containsAll(owed.keySet()));
-        awaitCommitted("billing", "orders");
+        awaitCommitted(wire, "billing", "orders", 4);
         consumer.shutdown();
         owed.clear();
 
         sendEachKind("waiting");
         send("reborn", "deleted", plain -> {});
-        await("it is in its queue", () -> admin.examineTopicStats("reborn").getOffsetTable()
-                .values().iterator().next().getMaxOffset() == 1);
+        await("it is in its queue", () -> wire.end("reborn", 0) == 1);
         admin.deleteTopicInBroker(Set.of(broker), "reborn");
         admin.createAndUpdateTopicConfig(broker, single("reborn"));
         receipts.values().remove("deleted");
@@ -189,7 +188,7 @@ public final class Offline implements TransactionListener {
             return ConsumeConcurrentlyStatus.RECONSUME_LATER;
         });
         consumer.start();
-        awaitCommitted("flaky", "fragile");
+        awaitCommitted(wire, "flaky", "fragile", 1);
         consumer.shutdown();
         await("there is a dead letter", () -> wire.end("%DLQ%flaky", 0) == 1);
     }
@@ -252,7 +251,7 @@ public final class Offline implements TransactionListener {
         });
         await("the retry comes", () -> retried.contains("retried"));
         await("the open transaction is checked", () -> checked.contains("moved open.rollback"));
-        awaitCommitted("billing", "orders");
+        awaitCommitted(wire, "billing", "orders", 4);
 
         // A kill takes the offsets of the last moments with it, and nothing else.
         var surplus = new ArrayList<>(billed);
@@ -265,11 +264,13 @@ public final class Offline implements TransactionListener {
         }
     }
 
-    private void awaitCommitted(String group, String topic) throws Exception {
+    private static void awaitCommitted(Wire wire, String group, String topic, int queues)
+            throws Exception {
         await(group + " has committed everything", () -> {
-            var queues = admin.examineConsumeStats(group, topic).getOffsetTable().values();
-            return !queues.isEmpty()
-                    && queues.stream().allMatch(it -> it.getConsumerOffset() == it.getBrokerOffset());
+            for (int queue = 0; queue < queues; queue++) {
+                equal(wire.end(topic, queue), wire.committed(group, topic, queue), "its offset");
+            }
+            return true;
         });
     }
 

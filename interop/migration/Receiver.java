@@ -20,6 +20,8 @@ final class Receiver {
 
     private final Wire wire;
     private final Sender sender;
+    private final List<String> owed =
+            new ArrayList<>(List.of("hurried", "lapsed.0", "lapsed.1", "untouched"));
     private MessageExt unfinished;
 
     /** Leaves two messages in the Java broker's retry topic for POP, one of them received again. */
@@ -41,8 +43,16 @@ final class Receiver {
         sender.send("untouched");
     }
 
-    void acknowledgeWithAnOldHandle() throws Exception {
-        wire.acknowledge(unfinished);
+    /** A kill may take the group's last offset with it. The message then has to come again. */
+    void acknowledgeWithAnOldHandle(boolean wasKilled) throws Exception {
+        try {
+            wire.acknowledge(unfinished);
+        } catch (AssertionError refusal) {
+            if (!wasKilled) {
+                throw refusal;
+            }
+            owed.add("unfinished");
+        }
     }
 
     void carryOn(boolean wasKilled) throws Exception {
@@ -52,7 +62,7 @@ final class Receiver {
                 failures.computeIfAbsent(body(message), none -> new ArrayList<>())
                         .add(message.getReconsumeTimes());
             }
-            return failures.keySet().containsAll(List.of("hurried", "lapsed.0", "lapsed.1", "untouched"));
+            return failures.keySet().containsAll(owed);
         });
         if (!wasKilled) {
             equal("{hurried=[1], lapsed.0=[2], lapsed.1=[1], untouched=[0]}", failures.toString(),

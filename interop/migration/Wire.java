@@ -37,6 +37,12 @@ final class Wire {
         return Long.parseLong(answer.getExtFields().get("offset"));
     }
 
+    long committed(String group, String topic, int queue) throws Exception {
+        var answer = call(RequestCode.QUERY_CONSUMER_OFFSET,
+                Map.of("consumerGroup", group, "topic", topic, "queueId", queue));
+        return Long.parseLong(answer.getExtFields().get("offset"));
+    }
+
     /** Every message of a topic, queue by queue. */
     List<MessageExt> read(String topic, int queues) throws Exception {
         List<MessageExt> all = new ArrayList<>();

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytes::BytesMut;
-use kerolox_message::{Permission, Record, Records, Timestamp, body_crc, name};
+use kerolox_message::{Permission, Properties, Record, Records, Timestamp, body_crc, name};
 use kerolox_remoting::protocol::admin::PutTopic;
 use kerolox_remoting::protocol::offset::{AboutQueue, Offset};
 use kerolox_remoting::protocol::pull::{HAS_FILTER, Pull, Pulled};
@@ -63,6 +63,12 @@ pub fn call(server: SocketAddr, request: &Frame) -> Result<Frame> {
     Call::begin(server, request)?.success(PATIENCE)
 }
 
+pub fn request_of(code: i32, fields: &[(&str, &str)]) -> Frame {
+    let mut request = Frame::new(code);
+    fields.iter().for_each(|(key, value)| request.fields.push(key, value));
+    request
+}
+
 pub fn create_topic(broker: SocketAddr, topic: &str, queues: u32) -> Result<()> {
     let request = Frame::new(request::PUT_TOPIC).with_header(&PutTopic {
         topic: topic.into(),
@@ -97,7 +103,12 @@ pub fn master(name_server: SocketAddr, broker: &str) -> Result<SocketAddr> {
 
 /// A send to the topic's first queue.
 pub fn send_request(topic: &str, body: Vec<u8>) -> Frame {
+    send_with(topic, body, "")
+}
+
+pub fn send_with(topic: &str, body: Vec<u8>, properties: &str) -> Frame {
     let header = Send {
+        properties: Properties(properties),
         producer_group: "wire",
         topic,
         template: name::TEMPLATE_TOPIC,

@@ -57,7 +57,7 @@ pub fn expect_none(complaints: Vec<String>) -> Result<()> {
     Ok(())
 }
 
-fn read(brokers: &[(&str, SocketAddr)]) -> Result<Vec<Stored>> {
+pub fn read(brokers: &[(&str, SocketAddr)]) -> Result<Vec<Stored>> {
     let mut stored = Vec::new();
     for &(name, address) in brokers {
         for queue in 0..QUEUES {

@@ -47,7 +47,7 @@ impl Kind {
         }
     }
 
-    fn is_rolled_back(self) -> bool {
+    pub fn is_rolled_back(self) -> bool {
         matches!(self, Self::Rollback | Self::CheckedRollback)
     }
 }
@@ -154,13 +154,17 @@ impl History {
         let mut found = Vec::from_iter(
             owed.map(|(body, _)| format!("{body} was acknowledged, and is in no queue")),
         );
-        for (consumer, deliveries) in &self.deliveries {
-            let unplaced = self.unplaced.get(consumer).into_iter().flatten();
-            let got = deliveries.iter().map(|(_, body)| body).chain(unplaced).collect();
+        for consumer in self.deliveries.keys() {
+            let got = self.delivered_to(consumer);
             found
                 .extend(bodies.difference(&got).map(|body| format!("{consumer} never got {body}")));
         }
         found
+    }
+
+    pub fn delivered_to(&self, consumer: &str) -> BTreeSet<&String> {
+        let placed = self.deliveries.get(consumer).into_iter().flatten().map(|(_, body)| body);
+        placed.chain(self.unplaced.get(consumer).into_iter().flatten()).collect()
     }
 
     /// When `sender` first had a send acknowledged that began after `since`.

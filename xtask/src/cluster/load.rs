@@ -195,6 +195,13 @@ impl Load {
         offset
     }
 
+    /// Has one node take a message that these properties delay.
+    pub fn plant(&self, broker: SocketAddr, properties: &str) -> Result<()> {
+        let body = lock(&self.state).begin("probe", Kind::Level, Timestamp(0));
+        wire::call(broker, &wire::send_with(TOPIC, body.clone().into(), properties))?;
+        lock(&self.state).end(&body, Outcome::Acknowledged(Instant::now(), None))
+    }
+
     /// Sends straight to one node, which has to acknowledge.
     pub fn probe(&self, broker: SocketAddr) -> Result<u64> {
         let outcome = self.end_probe(self.begin_probe(broker)?, Duration::from_secs(10));

@@ -4,7 +4,7 @@
 //! A [scenario](scenario) starts a [group](crate::server::group) and a [load](load), does its harm,
 //! and has the [history](history) [audited](audit). Scenarios mostly wait, so several run at once.
 
-mod audit;
+pub mod audit;
 pub mod history;
 pub mod load;
 pub mod program;

@@ -1,8 +1,12 @@
 //! `cargo xtask migration`: moves between real Java brokers and Kerolox, under stock clients. See
 //! `docs/testing.md`. Scenarios mostly wait, so they run side by side.
 
+mod commands;
+mod live;
 mod offline;
+mod operator;
 mod replicas;
+mod users;
 
 use std::path::PathBuf;
 use std::thread;
@@ -10,16 +14,25 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
+use self::operator::{Operator, set_permission};
+use crate::cluster::program::Library;
 use crate::interop::client::{QUICK_JIT, javac};
 use crate::server::{Java, Kerolox};
 use crate::{jvm, workspace};
 
 const JAVA_4: &str = "4.9.7";
 
+/// No send of these scenarios may time out, so the processes of the others give way to theirs.
+const LOADED: &str = "live.";
+
 /// A name, and a function that returns a summary of what it saw.
 type Scenario = (&'static str, fn(&Stage) -> Result<String>);
 
 const SCENARIOS: &[Scenario] = &[
+    ("live.5", |stage| live::run(stage, Java::REFERENCE, Library::Java5)),
+    ("live.4", |stage| live::run(stage, JAVA_4, Library::Java4)),
+    ("commands.5", |stage| commands::run(stage, Java::REFERENCE)),
+    ("commands.4", |stage| commands::run(stage, JAVA_4)),
     ("offline.5", |stage| offline::run(stage, Java::REFERENCE, offline::End::Stopped)),
     ("offline.5-killed", |stage| offline::run(stage, Java::REFERENCE, offline::End::Killed)),
     ("offline.4", |stage| offline::run(stage, JAVA_4, offline::End::Stopped)),
@@ -53,6 +66,9 @@ pub fn run(options: &Options) -> Result<()> {
     let arguments = vec!["--transaction-check-interval=1s".into()];
     let classpath = javac(Java::REFERENCE, &["migration"], &workspace::scratch("migration")?)?;
     // Maven does not like to run beside itself.
+    if chosen.iter().any(|(name, _)| name.starts_with(LOADED)) {
+        [Library::Java4, Library::Java5, Library::Go].into_iter().try_for_each(Library::prepare)?;
+    }
     for artifact in ["rocketmq-namesrv", "rocketmq-broker"] {
         [Java::REFERENCE, JAVA_4]
             .iter()
@@ -75,7 +91,9 @@ pub fn run(options: &Options) -> Result<()> {
 /// Prints the verdict, and returns whether it passed.
 fn play(&(name, scenario): &Scenario, stage: &Stage) -> bool {
     let began = Instant::now();
-    let outcome = scenario(stage);
+    // On Linux this is the thread's own, and its children inherit it.
+    let niceness = rustix::process::nice(if name.starts_with(LOADED) { 0 } else { 5 });
+    let outcome = niceness.map_err(Into::into).and_then(|_| scenario(stage));
     let line = format!("{name:<26} {:>5.0} s", began.elapsed().as_secs_f64());
     match &outcome {
         Ok(summary) => println!("ok    {line}  {summary}"),
@@ -95,10 +113,11 @@ fn small_java(version: &str, more_conf: &[&str]) -> Java {
         "transactionCheckMax=1000",
         "transactionOpBatchInterval=200",
     ];
+    let stores = users::STORES.iter().filter(|_| version != JAVA_4);
     Java {
         heap_mib: 256,
-        broker_conf: conf.iter().chain(more_conf).map(|&line| line.into()).collect(),
-        jvm_options: vec![QUICK_JIT.into()],
+        broker_conf: conf.iter().chain(stores).chain(more_conf).map(|&line| line.into()).collect(),
+        jvm_options: [QUICK_JIT, "-XX:-BytecodeVerificationRemote"].map(String::from).into(),
         ..Java::new(version)
     }
 }

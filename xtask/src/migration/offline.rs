@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use kerolox_remoting::{Frame, request};
 use serde_json::Value;
 
-use super::{Stage, small_java};
+use super::{Operator, Stage, small_java, users};
 use crate::cluster::program;
 use crate::process::{self, Process};
 use crate::server::group::{Group, Settings};
@@ -66,6 +66,10 @@ fn carry_on(stage: &Stage, server: &mut Server, major: &str, end: End) -> Result
         process::output(command.arg("--data-dir").arg(data))
     };
 
+    let operator = Operator::new(stage, ports.nameserver());
+    if major == "5" {
+        users::create(&operator, ports.broker())?;
+    }
     expect("filled")?;
     let data = tempfile::tempdir_in(workspace::scratch("data")?)?;
     let refusal = import(data.path()).err().context("a store in use was imported")?;
@@ -86,6 +90,10 @@ fn carry_on(stage: &Stage, server: &mut Server, major: &str, end: End) -> Result
         grow(Group::start_on(Settings::new(stage.kerolox.clone()), |data| {
             import(data).map(drop)
         })?)?;
+    } else {
+        let flags = ["--authorization".into()];
+        server.restart_as(Spec::Kerolox(stage.kerolox.clone()).with_flags(&flags))?;
+        users::check(&operator, "broker-a")?;
     }
     Ok(summary)
 }

@@ -25,7 +25,7 @@ pub fn run(stage: &Stage) -> Result<String> {
     let mut master = start(&[])?;
     wire::create_topic(master.address(), TOPIC, 1)?;
     wire::send(master.address(), TOPIC, "before")?;
-    let mut slave = start(&["brokerId=1", "brokerRole=SLAVE"])?;
+    let mut slave = start(&["brokerId=1", "brokerRole=SLAVE", "slaveReadEnable=true"])?;
     await_route(&[(0, &master), (1, &slave)])?;
     // Messages come from the master's replication port, and topics from its main one.
     wait::until("the slave has the message and its topic", || {
