@@ -1,8 +1,9 @@
 //! The servers that are compared, and how each is started.
 
 use std::net::SocketAddr;
+use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::floor::Floor;
 use super::load::{self, Kind, Shape};
@@ -72,7 +73,12 @@ impl Contender {
 
     /// Starts it on an empty store, with the load's topic.
     pub fn start(self, plan: &Plan, shape: Shape) -> Result<Running> {
-        let mut spec = self.spec(plan)?;
+        self.start_with(plan, shape, &[])
+    }
+
+    /// The same, with more flags if it is Kerolox.
+    pub fn start_with(self, plan: &Plan, shape: Shape, flags: &[String]) -> Result<Running> {
+        let mut spec = self.spec(plan)?.map(|spec| spec.with_flags(flags));
         if let (Some(Spec::Java(java)), Kind::Filtered) = (&mut spec, shape.kind) {
             java.broker_conf.push("enablePropertyFilter=true".into());
         }
@@ -123,6 +129,12 @@ impl Running {
     /// The process that takes the messages.
     pub fn broker_pid(&self) -> u32 {
         self.pids().pop().expect("a running server has a process")
+    }
+
+    /// The directory of its store.
+    pub fn data(&self) -> Result<&Path> {
+        let Self::Broker(server) = self else { bail!("this case needs a single broker") };
+        Ok(server.data())
     }
 
     /// Deletes its logs too, which a failed run keeps.

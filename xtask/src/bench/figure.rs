@@ -28,6 +28,10 @@ impl Figure {
         Self { name, decimals, summary: Summary::Median, is_compared: true }
     }
 
+    pub const fn median(name: &'static str, decimals: usize) -> Self {
+        Self::plain(name, decimals, Summary::Median)
+    }
+
     pub const fn plain(name: &'static str, decimals: usize, summary: Summary) -> Self {
         Self { name, decimals, summary, is_compared: false }
     }
@@ -46,9 +50,28 @@ impl Samples {
         self.values.push((figure, value));
     }
 
-    pub fn value(&self, figure: Figure) -> Option<f64> {
+    /// Takes over what `other` has of some figures, each under a name of its own here.
+    pub fn adopt(&mut self, other: &Self, names: &[(Figure, Figure)]) {
+        for &(there, here) in names {
+            other.series(there).into_iter().for_each(|value| self.push(here, value));
+        }
+    }
+
+    /// Adds how many times `base` the value of `figure` is.
+    pub fn push_ratio(&mut self, ratio: Figure, figure: Figure, base: Figure) {
+        if let (Some(value), Some(base)) = (self.value(figure), self.value(base)) {
+            self.push(ratio, value / base);
+        }
+    }
+
+    /// In the order they were taken.
+    pub fn series(&self, figure: Figure) -> Vec<f64> {
         let samples = self.values.iter().filter(|(sampled, _)| *sampled == figure);
-        let mut values: Vec<f64> = samples.map(|&(_, value)| value).collect();
+        samples.map(|&(_, value)| value).collect()
+    }
+
+    pub fn value(&self, figure: Figure) -> Option<f64> {
+        let mut values = self.series(figure);
         values.sort_by(f64::total_cmp);
         let last = values.len().checked_sub(1)?;
         Some(match figure.summary {

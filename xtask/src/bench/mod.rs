@@ -4,18 +4,23 @@
 //! returns [figures](figure). Progress goes to stderr, and the Markdown report to stdout.
 
 mod case;
+mod chart;
 mod contender;
 mod counters;
 mod figure;
 pub mod floor;
 mod load;
 mod machine;
+mod page_cache;
 mod plan;
 mod program;
 mod replicas;
 mod report;
 mod usage;
 mod warm_up;
+
+use std::fs;
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
@@ -34,6 +39,9 @@ pub struct Options {
     /// Run only these servers.
     #[arg(long = "server", value_enum, value_delimiter = ',')]
     servers: Vec<Contender>,
+    /// Write the charts of the cases that have one to this directory.
+    #[arg(long, value_name = "DIRECTORY")]
+    charts: Option<PathBuf>,
     #[command(flatten)]
     plan: Plan,
 }
@@ -59,8 +67,13 @@ pub fn run(options: &Options) -> Result<()> {
             });
             columns.push(Column { contender, samples: samples.ok() });
         }
-        if !columns.is_empty() {
-            sections.push(report::section(case, &columns));
+        if columns.is_empty() {
+            continue;
+        }
+        sections.push(report::section(case, &columns));
+        if let (Some(directory), Some(chart)) = (&options.charts, chart::draw(case, &columns)) {
+            fs::create_dir_all(directory)?;
+            fs::write(directory.join(format!("{}.svg", case.name)), chart)?;
         }
     }
     ensure!(!sections.is_empty(), "none of these cases runs on any of these servers");

@@ -16,6 +16,8 @@ pub const RATE_LEAST: Figure = Figure::plain("slowest round", 0, Summary::Least)
 pub const RATE_MOST: Figure = Figure::plain("fastest round", 0, Summary::Most);
 pub const P50: Figure = Figure::compared("p50, ms", 2);
 pub const P99: Figure = Figure::compared("p99, ms", 2);
+pub const P999: Figure = Figure::compared("p99.9, ms", 2);
+pub const SLOWEST: Figure = Figure::compared("slowest, ms", 1);
 pub const SERVER_CPU: Figure = Figure::compared("server CPU per message, µs", 2);
 pub const CLIENT_CPU: Figure = Figure::plain("client CPU per message, µs", 2, Summary::Median);
 pub const PEAK_MEMORY: Figure = Figure::compared("peak memory, MiB", 1);
@@ -37,6 +39,12 @@ pub struct Plan {
     #[arg(long, default_value_t = 10_000_000, value_name = "MESSAGES")]
     #[arg(value_parser = clap::value_parser!(u64).range(1000..=30_000_000))]
     pub many: u64,
+    /// The sends a second of `latency` and `cold-reader` [default: half of Java's most; 25,000].
+    #[arg(long, value_parser = clap::value_parser!(u32).range(100..=1_000_000))]
+    pub rate: Option<u32>,
+    /// The length of `long`.
+    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=30))]
+    pub minutes: u32,
     /// Run this `kerolox`, and do not build one.
     #[arg(long, value_name = "PATH")]
     pub binary: Option<PathBuf>,
@@ -57,21 +65,30 @@ impl Plan {
         setup: &Setup,
         mut load: impl FnMut(Limit) -> Result<Round>,
     ) -> Result<Samples> {
-        let (broker, mut samples) = (setup.server.broker_pid(), Samples::default());
-        let ((), peak) = usage::with_peak_memory(broker, || {
-            let duration = Duration::from_secs(self.warm_up);
-            let limit = Limit { duration, messages: setup.messages_max / 3 * 2 };
-            let pids = [setup.server.pids(), vec![setup.client_pid]].concat();
-            let warm_up = warm_up::run(&pids, limit, &mut load)?;
-            samples.push(WARM_UP, warm_up.elapsed.as_secs_f64());
-            samples.is_cold = !warm_up.has_settled;
-
-            let messages = (setup.messages_max - warm_up.messages) / u64::from(self.rounds);
+        let (mut samples, peak) = usage::with_peak_memory(setup.server.broker_pid(), || {
+            let (mut samples, spent) = self.warm_up(setup, &mut load)?;
+            let messages = setup.messages_max.saturating_sub(spent) / u64::from(self.rounds);
             let limit = Limit { duration: Duration::from_secs(self.seconds), messages };
-            (0..self.rounds).try_for_each(|_| time_round(setup, || load(limit), &mut samples))
+            (0..self.rounds).try_for_each(|_| time_round(setup, || load(limit), &mut samples))?;
+            Ok(samples)
         })?;
         samples.push(PEAK_MEMORY, peak);
         Ok(samples)
+    }
+
+    /// Gives samples that say how it went, and the messages that it took.
+    pub fn warm_up(
+        &self,
+        setup: &Setup,
+        load: impl FnMut(Limit) -> Result<Round>,
+    ) -> Result<(Samples, u64)> {
+        let duration = Duration::from_secs(self.warm_up);
+        let limit = Limit { duration, messages: setup.messages_max / 3 * 2 };
+        let pids = [setup.server.pids(), vec![setup.client_pid]].concat();
+        let (warm_up, mut samples) = (warm_up::run(&pids, limit, load)?, Samples::default());
+        samples.push(WARM_UP, warm_up.elapsed.as_secs_f64());
+        samples.is_cold = !warm_up.has_settled;
+        Ok((samples, warm_up.messages))
     }
 }
 
@@ -82,7 +99,8 @@ impl fmt::Display for Plan {
     }
 }
 
-fn time_round(
+/// Samples the rate, the latencies and the CPU of one round.
+pub fn time_round(
     setup: &Setup,
     load: impl FnOnce() -> Result<Round>,
     samples: &mut Samples,
@@ -101,6 +119,10 @@ fn time_round(
     }
     samples.push(P50, round.p50.as_secs_f64() * 1e3);
     samples.push(P99, round.p99.as_secs_f64() * 1e3);
+    if let (Some(p999), Some(slowest)) = (round.p999, round.slowest) {
+        samples.push(P999, p999.as_secs_f64() * 1e3);
+        samples.push(SLOWEST, slowest.as_secs_f64() * 1e3);
+    }
     samples.push(SERVER_CPU, micros_each(server_cpu));
     samples.push(CLIENT_CPU, micros_each(client_cpu));
     samples.push(REFUSED, round.refused as f64);

@@ -88,6 +88,6 @@ impl Program {
         };
         let [elapsed, p50, p99] = [elapsed, p50, p99].map(Duration::from_nanos);
         self.messages += messages;
-        Ok(Round { messages, refused, elapsed, p50, p99, slowest: None })
+        Ok(Round { messages, refused, elapsed, p50, p99, p999: None, slowest: None })
     }
 }

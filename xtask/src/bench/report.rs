@@ -84,7 +84,7 @@ fn ratio(ratio: f64) -> String {
 }
 
 /// With commas between the thousands.
-fn number(value: f64, decimals: usize) -> String {
+pub fn number(value: f64, decimals: usize) -> String {
     let mut text = format!("{value:.decimals$}");
     let whole_digits = text.find('.').unwrap_or(text.len());
     for place in (3..whole_digits).step_by(3) {

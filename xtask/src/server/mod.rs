@@ -150,6 +150,11 @@ impl Server {
         self.start_again().map(|()| old)
     }
 
+    /// The directory that holds all of its data.
+    pub fn data(&self) -> &Path {
+        self.site.data.path()
+    }
+
     /// The `storePathRootDir` of a Java broker.
     pub fn java_store(&self) -> PathBuf {
         self.site.data.path().join("store")

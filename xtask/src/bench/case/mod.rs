@@ -2,16 +2,20 @@
 
 mod backlog;
 mod catch_up;
+mod cold;
 mod console;
 mod failover;
 mod grpc;
 mod import;
 mod key_query;
+mod latency;
+pub mod long;
 mod many_timers;
 mod pop;
 mod protected;
 mod replicated;
 mod rust_client;
+mod scale;
 mod scrape;
 mod send;
 mod sql;
@@ -28,7 +32,18 @@ use super::plan::Plan;
 
 pub const CASES: &[Case] = &[
     send::CASE,
+    send::SMALL,
+    send::LARGE,
+    send::SINGLE,
+    send::BATCH,
+    latency::CASE,
     backlog::CASE,
+    cold::BACKLOG,
+    cold::BESIDE_TRAFFIC,
+    long::CASE,
+    scale::QUEUES,
+    scale::CONNECTIONS,
+    scale::GROUPS,
     start::CASE,
     transaction::CASE,
     timer::CASE,
@@ -66,6 +81,8 @@ pub struct Case {
     /// The rows of its table.
     pub figures: &'static [Figure],
     pub targets: &'static [Target],
-    /// Starts the contender, measures it, verifies it, and ends it.
-    pub run: fn(Contender, &Plan) -> Result<Samples>,
+    pub run: Run,
 }
+
+/// Starts the contender, measures it, verifies it, and ends it.
+type Run = fn(Contender, &Plan) -> Result<Samples>;

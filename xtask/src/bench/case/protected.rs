@@ -3,29 +3,25 @@
 use std::sync::Arc;
 use std::{fs, process};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use tokio_rustls::rustls::ClientConfig;
 
 use super::{Case, send};
 use crate::bench::contender::Contender::{self, Async, Sync};
 use crate::bench::contender::Running;
 use crate::bench::figure::Bound::AtLeast;
-use crate::bench::figure::{Figure, Samples, Summary, Target};
+use crate::bench::figure::{Figure, Samples, Target};
 use crate::bench::load::{self, Producer, Shape, TOPIC, USER};
 use crate::bench::plan::{CLIENT_CPU, Plan, RATE, SERVER_CPU, Setup};
 
-const fn figure(name: &'static str, decimals: usize) -> Figure {
-    Figure::plain(name, decimals, Summary::Median)
-}
-
-const SIGNED_RATE: Figure = figure("signed: messages/s", 0);
-const SIGNED_SHARE: Figure = figure("signed: share of the plain rate", 2);
-const SIGNED_SERVER: Figure = figure("signed: server CPU per message, µs", 2);
-const SIGNED_CLIENT: Figure = figure("signed: client CPU per message, µs", 2);
-const TLS_RATE: Figure = figure("TLS: messages/s", 0);
-const TLS_SHARE: Figure = figure("TLS: share of the plain rate", 2);
-const TLS_SERVER: Figure = figure("TLS: server CPU per message, µs", 2);
-const TLS_CLIENT: Figure = figure("TLS: client CPU per message, µs", 2);
+const SIGNED_RATE: Figure = Figure::median("signed: messages/s", 0);
+const SIGNED_SHARE: Figure = Figure::median("signed: share of the plain rate", 2);
+const SIGNED_SERVER: Figure = Figure::median("signed: server CPU per message, µs", 2);
+const SIGNED_CLIENT: Figure = Figure::median("signed: client CPU per message, µs", 2);
+const TLS_RATE: Figure = Figure::median("TLS: messages/s", 0);
+const TLS_SHARE: Figure = Figure::median("TLS: share of the plain rate", 2);
+const TLS_SERVER: Figure = Figure::median("TLS: server CPU per message, µs", 2);
+const TLS_CLIENT: Figure = Figure::median("TLS: client CPU per message, µs", 2);
 
 pub const CASE: Case = Case {
     name: "protected",
@@ -68,15 +64,12 @@ fn run(contender: Contender, plan: &Plan) -> Result<Samples> {
     let signed = measure(contender, plan, &guarded, signing, None)?;
     let over_tls = measure(contender, plan, &enforcing, shape, Some(trust))?;
 
-    let value = |samples: &Samples, figure| samples.value(figure).context("no round was timed");
     for (other, [share, rate, server, client]) in [
         (signed, [SIGNED_SHARE, SIGNED_RATE, SIGNED_SERVER, SIGNED_CLIENT]),
         (over_tls, [TLS_SHARE, TLS_RATE, TLS_SERVER, TLS_CLIENT]),
     ] {
-        samples.push(share, value(&other, RATE)? / value(&samples, RATE)?);
-        for (own, general) in [(rate, RATE), (server, SERVER_CPU), (client, CLIENT_CPU)] {
-            samples.push(own, value(&other, general)?);
-        }
+        samples.adopt(&other, &[(RATE, rate), (SERVER_CPU, server), (CLIENT_CPU, client)]);
+        samples.push_ratio(share, rate, RATE);
     }
     Ok(samples)
 }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::Case;
 use crate::bench::contender::Contender::{self, Async, Floor, FloorSync, Java, Sync};
 use crate::bench::contender::Running;
-use crate::bench::figure::Bound::{Above, AtLeast, AtMost, Under};
+use crate::bench::figure::Bound::{AtLeast, AtMost, Under};
 use crate::bench::figure::{Figure, Samples, Target};
 use crate::bench::load::{self, Producer, Shape};
 use crate::bench::plan::{
@@ -40,11 +40,12 @@ pub const CASE: Case = Case {
         WARM_UP,
     ],
     targets: &[
-        Target::ratio(RATE, Async, Java, AtLeast(3.0)),
-        Target::ratio(RATE, Async, Floor, AtLeast(0.5)),
-        Target::ratio(RATE, Sync, Java, Above(1.0)),
-        Target::ratio(SERVER_CPU, Async, Java, AtMost(0.2)),
-        Target::ratio(SERVER_CPU, Sync, Java, AtMost(0.2)),
+        Target::ratio(RATE, Async, Java, AtLeast(5.0)),
+        Target::ratio(RATE, Async, Floor, AtLeast(0.7)),
+        Target::ratio(RATE, Sync, Java, AtLeast(2.0)),
+        Target::ratio(SERVER_CPU, Async, Java, AtMost(0.125)),
+        Target::ratio(SERVER_CPU, Sync, Java, AtMost(0.125)),
+        Target::ratio(PEAK_MEMORY, Async, Java, AtMost(0.1)),
         Target::value(IDLE_MEMORY, Async, Under(20.0)),
         Target::value(IDLE_MEMORY, Sync, Under(20.0)),
         Target::value(PEAK_MEMORY, Async, Under(256.0)),
@@ -53,7 +54,27 @@ pub const CASE: Case = Case {
     run: |contender, plan| run(contender, plan, Shape::STANDARD),
 };
 
-fn run(contender: Contender, plan: &Plan, shape: Shape) -> Result<Samples> {
+/// The other shapes have no targets.
+const fn shaped(name: &'static str, title: &'static str, run: super::Run) -> Case {
+    const FIGURES: &[Figure] =
+        &[RATE, P50, P99, SERVER_CPU, CLIENT_CPU, PEAK_MEMORY, REFUSED, WARM_UP];
+    Case { name, title, contenders: &[Java, Async, Sync], figures: FIGURES, targets: &[], run }
+}
+
+pub const SMALL: Case = shaped("send-small", "Sending 128 bytes", |contender, plan| {
+    run(contender, plan, Shape { body_bytes: 128, ..Shape::STANDARD })
+});
+pub const LARGE: Case = shaped("send-large", "Sending 64 KiB", |contender, plan| {
+    run(contender, plan, Shape { body_bytes: 64 << 10, ..Shape::STANDARD })
+});
+pub const SINGLE: Case = shaped("send-single", "Sending one at a time", |contender, plan| {
+    run(contender, plan, Shape { connections: 1, in_flight: 1, ..Shape::STANDARD })
+});
+pub const BATCH: Case = shaped("send-batch", "Sending batches of 16", |contender, plan| {
+    run(contender, plan, Shape { batch: 16, ..Shape::STANDARD })
+});
+
+pub fn run(contender: Contender, plan: &Plan, shape: Shape) -> Result<Samples> {
     let server = contender.start(plan, shape)?;
     thread::sleep(IDLE_PAUSE);
     let idle_memory = usage::memory_mib(server.broker_pid())?;

@@ -7,6 +7,7 @@ const NOISE_BYTES: usize = (4 << 20) - 3;
 /// The ordinal of a send in its run. It may be acknowledged, refused or never answered.
 pub type Sequence = u32;
 
+#[derive(Clone)]
 pub struct Bodies {
     noise: Vec<u8>,
     stretch_bytes: usize,

@@ -10,7 +10,10 @@ use anyhow::{Result, ensure};
 
 use super::bodies::Sequence;
 
+#[derive(Clone)]
 pub struct Ledger {
+    /// So many sends in a row go to one queue.
+    batch: u32,
     /// By queue, then by offset.
     acknowledged: Vec<Vec<Option<Sequence>>>,
     unanswered: HashSet<Sequence>,
@@ -22,16 +25,17 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(queues: u32) -> Self {
+    pub fn new(queues: u32, batch: u32) -> Self {
         let acknowledged = vec![Vec::new(); queues as usize];
         let (deferred, deferred_counts) = (Vec::new(), vec![0; queues as usize]);
-        Self { acknowledged, unanswered: HashSet::new(), deferred, deferred_counts, issued: 0 }
+        let unanswered = HashSet::new();
+        Self { batch, acknowledged, unanswered, deferred, deferred_counts, issued: 0 }
     }
 
-    /// Numbers a new send.
+    /// Numbers a new send, or the messages of a batch, and gives the first.
     pub fn issue(&mut self) -> Sequence {
-        self.issued += 1;
-        self.issued - 1
+        self.issued += self.batch;
+        self.issued - self.batch
     }
 
     pub fn issued(&self) -> Sequence {
@@ -40,7 +44,7 @@ impl Ledger {
 
     /// Sends take the queues in turn.
     pub fn queue_of(&self, sequence: Sequence) -> u32 {
-        sequence % self.queues()
+        sequence / self.batch % self.queues()
     }
 
     pub fn queues(&self) -> u32 {
@@ -105,6 +109,11 @@ pub struct Audit<'a> {
 }
 
 impl Audit<'_> {
+    /// Leaves what a queue has before `offset` out of this reading.
+    pub fn begin_at(&mut self, queue: u32, offset: u64) {
+        self.next_offsets[queue as usize] = offset;
+    }
+
     /// Checks the next message of a queue.
     pub fn see(&mut self, queue: u32, offset: u64, sequence: Sequence) -> Result<()> {
         let due = self.next_offset(queue);
@@ -159,7 +168,7 @@ mod tests {
 
     /// One queue. Send 0 is at offset 0, 1 was refused, 2 went unanswered, and 3 is at offset 2.
     fn ledger() -> Ledger {
-        let mut ledger = Ledger::new(1);
+        let mut ledger = Ledger::new(1, 1);
         let [first, _, lost, last] = [(); 4].map(|()| ledger.issue());
         ledger.acknowledge(last, 0, 2).unwrap();
         ledger.acknowledge(first, 0, 0).unwrap();
@@ -181,7 +190,7 @@ mod tests {
 
     #[test]
     fn a_deferred_send_is_anywhere_in_its_own_queue_once() {
-        let mut ledger = Ledger::new(2);
+        let mut ledger = Ledger::new(2, 1);
         let [first, other, second, _, refused] = [(); 5].map(|()| ledger.issue());
         [first, other, second].into_iter().for_each(|sequence| ledger.defer(sequence));
         let mut audit = ledger.audit();

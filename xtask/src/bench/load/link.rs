@@ -104,9 +104,12 @@ pub fn exchange(links: &mut [Link]) -> Result<()> {
 }
 
 /// The same, but it returns `false` if no link can go on within `wait`.
-pub fn exchange_within(links: &mut [Link], wait: Duration) -> Result<bool> {
-    let wait = Timespec::try_from(wait)?;
-    links.iter_mut().try_for_each(Link::flush)?;
+pub fn exchange_within<'a>(
+    links: impl IntoIterator<Item = &'a mut Link>,
+    wait: Duration,
+) -> Result<bool> {
+    let (mut links, wait) = (Vec::from_iter(links), Timespec::try_from(wait)?);
+    links.iter_mut().try_for_each(|link| link.flush())?;
     let mut waits = Vec::from_iter(links.iter().map(|link| {
         let output = if link.has_output() { PollFlags::OUT } else { PollFlags::empty() };
         PollFd::new(&link.stream, PollFlags::IN | output)

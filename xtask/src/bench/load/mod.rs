@@ -6,6 +6,7 @@
 mod bodies;
 mod consumer;
 mod filter;
+mod flow;
 pub mod grpc;
 mod inbox;
 mod ledger;
@@ -24,12 +25,15 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
-pub use self::consumer::read_back;
+pub use self::consumer::{read_back, read_part};
+pub use self::flow::Flow;
 pub use self::inbox::{Inbox, Key};
 pub use self::pop::Popper;
 pub use self::producer::Producer;
 pub use self::query::{Querier, Wanted};
-pub use self::topic::{count_stored, create_topic, fill_topics, furnish, wait_until_readable};
+pub use self::topic::{
+    count_stored, create_topic, fill_queues, fill_topics, furnish, starts, wait_until_readable,
+};
 
 pub const TOPIC: &str = "bench";
 pub const TAG: &str = "tag";
@@ -65,6 +69,8 @@ pub struct Shape {
     /// On each connection.
     pub in_flight: usize,
     pub queues: u32,
+    /// The messages in each send. More than one are plain and unsigned.
+    pub batch: u32,
     /// Whether each send is signed as [`USER`].
     pub is_signed: bool,
 }
@@ -76,6 +82,7 @@ impl Shape {
         connections: 4,
         in_flight: 64,
         queues: 8,
+        batch: 1,
         is_signed: false,
     };
 
@@ -112,7 +119,8 @@ pub struct Round {
     pub elapsed: Duration,
     pub p50: Duration,
     pub p99: Duration,
-    /// A stock client does not tell it.
+    /// A stock client tells neither of these.
+    pub p999: Option<Duration>,
     pub slowest: Option<Duration>,
 }
 
@@ -144,6 +152,7 @@ impl Tally {
     fn finish(self, elapsed: Duration) -> Round {
         let Self { messages, refused, latency_nanos } = self;
         let at = |quantile| Duration::from_nanos(latency_nanos.value_at_quantile(quantile));
-        Round { messages, refused, elapsed, p50: at(0.5), p99: at(0.99), slowest: Some(at(1.0)) }
+        let (p999, slowest) = (Some(at(0.999)), Some(at(1.0)));
+        Round { messages, refused, elapsed, p50: at(0.5), p99: at(0.99), p999, slowest }
     }
 }

@@ -32,7 +32,7 @@ pub struct Producer {
     pub(super) due_times: Vec<Timestamp>,
     /// One for each queue.
     templates: Vec<Template>,
-    links: Vec<Link>,
+    pub(super) links: Vec<Link>,
     /// For each link, its sends in flight, oldest first.
     windows: Vec<VecDeque<(Sequence, Instant)>>,
     /// The code, opaque, queue, offset, offset id and flag of an answer.
@@ -46,7 +46,7 @@ impl Producer {
         Self {
             broker,
             bodies: Bodies::new(shape.body_bytes),
-            ledger: Ledger::new(shape.queues),
+            ledger: Ledger::new(shape.queues, shape.batch),
             shape,
             tls: None,
             due: 0..=0,
@@ -56,6 +56,12 @@ impl Producer {
             windows: vec![VecDeque::new(); shape.connections],
             keys: ["code", "opaque", "queueId", "queueOffset", "msgId", "flag"].map(Key::new),
         }
+    }
+
+    /// What it has sent so far, for a reader on another thread.
+    pub fn history(&self) -> Self {
+        let (bodies, ledger) = (self.bodies.clone(), self.ledger.clone());
+        Self { bodies, ledger, ..Self::new(self.broker, self.shape) }
     }
 
     /// Sends up to the limit, and waits for every answer.
@@ -99,7 +105,8 @@ impl Producer {
     fn keep_windows_full(&mut self, limit: Limit, tally: &mut Tally) -> Result<()> {
         let deadline = Instant::now() + limit.duration;
         while tally.messages < limit.messages && Instant::now() < deadline {
-            self.refill(limit.messages - tally.messages - self.in_flight())?;
+            let sends = (limit.messages - tally.messages).div_ceil(self.shape.batch.into());
+            self.refill(sends - self.in_flight())?;
             self.take_answers(tally)?;
         }
         Ok(())
@@ -123,7 +130,10 @@ impl Producer {
                         due
                     }
                 };
-                let body = |out: &mut _| self.bodies.push(sequence, out);
+                let body = |out: &mut _| match self.shape.batch {
+                    1 => self.bodies.push(sequence, out),
+                    batch => template::push_batch(sequence..sequence + batch, &self.bodies, out),
+                };
                 template.push(sequence, value, born_at, &mut link.outbox, body);
                 window.push_back((sequence, now));
                 sends_max -= 1;
@@ -131,6 +141,12 @@ impl Producer {
             link.flush()?;
         }
         Ok(())
+    }
+
+    /// Has the next connection be the first that is refilled.
+    pub(super) fn take_turns(&mut self) {
+        self.links.rotate_left(1);
+        self.windows.rotate_left(1);
     }
 
     pub(super) fn take_answers(&mut self, tally: &mut Tally) -> Result<()> {
@@ -144,7 +160,7 @@ impl Producer {
         self.read_answers(tally)
     }
 
-    fn read_answers(&mut self, tally: &mut Tally) -> Result<()> {
+    pub(super) fn read_answers(&mut self, tally: &mut Tally) -> Result<()> {
         let now = Instant::now();
         let [code, opaque, queue, offset, offset_id, flag] = &self.keys;
         for (link, window) in self.links.iter_mut().zip(&mut self.windows) {
@@ -158,7 +174,7 @@ impl Producer {
                     continue;
                 };
                 match i32::try_from(code.number(header)?)? {
-                    status::SUCCESS => tally.count(1, now - sent_at),
+                    status::SUCCESS => tally.count(self.shape.batch.into(), now - sent_at),
                     status::BUSY | status::UNAVAILABLE => {
                         tally.refused += 1;
                         continue;
@@ -168,7 +184,12 @@ impl Producer {
                 let offset = offset.number(header)?;
                 match self.shape.kind {
                     Kind::Plain | Kind::Filtered => {
-                        self.ledger.acknowledge(sequence, queue.number(header)?, offset)?;
+                        let queue = queue.number(header)?;
+                        for (sequence, offset) in
+                            (sequence..sequence + self.shape.batch).zip(offset..)
+                        {
+                            self.ledger.acknowledge(sequence, queue, offset)?;
+                        }
                     }
                     Kind::Timer => self.ledger.defer(sequence),
                     Kind::Transaction => {

@@ -11,16 +11,17 @@ use kerolox_remoting::{Frame, request, status};
 
 use super::inbox::RESPONSE;
 use super::link::{self, Link};
-use super::{Key, Kind, Producer, TOPIC, filter};
+use super::{Key, Kind, Producer, TOPIC, filter, topic};
 
-const GROUP: &str = "bench_consumer";
 const SUBSCRIPTION_VERSION: i64 = 1;
 
 pub struct Puller {
-    link: Link,
+    pub link: Link,
+    group: String,
     is_filtered: bool,
     /// For each queue, when its pull in flight was sent.
     pulls: Vec<Option<Instant>>,
+    in_flight: usize,
     /// The flag, code, opaque, next offset and maximum offset of an answer.
     keys: [Key; 5],
 }
@@ -36,22 +37,35 @@ pub struct Pulled<'a> {
 }
 
 impl Puller {
-    /// Subscribes to what `producer` sends.
-    pub fn join(producer: &Producer) -> Result<Self> {
-        let is_filtered = producer.shape.kind == Kind::Filtered;
+    /// Subscribes to what `producer` sends, in the group of this number.
+    pub fn join(producer: &Producer, group: usize) -> Result<Self> {
+        let (group, is_filtered) =
+            (format!("bench_consumer_{group}"), producer.shape.kind == Kind::Filtered);
         let mut link = Link::connect(producer.broker)?;
-        link.call(&heartbeat(is_filtered)).context("joining the group")?;
+        link.call(&heartbeat(&group, is_filtered)).context("joining the group")?;
         let keys = ["flag", "code", "opaque", "nextBeginOffset", "maxOffset"].map(Key::new);
-        Ok(Self { link, is_filtered, pulls: vec![None; producer.shape.queues as usize], keys })
+        let pulls = vec![None; producer.shape.queues as usize];
+        Ok(Self { link, group, is_filtered, pulls, in_flight: 0, keys })
+    }
+
+    /// Joins, and waits at the end of every queue.
+    pub fn follow(producer: &Producer, group: usize) -> Result<Self> {
+        let mut puller = Self::join(producer, group)?;
+        for (queue, end) in (0..).zip(topic::ends(&mut puller.link, producer.shape)?) {
+            puller.pull(queue, end)?;
+        }
+        puller.link.flush_all()?;
+        Ok(puller)
     }
 
     pub fn pull(&mut self, queue: u32, offset: u64) -> Result<()> {
         self.pulls[queue as usize] = Some(Instant::now());
-        Ok(pull(queue, offset, self.is_filtered).encode(&mut self.link.outbox)?)
+        self.in_flight += 1;
+        Ok(pull(&self.group, queue, offset, self.is_filtered).encode(&mut self.link.outbox)?)
     }
 
-    pub fn is_pulling(&self) -> bool {
-        self.pulls.iter().any(Option::is_some)
+    pub fn in_flight(&self) -> usize {
+        self.in_flight
     }
 
     /// Hands `handle` each answer, and pulls that queue again if it returns `true`. With a `wait`,
@@ -59,13 +73,18 @@ impl Puller {
     pub fn take_answers(
         &mut self,
         wait: Option<Duration>,
-        mut handle: impl FnMut(&Pulled) -> Result<bool>,
+        handle: impl FnMut(&Pulled) -> Result<bool>,
     ) -> Result<()> {
         let links = slice::from_mut(&mut self.link);
         match wait {
             Some(wait) => _ = link::exchange_within(links, wait)?,
             None => link::exchange(links)?,
         }
+        self.read_answers(handle)
+    }
+
+    /// The same, for the answers that have been read already.
+    pub fn read_answers(&mut self, mut handle: impl FnMut(&Pulled) -> Result<bool>) -> Result<()> {
         let now = Instant::now();
         let [flag, code, opaque, next_offset, max_offset] = &self.keys;
         for answer in self.link.inbox.take() {
@@ -88,8 +107,11 @@ impl Puller {
                 latency: now - sent_at,
             };
             if handle(&pulled)? {
-                pull(queue, pulled.next_offset, self.is_filtered).encode(&mut self.link.outbox)?;
+                let next = pull(&self.group, queue, pulled.next_offset, self.is_filtered);
+                next.encode(&mut self.link.outbox)?;
                 self.pulls[queue as usize] = Some(now);
+            } else {
+                self.in_flight -= 1;
             }
         }
         Ok(())
@@ -100,7 +122,7 @@ fn expression_type(is_filtered: bool) -> String {
     if is_filtered { "SQL92" } else { "TAG" }.into()
 }
 
-fn heartbeat(is_filtered: bool) -> Frame {
+fn heartbeat(group: &str, is_filtered: bool) -> Frame {
     let subscription = Subscription {
         topic: TOPIC.into(),
         expression: if is_filtered { filter::EXPRESSION } else { "*" }.into(),
@@ -109,7 +131,7 @@ fn heartbeat(is_filtered: bool) -> Frame {
         ..Subscription::default()
     };
     let consumer = Consumer {
-        group: GROUP.into(),
+        group: group.into(),
         consume_from_where: StartFrom::First,
         subscriptions: vec![subscription],
         ..Consumer::default()
@@ -122,11 +144,11 @@ fn heartbeat(is_filtered: bool) -> Frame {
 }
 
 /// A pull that commits all before `offset`. Its opaque is its queue.
-fn pull(queue: u32, offset: u64, is_filtered: bool) -> Frame {
+fn pull(group: &str, queue: u32, offset: u64, is_filtered: bool) -> Frame {
     // A server may park a scan that has reached the end without a match, and that is not scanning.
     let parks = if is_filtered { 0 } else { pull::MAY_PARK };
     let header = Pull {
-        group: GROUP.into(),
+        group: group.into(),
         topic: TOPIC.into(),
         queue,
         offset: offset as i64,

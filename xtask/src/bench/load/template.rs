@@ -14,7 +14,7 @@ use kerolox_message::{Position, Timestamp, sys_flag};
 use kerolox_remoting::request;
 use kerolox_remoting::signature::Key;
 
-use super::bodies::Sequence;
+use super::bodies::{Bodies, Sequence};
 use super::{Kind, Shape, TAG, TOPIC, USER};
 
 pub const BROKER_NAME: &str = "broker-a";
@@ -31,6 +31,12 @@ const FIRST_OPAQUE: u64 = 1_000_000_000;
 
 /// The address, process and class loader of a unique id. A time and a counter follow.
 const UNIQUE_ID_PREFIX: &str = "7F0000013C3530946E09";
+
+/// The properties of a message in a batch, and all that it takes there beside its body.
+const BATCHED: &[u8] =
+    b"KEYS\x01order-<--number>\x02UNIQ_KEY\x01<---------------------unique id>\x02\
+    WAIT\x01true\x02TAGS\x01tag\x02";
+const BATCHED_BYTES: usize = 22 + BATCHED.len();
 
 pub fn opaque(sequence: Sequence) -> u64 {
     FIRST_OPAQUE + u64::from(sequence)
@@ -71,6 +77,7 @@ impl Template {
         // Each placeholder is as wide as its value.
         let (born_at, unique_id, opaque) = ("<born millis>", "<time,count>", "<--opaque>");
         let signature = "<-----------------signature>";
+        let (code, is_batch) = if shape.batch > 1 { (320, true) } else { (310, false) };
         let (own, value) = match shape.kind {
             Kind::Plain => (r"KEYS\u0001order-<--number>".into(), "<--number>"),
             Kind::Filtered => (r"region\u0001eu\u0002amount\u0001<a>".into(), "<a>"),
@@ -79,24 +86,31 @@ impl Template {
         };
         let is_half = shape.kind == Kind::Transaction;
         let flag = if is_half { sys_flag::TRANSACTION_PREPARED } else { 0 };
-        let properties = format!(
-            r"{own}\u0002UNIQ_KEY\u0001{UNIQUE_ID_PREFIX}{unique_id}\u0002WAIT\u0001true\u0002TAGS\u0001{TAG}\u0002"
-        );
+        let common =
+            format!(r"UNIQ_KEY\u0001{UNIQUE_ID_PREFIX}{unique_id}\u0002WAIT\u0001true\u0002");
+        let (properties, value) = match is_batch {
+            true => (common, ""),
+            false => (format!(r"{own}\u0002{common}TAGS\u0001{TAG}\u0002"), value),
+        };
         let (user, password) = USER;
         let credentials = format!(r#""AccessKey":"{user}","Signature":"{signature}","#);
         let header = [
-            r#"{"code":310,"extFields":{"#,
+            &format!(r#"{{"code":{code},"extFields":{{"#),
             if shape.is_signed { &credentials } else { "" },
             &format!(r#""a":"{GROUP}","b":"{TOPIC}","#),
             &format!(r#""c":"TBW102","d":"4","e":"{queue}","f":"{flag}","g":"{born_at}","h":"0","#),
             &format!(
-                r#""i":"{properties}","j":"0","k":"false","m":"false","n":"{BROKER_NAME}"}},"#
+                r#""i":"{properties}","j":"0","k":"false","m":"{is_batch}","n":"{BROKER_NAME}"}},"#
             ),
             &format!(r#""flag":0,"language":"JAVA","opaque":{opaque},"#),
             TAIL,
         ]
         .concat();
-        let lengths = [4 + header.len() + shape.body_bytes, header.len()];
+        let body_bytes = match is_batch {
+            true => shape.batch as usize * (BATCHED_BYTES + shape.body_bytes),
+            false => shape.body_bytes,
+        };
+        let lengths = [4 + header.len() + body_bytes, header.len()];
         let prefix = lengths.map(|length| (length as u32).to_be_bytes());
         let head = [prefix.as_flattened(), header.as_bytes()].concat();
 
@@ -154,6 +168,23 @@ impl Pattern {
         put_digits::<10>(&mut text[self.born_at.clone()], now.0);
         put_digits::<16>(&mut text[self.unique_id.clone()], sequence.into());
         put_digits::<10>(&mut text[self.value.clone()], value);
+    }
+}
+
+/// The body of a batch, each of whose messages has the properties of a plain send.
+pub fn push_batch(sequences: Range<Sequence>, bodies: &Bodies, out: &mut Vec<u8>) {
+    for sequence in sequences {
+        let start = out.len();
+        out.extend_from_slice(&[0; 20]);
+        bodies.push(sequence, out);
+        let body_bytes = out.len() - start - 20;
+        out[start..][..4].copy_from_slice(&((BATCHED_BYTES + body_bytes) as u32).to_be_bytes());
+        out[start + 16..][..4].copy_from_slice(&(body_bytes as u32).to_be_bytes());
+        out.extend_from_slice(&(BATCHED.len() as u16).to_be_bytes());
+        let start = out.len();
+        out.extend_from_slice(BATCHED);
+        put_digits::<10>(&mut out[start + 11..][..10], sequence.into());
+        out[start + 31..][..32].copy_from_slice(&unique_id(sequence));
     }
 }
 
@@ -235,6 +266,22 @@ mod tests {
         assert_eq!(send.properties.get(property::TAGS), Some(TAG));
         assert_eq!(send.properties.get(property::KEYS), Some(&*key(0xAB)));
         assert!(Key::new(USER.1.as_bytes()).has_signed(&frame));
+    }
+
+    #[test]
+    fn a_batch_decodes_with_a_key_and_an_id_for_each_message() {
+        let (shape, mut bytes) = (Shape { batch: 3, ..Shape::SMALL }, Vec::new());
+        let bodies = Bodies::new(shape.body_bytes);
+        let body = |out: &mut _| push_batch(6..9, &bodies, out);
+        Template::new(0, shape).push(6, 6, Timestamp::now(), &mut bytes, body);
+
+        let frame = Frame::decode(&mut bytes[..].into()).unwrap().unwrap();
+        assert!(Send::read(&frame).unwrap().is_batch);
+        let [.., last] = kerolox_message::batch::parse(&frame.body).unwrap()[..] else { panic!() };
+        assert_eq!(bodies.identify(last.body), Some(8));
+        assert_eq!(last.properties.get(property::KEYS), Some(&*key(8)));
+        assert_eq!(last.properties.get(property::UNIQUE_ID).unwrap().as_bytes(), unique_id(8));
+        assert_eq!(last.properties.get(property::TAGS), Some(TAG));
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use kerolox_message::Timestamp;
 
-use super::link::{Link, PATIENCE};
+use super::link::PATIENCE;
 use super::puller::Puller;
 use super::{Limit, Producer, Round, Tally, consumer, topic};
 
@@ -53,12 +53,7 @@ pub fn burst(producer: &mut Producer, limit: Limit) -> Result<Burst> {
 /// Schedules timers at a steady rate for `duration`, each 1 to 3 s ahead, while a consumer waits
 /// on every queue. Returns how late each reached it, least first.
 pub fn steady(producer: &mut Producer, duration: Duration) -> Result<Vec<Duration>> {
-    let mut puller = Puller::join(producer)?;
-    for (queue, end) in
-        (0..).zip(topic::ends(&mut Link::connect(producer.broker)?, producer.shape)?)
-    {
-        puller.pull(queue, end)?;
-    }
+    let mut puller = Puller::follow(producer, 0)?;
     let (start, mut tally, mut lateness) = (Instant::now(), Tally::new(), Vec::new());
     let timers_by = |time: Duration| (time.min(duration).as_secs_f64() * STEADY_PER_SECOND) as u64;
     while (lateness.len() as u64) < timers_by(duration) {

@@ -1,8 +1,9 @@
 //! The topic that the load goes to: making it, and asking how much it holds.
 
 use std::net::SocketAddr;
-use std::thread;
+use std::ops::Range;
 use std::time::{Duration, Instant};
+use std::{slice, thread};
 
 use anyhow::{Result, ensure};
 use kerolox_message::Properties;
@@ -10,7 +11,7 @@ use kerolox_remoting::protocol::offset::{AboutQueue, CommitOffset, Offset};
 use kerolox_remoting::protocol::send::Send;
 use kerolox_remoting::{Frame, request};
 
-use super::link::{Link, PATIENCE};
+use super::link::{self, Link, PATIENCE};
 use super::{Producer, Shape, TOPIC};
 use crate::wire;
 
@@ -61,6 +62,34 @@ pub fn furnish(broker: SocketAddr, topics: u64) -> Result<()> {
     (0..5000).try_for_each(|_| link.call(&timer.to_frame().with_body("later")).map(drop))
 }
 
+/// Makes the further topics of these numbers, with a message in each of their 1,000 queues.
+pub fn fill_queues(broker: SocketAddr, topics: Range<u32>) -> Result<()> {
+    const QUEUES: u32 = 1000;
+    let mut link = Link::connect(broker)?;
+    for topic in topics.map(|number| format!("topic-{number}")) {
+        wire::create_topic(broker, &topic, QUEUES)?;
+        for queue in 0..QUEUES as i32 {
+            let send = Send { producer_group: "wire", topic: &topic, queue, ..Send::default() };
+            send.to_frame().with_body("one").encode(&mut link.outbox)?;
+        }
+        let mut answered = 0;
+        while answered < QUEUES {
+            link::exchange(slice::from_mut(&mut link))?;
+            for answer in link.inbox.take() {
+                answer.decode()?.into_result()?;
+                answered += 1;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Each queue's minimum offset.
+pub fn starts(broker: SocketAddr, shape: Shape) -> Result<Vec<u64>> {
+    let mut link = Link::connect(broker)?;
+    (0..shape.queues).map(|queue| bound(&mut link, request::MIN_OFFSET, queue)).collect()
+}
+
 /// The sum of its queues' maximum offsets.
 pub fn count_stored(broker: SocketAddr, shape: Shape) -> Result<u64> {
     Ok(ends(&mut Link::connect(broker)?, shape)?.iter().sum())
@@ -97,7 +126,11 @@ pub(super) fn wait_for(link: &mut Link, queue: u32, offset: u64) -> Result<()> {
 }
 
 fn end(link: &mut Link, queue: u32) -> Result<u64> {
+    bound(link, request::MAX_OFFSET, queue)
+}
+
+fn bound(link: &mut Link, code: i32, queue: u32) -> Result<u64> {
     let header = AboutQueue { topic: TOPIC.into(), queue };
-    let answer = link.call(&Frame::new(request::MAX_OFFSET).with_header(&header))?;
+    let answer = link.call(&Frame::new(code).with_header(&header))?;
     Ok(u64::try_from(answer.header::<Offset>()?.offset)?)
 }
