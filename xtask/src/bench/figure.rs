@@ -95,7 +95,6 @@ pub struct Target {
 #[derive(Clone, Copy, Debug)]
 pub enum Bound {
     AtLeast(f64),
-    Above(f64),
     AtMost(f64),
     Under(f64),
 }
@@ -114,7 +113,6 @@ impl Bound {
     pub fn is_met_by(self, value: f64) -> bool {
         match self {
             Self::AtLeast(bound) => value >= bound,
-            Self::Above(bound) => value > bound,
             Self::AtMost(bound) => value <= bound,
             Self::Under(bound) => value < bound,
         }

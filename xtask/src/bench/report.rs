@@ -69,7 +69,6 @@ fn verdict(target: &Target, columns: &[Column]) -> Option<String> {
     }
     let wanted = match bound {
         Bound::AtLeast(limit) => format!("{limit}{unit} or more"),
-        Bound::Above(limit) => format!("above {limit}{unit}"),
         Bound::AtMost(limit) => format!("{limit}{unit} or less"),
         Bound::Under(limit) => format!("under {limit}{unit}"),
     };
