@@ -122,7 +122,7 @@ pub fn revocations<'a>(
     requests
 }
 
-fn delete_rule(name: &str, kind: &str, resource: &str) -> Frame {
+pub fn delete_rule(name: &str, kind: &str, resource: &str) -> Frame {
     let (policy_type, resource) = (Some(kind.into()), Some(resource.into()));
     let header = DeleteAcl { subject: subject(name), policy_type, resource };
     Frame::new(request::DELETE_ACL).with_header(&header)

@@ -54,7 +54,7 @@ impl Console {
     pub fn start(address: SocketAddr, names: &[String]) -> Result<Arc<Self>> {
         let ((jobs, mut queue), link) = (mpsc::channel::<Job>(REQUESTS_MAX), Arc::default());
         let (hosts, own_link) = (gate::Hosts::new(address.ip(), names)?, Arc::clone(&link));
-        let serve = async move {
+        let serve = move || async move {
             let mut desk = None;
             let turns = Arc::new(tokio::sync::Semaphore::new(REQUESTS_MAX));
             while let Ok(turn) = turns.clone().acquire_owned().await
@@ -71,7 +71,7 @@ impl Console {
             }
         };
         let run = move || match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-            Ok(runtime) => LocalSet::new().block_on(&runtime, serve),
+            Ok(runtime) => LocalSet::new().block_on(&runtime, serve()),
             Err(cause) => tracing::warn!("there is no console: {cause}"),
         };
         let thread = std::thread::Builder::new().name("console".into()).spawn(run);
