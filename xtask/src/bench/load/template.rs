@@ -96,7 +96,7 @@ impl Template {
         let credentials = format!(r#""AccessKey":"{user}","Signature":"{signature}","#);
         let header = [
             &format!(r#"{{"code":{code},"extFields":{{"#),
-            if shape.is_signed { &credentials } else { "" },
+            if shape.is_signed { credentials.as_str() } else { "" },
             &format!(r#""a":"{GROUP}","b":"{TOPIC}","#),
             &format!(r#""c":"TBW102","d":"4","e":"{queue}","f":"{flag}","g":"{born_at}","h":"0","#),
             &format!(
