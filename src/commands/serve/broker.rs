@@ -102,15 +102,14 @@ impl RunningBroker {
 
         let serve_grpc = {
             let office = office.clone();
-            move |socket, client| office.grpc(socket, client)
+            move |socket, client| office.grpc(Box::new(socket), client)
         };
         let door = ports::door(share, security).sharing_with(grpc::is_grpc, serve_grpc.clone());
         if let Some(port) = grpc_port {
             door.accept(port.listener, serve_grpc);
         }
         for Port { listener, .. } in [main, vip] {
-            let office = office.clone();
-            door.listen(listener, move |connection| office.session(connection));
+            office.listen(&door, listener);
         }
         let store = match &mode {
             Mode::Alone { broker, .. } => broker.own_log().expect("it has opened one").monitor(),

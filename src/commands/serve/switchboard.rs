@@ -38,9 +38,7 @@ impl Switchboard {
             return;
         };
         match (service, &self.nameserver) {
-            (Service::Remoting(client), _) => {
-                self.door.adopt(stream, client, |connection| self.office.session(connection)).await;
-            }
+            (Service::Remoting(client), _) => self.office.adopt(&self.door, stream, client).await,
             (Service::Grpc(client), _) => self.office.grpc(stream, client).await,
             (Service::NameServer, Some(server)) => {
                 self.door.adopt(stream, from, |connection| server.session(connection)).await;

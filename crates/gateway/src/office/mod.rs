@@ -12,13 +12,15 @@ mod front;
 mod upstream;
 
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use kerolox_broker::Broker;
 use kerolox_remoting::stream::{Opening, Stream};
-use kerolox_remoting::{Connection, Session};
+use kerolox_remoting::{Connection, Server, Session};
 use tokio::io::copy_bidirectional_with_sizes;
+use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -26,6 +28,9 @@ use tokio_util::task::TaskTracker;
 
 use crate::{grpc, remoting};
 use front::Front;
+
+/// Boxed, so that the hot path is compiled here, once and for speed, and not in each caller.
+pub type Served = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 /// How long a client is held for a leader to appear: past an election, and short of its own 3 s.
 const HOLD_MAX: Duration = Duration::from_millis(2500);
@@ -119,19 +124,25 @@ impl Office {
         !self.connections.is_empty()
     }
 
-    /// Serves one remoting connection.
+    /// Serves remoting clients on a port.
+    pub fn listen(&self, door: &Server, listener: TcpListener) {
+        let office = self.clone();
+        door.listen(listener, move |connection| office.session(connection));
+    }
+
+    /// Serves a remoting client that another node, or the console, passes on.
+    pub fn adopt(&self, door: &Server, stream: Box<dyn Stream>, client: SocketAddr) -> Served {
+        Box::pin(door.adopt(stream, client, |connection| self.session(connection)))
+    }
+
     pub fn session(&self, connection: Connection) -> impl Session + use<> {
         Front::new(connection, self.duty.subscribe(), remoting::session, self.connections.token())
     }
 
     /// Serves one gRPC connection. A follower passes on its bytes.
-    pub fn grpc<S: Stream>(
-        &self,
-        mut stream: S,
-        client: SocketAddr,
-    ) -> impl Future<Output = ()> + Send + use<S> {
+    pub fn grpc(&self, mut stream: Box<dyn Stream>, client: SocketAddr) -> Served {
         let (mut duty, closing) = (self.duty.subscribe(), self.closing.clone());
-        self.connections.track_future(async move {
+        Box::pin(self.connections.track_future(async move {
             let found = timeout(HOLD_MAX, find(&mut duty, Protocol::Grpc, client));
             match closing.run_until_cancelled(found).await {
                 Some(Ok(Found::Desk(desk))) => desk.grpc.serve(stream, client).await,
@@ -142,7 +153,7 @@ impl Office {
                 },
                 _ => {}
             }
-        })
+        }))
     }
 }
 

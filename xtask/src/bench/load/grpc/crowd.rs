@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use kerolox_grpc::client::{Client, ask};
-use kerolox_grpc::schema::{ClientType, Code, HeartbeatRequest, Resource};
+use kerolox_grpc::schema::Code;
 use tokio::net::TcpStream;
 use tokio::runtime::Runtime;
 use tokio::task::JoinSet;
@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::ClientConfig;
 
-use super::receiver::push;
+use super::receiver::{heartbeat, push};
 use super::{METADATA, expect_ok, runtime};
 use crate::bench::load::TOPIC;
 use crate::bench::load::tls::SERVER_NAME;
@@ -83,9 +83,7 @@ fn stamped(client: &Client) -> Client {
 
 async fn beat(client: Client) -> Result<()> {
     loop {
-        let client_type = ClientType::PushConsumer.into();
-        let heartbeat = HeartbeatRequest { group: Resource::named(GROUP), client_type };
-        expect_ok(stamped(&client).call(heartbeat).await?.status.as_ref())?;
+        expect_ok(stamped(&client).call(heartbeat(GROUP)).await?.status.as_ref())?;
         sleep(HEARTBEAT_INTERVAL).await;
     }
 }

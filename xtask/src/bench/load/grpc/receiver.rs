@@ -7,7 +7,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use kerolox_grpc::client::ask;
-use kerolox_grpc::schema::{Code, FilterExpression, FilterType, Message, ReceiveMessageRequest};
+use kerolox_grpc::schema::{
+    ClientType, Code, FilterExpression, FilterType, HeartbeatRequest, Message,
+    ReceiveMessageRequest, Resource,
+};
 use kerolox_remoting::{Frame, request};
 
 use super::{Clients, Link, Sender, WAIT, expect_ok};
@@ -63,6 +66,8 @@ impl<'a> Receiver<'a> {
     fn run(&self, duration: Duration, begins_passes: bool) -> Result<Round> {
         let (start, tally) = (Instant::now(), RefCell::new(Tally::new()));
         self.clients.run(LANES, async |link| {
+            // Without one in 120 s, the proxy forgets a client.
+            expect_ok(link.call(&heartbeat(&group(0))).await?[0].status.as_ref())?;
             while start.elapsed() < duration
                 && let Some((pass, count)) = self.claim(begins_passes)?
             {
@@ -134,6 +139,10 @@ fn group(pass: usize) -> String {
 fn create_group(broker: SocketAddr, pass: usize) -> Result<()> {
     let config = format!(r#"{{"groupName":"{}"}}"#, group(pass));
     wire::call(broker, &Frame::new(request::PUT_GROUP).with_body(config)).map(drop)
+}
+
+pub(super) fn heartbeat(group: &str) -> HeartbeatRequest {
+    HeartbeatRequest { group: Resource::named(group), client_type: ClientType::PushConsumer.into() }
 }
 
 /// A push consumer's receive, whose leases the server renews.
