@@ -128,7 +128,8 @@ impl Redrive {
             ensure!(
                 has_retries && reads_retries(cluster, &group).await,
                 "group {group} does not read a retry topic, as is so for gRPC and POP consumers; \
-                 --to-topic sends its dead letters to their original topics, for every group there"
+                 send its dead letters to their original topics, for every group there \
+                 (--to-topic, or way=topic in the API)"
             );
         }
         cluster.check_complete()?;

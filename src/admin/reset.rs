@@ -58,18 +58,21 @@ pub async fn make(cluster: &Cluster, group: &str, moves: &[Move]) -> Result<()> 
 }
 
 pub async fn plan(cluster: &Cluster, group: &str, wanted: &Wanted) -> Result<Vec<Move>> {
-    let mut topics = wanted.topics.clone();
+    let mut topics = Vec::new();
+    for topic in &wanted.topics {
+        topics.push(cluster.topic(topic).await?.0);
+    }
     if topics.is_empty() {
         let members = Members::of(cluster, group).await;
         topics.extend(members.subscriptions().map(|(topic, _)| topic.clone()));
         let read = progress::of(cluster, group, None).await.queues;
         topics.extend(read.into_keys().map(|queue| queue.topic));
         topics.retain(|topic| !topic.starts_with(name::RETRY_PREFIX));
-        ensure!(!topics.is_empty(), "group {group} has read no topic yet; name one with --topic");
+        ensure!(!topics.is_empty(), "group {group} has read no topic yet; name the topic");
     }
     let mut chosen = Vec::new();
     for topic in distinct(topics) {
-        let (topic, _) = cluster.topic(&topic).await?;
+        // A member may subscribe to a topic that is not there, which then has no queues.
         let bounds = Contents::of(cluster, &topic).await.queues;
         for (queue, standing) in progress::of(cluster, group, Some(&topic)).await.queues {
             let is_chosen = wanted.queue.is_none_or(|number| number == queue.queue_id)
@@ -79,10 +82,13 @@ pub async fn plan(cluster: &Cluster, group: &str, wanted: &Wanted) -> Result<Vec
             }
         }
     }
-    ensure!(!chosen.is_empty(), "no queue is chosen; `kerolox topic show` lists those there are");
+    ensure!(
+        !chosen.is_empty(),
+        "no queue is chosen; check the topic, the broker and the queue's number"
+    );
     ensure!(
         !matches!(wanted.to, StartFrom::Offset(_)) || chosen.len() == 1,
-        "an offset is of one queue, and {} are chosen; add --topic, --queue or --broker",
+        "an offset is of one queue, and {} are chosen; name its topic, broker and number",
         chosen.len()
     );
     let moves = each(chosen, async |(queue, from, offsets)| {

@@ -92,7 +92,7 @@ impl Settings {
         let new = self.applied_to(old);
         ensure!(
             new.write_queues <= new.read_queues || self.write_queues.is_none(),
-            "nobody would read the last of {} write queues; give as many --queues",
+            "nobody would read the last of {} write queues; give as many queues in all",
             new.write_queues
         );
         Ok(put_topic(&new, &old.attributes))

@@ -24,8 +24,11 @@ const FINDINGS_MAX: usize = 50;
 const VISITORS_MAX: usize = 32;
 const STUCK_AFTER: Duration = Duration::from_mins(1);
 
-/// An examination is followed by a rest of at least this, and of so many times what it took.
-const REST: (Duration, u32) = (Duration::from_secs(10), 100);
+/// An examination is followed by a rest of so many times what it took, within bounds. Most of a
+/// long one is the wait for a node that is down, whose return must show soon.
+const REST_FACTOR: u32 = 100;
+const REST_MIN: Duration = Duration::from_secs(10);
+const REST_MAX: Duration = Duration::from_mins(1);
 
 /// How long a page waits for one.
 const PATIENCE: Duration = Duration::from_millis(60);
@@ -49,7 +52,8 @@ impl Examiner {
             let (link, visitor) = (link.clone(), visitor.clone());
             tokio::task::spawn_local(async move {
                 let took = chart.examine(&link, &visitor).await.unwrap_or_default();
-                chart.due.replace(Some(Instant::now() + REST.0.max(took * REST.1)));
+                let rest = (took * REST_FACTOR).clamp(REST_MIN, REST_MAX);
+                chart.due.replace(Some(Instant::now() + rest));
             });
             let _ = timeout(PATIENCE, report.changed()).await;
         }
@@ -64,7 +68,7 @@ impl Examiner {
     fn chart(&self, visitor: &Visitor) -> Option<Rc<Chart>> {
         let (key, now) = ((visitor.caller.name().cloned(), visitor.address.ip()), Instant::now());
         let mut charts = self.0.borrow_mut();
-        let is_recent = |chart: &Chart| chart.due.borrow().is_none_or(|due| now < due + REST.0 * 6);
+        let is_recent = |chart: &Chart| chart.due.borrow().is_none_or(|due| now < due + REST_MAX);
         charts.retain(|_, chart| is_recent(chart));
         let new = || Chart { report: watch::Sender::new(Value::Null), due: Some(now).into() };
         let has_room = charts.len() < VISITORS_MAX || charts.contains_key(&key);

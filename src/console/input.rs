@@ -4,12 +4,16 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
+use http::StatusCode;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 use serde_json::{Map, Value};
 
 use super::problem::Problem;
 
 const FIELDS_MAX: usize = 256;
+
+/// Of a request, leaving aside the body of a message.
+pub const BYTES_MAX: usize = 64 << 10;
 
 /// A field that is given several times is a list.
 #[derive(Default)]
@@ -52,6 +56,15 @@ impl Input {
         };
         let known = if known.is_empty() { "none".into() } else { known.join(", ") };
         Err(Problem::bad(format!("there is no field {other:.60?} here; it takes {known}")))
+    }
+
+    /// The room that a message's body has is not for its other fields.
+    pub fn check_size(&self) -> Result<(), Problem> {
+        let others = self.0.iter().filter(|(key, _)| !key.starts_with("body"));
+        let text =
+            format!("the fields beside the body have over {} KiB; send less", BYTES_MAX >> 10);
+        let fits = others.map(|(_, value)| value.to_string().len()).sum::<usize>() <= BYTES_MAX;
+        fits.then_some(()).ok_or_else(|| Problem::new(StatusCode::PAYLOAD_TOO_LARGE, text))
     }
 
     /// Just as it was given.

@@ -101,9 +101,8 @@ impl Site for Console {
         let _ = self.jobs.try_send((request, peer, reply));
         Box::pin(async {
             answer.await.unwrap_or_else(|_| {
-                let mut busy = Response::new(Body::from("the console is busy; try again\n"));
-                *busy.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
-                busy
+                let busy = serde_json::json!({"error": "the console is busy; try again"});
+                visit::json(StatusCode::SERVICE_UNAVAILABLE, &busy)
             })
         })
     }

@@ -107,6 +107,7 @@ mod tests {
     #[test]
     fn the_openapi_file_has_just_these_routes_and_fields() {
         let file: Value = crate::console::render::OPENAPI.parse().unwrap();
+        assert_eq!(file["info"]["version"], env!("CARGO_PKG_VERSION"));
         let mut documented = BTreeMap::new();
         for (path, methods) in file["paths"].as_object().unwrap() {
             for (method, it) in methods.as_object().unwrap() {

@@ -10,7 +10,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use http::header::{self, HeaderName, HeaderValue};
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode};
-use kerolox_broker::access::Denied;
+use kerolox_broker::access::{Actions, Denied, Resource};
 use kerolox_gateway::http::{Body, basic, to_bytes};
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -26,9 +26,8 @@ use super::render::{self, Preferences, Renderer};
 use super::routes::{ROUTES, Route};
 use super::sessions::{self, Sessions};
 
-/// The largest message in base64, and for any other request.
+/// The largest message, in base64.
 const MESSAGE_BYTES_MAX: usize = 6 << 20;
-const BODY_BYTES_MAX: usize = 64 << 10;
 
 /// Less than a connection has left when it takes its last request.
 const PATIENCE: Duration = Duration::from_secs(14);
@@ -123,7 +122,7 @@ impl<'a> Visit<'a> {
             }
             (false, "/login") => return Ok(redirect("/")),
             (true, "/login" | "/logout" | "/preferences") => {
-                self.read(body, BODY_BYTES_MAX).await?;
+                self.read(body, input::BYTES_MAX).await?;
                 return self.set_cookie(&path);
             }
             _ => {}
@@ -146,7 +145,8 @@ impl<'a> Visit<'a> {
         if is_change {
             self.input.add_form(self.head.uri.query().unwrap_or_default().as_bytes())?;
             let has_message = route.fields.contains(&"body");
-            self.read(body, if has_message { MESSAGE_BYTES_MAX } else { BODY_BYTES_MAX }).await?;
+            self.read(body, if has_message { MESSAGE_BYTES_MAX } else { input::BYTES_MAX }).await?;
+            self.input.check_size()?;
         }
         if self.is_api || is_change {
             self.input.check_known(route.fields)?;
@@ -187,7 +187,10 @@ impl<'a> Visit<'a> {
         };
         let outcome = (route.run)(&call).await;
         // A broker that is down, or that has refused, may be why something was not found.
-        let mut outcome = outcome.map_err(|cause| call.check().err().unwrap_or(cause.into()));
+        let mut outcome = outcome.map_err(|cause| match cause.downcast_ref::<Problem>() {
+            Some(Problem { status: StatusCode::BAD_REQUEST, .. }) => Problem::from(cause),
+            _ => call.check().err().unwrap_or(cause.into()),
+        });
         let Call { cluster, input, visitor, .. } = call;
         self.input = input;
         match &mut outcome {
@@ -200,7 +203,9 @@ impl<'a> Visit<'a> {
         let outcome = outcome?;
         if route.is_change && !route.view.is_empty() && !route.fields.contains(&"body") {
             let (user, path) = (visitor.caller.name(), self.head.uri.path());
-            info!(peer = %self.peer, ?user, ?path, "a change was made through the console");
+            self.input.0.entry("password").and_modify(|it| *it = "…".into());
+            let fields = format!("{:.1000}", Value::from(self.input.0.clone()).to_string());
+            info!(peer = %self.peer, ?user, ?path, ?fields, "a change was made through the console");
             self.desk.examiner.outdate();
         }
         Ok(match outcome.get("go_to").and_then(Value::as_str) {
@@ -262,11 +267,16 @@ impl<'a> Visit<'a> {
     /// Logs in or out, or saves a preference.
     fn set_cookie(&mut self, path: &str) -> Answer {
         let (sessions, name) = (&self.desk.sessions, &self.desk.session_cookie);
+        let mut home = "/";
         let cookie = match path {
             "/login" => {
                 let user = self.input.text("user").unwrap_or_default();
                 let password = self.input.raw("password").unwrap_or_default();
-                self.try_password(user.clone(), password.clone())?;
+                let visitor = self.try_password(user.clone(), password.clone())?;
+                // Nobody is greeted by a refusal of the overview.
+                if visitor.caller.may(Actions::GET, Resource::Cluster).is_err() {
+                    home = "/messages";
+                }
                 let mut bytes = [0; 24];
                 getrandom::fill(&mut bytes).map_err(|it| Problem::unavailable(it.to_string()))?;
                 let token = BASE64_URL_SAFE_NO_PAD.encode(bytes);
@@ -285,14 +295,15 @@ impl<'a> Visit<'a> {
             let is_plain = path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
             is_plain && path.starts_with('/') && !path.starts_with("//")
         };
-        let next = redirect(&self.input.text("next").filter(is_here).unwrap_or("/".into()));
+        let next = self.input.text("next").filter(|path| is_here(path) && path != "/");
+        let next = redirect(next.as_deref().unwrap_or(home));
         Ok(with(next, header::SET_COOKIE, &format!("{cookie}; Path=/; HttpOnly; SameSite=Lax")))
     }
 
     fn refusal(&mut self, Problem { status, text }: Problem) -> Response<Body> {
         let (path, is_look) = (self.head.uri.path(), self.head.method != Method::POST);
         match status {
-            StatusCode::MISDIRECTED_REQUEST => {
+            StatusCode::MISDIRECTED_REQUEST if !self.is_api => {
                 respond(status, "text/plain; charset=utf-8", text + "\n")
             }
             StatusCode::UNAUTHORIZED if self.is_api => {
@@ -323,6 +334,7 @@ impl<'a> Visit<'a> {
         let frame = json!({
             "path": uri.path(),
             "here": uri.path_and_query().filter(|_| is_look).map_or("/", |it| it.as_str()),
+            "is_look": is_look,
             "host": gate::value(&self.head.headers, header::HOST),
             "input": self.input.0,
             "user": visitor.and_then(|it| it.caller.name()),
@@ -354,7 +366,7 @@ fn respond(status: StatusCode, kind: &str, body: impl Into<Body>) -> Response<Bo
     with(response, header::CONTENT_TYPE, kind)
 }
 
-fn json(status: StatusCode, value: &Value) -> Response<Body> {
+pub fn json(status: StatusCode, value: &Value) -> Response<Body> {
     respond(status, "application/json", crate::commands::output::json_line(value) + "\n")
 }
 

@@ -169,6 +169,8 @@ scenario(
     await press(page, "Log out");
 
     await logIn("ann", "ann-secret");
+    await see(page, "h1", "Where is my message?");
+    await follow(page, "Overview");
     await see(page, "h1", "You are not allowed to do this");
     await follow(page, "Topics");
     await press(page, "New topic");
@@ -202,6 +204,10 @@ scenario(
     const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
     const { id } = await server.api("/topics/orders/messages", { body: "x".repeat(500) });
     server.run("consume", "orders", "--group", "billing", "--count", "1");
+    // The very first page is in the browser's zone too.
+    await page.goto("/users", { waitUntil: "commit" });
+    await page.locator("aside", { hasText: "UTC+08:00" }).waitFor();
+    await page.waitForLoadState();
     const lists = ["/topics", "/groups", "/messages", "/pending", "/users", "/reference"];
     const details = ["/topics/orders/messages", "/groups/billing", `/messages/${id}`];
     for (const path of [...lists, ...details, "/"]) {
@@ -209,7 +215,6 @@ scenario(
       assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 375, path);
     }
     await see(page, "h1", "概览");
-    await see(page, "aside", "UTC+08:00");
     const dark = await background();
     await press(page, "浅色");
     await page.locator("html[data-theme=light]").waitFor();

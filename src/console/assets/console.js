@@ -1,6 +1,9 @@
 // What a page cannot do by itself: dialogs, refreshing in place, and a refusal beside its form.
 // All markup comes from the server's templates.
 
+/** Longer than the server gives a request. */
+const PATIENCE_MS = 20_000;
+
 /** @param {Response} response @returns {Promise<Document>} */
 async function parsed(response) {
   return new DOMParser().parseFromString(await response.text(), "text/html");
@@ -15,11 +18,11 @@ function notice(text) {
   return element;
 }
 
-/** Whether replacing it would take the focus or a selection from the reader. @param {Element} part */
+/** Whether replacing it would take the focus, a selection or a tooltip from the reader. @param {Element} part */
 function isInUse(part) {
   const selection = getSelection();
   const isSelected = selection?.isCollapsed === false && selection.containsNode(part, true);
-  return isSelected || part.querySelector(":focus-visible, :active") !== null;
+  return isSelected || part.querySelector(":focus-visible, :active, .column:hover") !== null;
 }
 
 /** Takes the live parts from a new copy of the page, while it is in view. @param {number} seconds */
@@ -28,7 +31,7 @@ async function keepFresh(seconds) {
     await new Promise((resume) => setTimeout(resume, seconds * 1000));
     if (document.hidden || document.querySelector("dialog[open]")) continue;
     try {
-      const response = await fetch(location.href);
+      const response = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
       if (response.redirected) return location.assign(response.url);
       const fresh = await parsed(response);
       const problem = response.ok ? null : (fresh.querySelector(".problem") ?? notice(offline));
@@ -119,8 +122,15 @@ document.addEventListener("keydown", (event) => {
   document.getElementById("find")?.focus();
 });
 
-// biome-ignore lint/suspicious/noDocumentCookie: the Cookie Store API is only there with HTTPS.
-document.cookie = `kerolox_zone=${-new Date().getTimezoneOffset()}; Path=/; Max-Age=31536000; SameSite=Lax`;
+// A page that was made before the server knew the zone would show times in one, and read them in another.
+const minutes = -new Date().getTimezoneOffset();
+const isZoneSaved = () => document.cookie.split("; ").includes(`kerolox_zone=${minutes}`);
+if (!isZoneSaved()) {
+  // biome-ignore lint/suspicious/noDocumentCookie: the Cookie Store API is only there with HTTPS.
+  document.cookie = `kerolox_zone=${minutes}; Path=/; Max-Age=31536000; SameSite=Lax`;
+  const isOther = Number(document.documentElement.dataset.zone) !== minutes * 60;
+  if (isOther && isZoneSaved()) location.reload();
+}
 
 // Browsers have a clipboard only with HTTPS or on localhost.
 document.body.classList.toggle("no-clipboard", !navigator.clipboard);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kerolox_client::{Delivery, Message, Wire};
 use kerolox_gateway::remoting::disclose;
@@ -18,7 +18,7 @@ use crate::admin::progress;
 use crate::admin::queues::Contents;
 use crate::admin::story::{Copy, Story};
 use crate::commands::time;
-use crate::console::input::scalar;
+use crate::console::input::{Input, scalar};
 use crate::console::problem::Problem;
 use crate::console::text;
 
@@ -26,6 +26,9 @@ use crate::console::text;
 const PREVIEW_BYTES: usize = 200;
 const TEXT_BYTES_MAX: usize = 64 << 10;
 const HEX_BYTES_MAX: usize = 4 << 10;
+
+/// Of a message's keys, and again of its properties. Adding one takes longer the more there are.
+const LABELS_MAX: usize = 256;
 
 const PRODUCER: &str = "kerolox-console";
 
@@ -104,23 +107,17 @@ pub async fn send(call: &Call) -> Result<Value> {
             (None, Some(bytes)) => bytes,
             _ => bail!("give either body, as a string, or body_base64"),
         };
-    let mut message = input.list("keys").iter().fold(Message::new(&topic, body), Message::key);
+    let (keys, properties) = (input.list("keys"), properties(input)?);
+    ensure!(
+        keys.len().max(properties.len()) <= LABELS_MAX,
+        "give at most {LABELS_MAX} keys and as many properties"
+    );
+    let mut message = keys.iter().fold(Message::new(&topic, body), Message::key);
+    message = properties.iter().fold(message, |it, (name, value)| it.property(name, value));
     message = input.text("tag").into_iter().fold(message, Message::tag);
     message = input.text("sharding_key").into_iter().fold(message, Message::sharding_key);
     message =
         input.read("delay", humantime::parse_duration)?.into_iter().fold(message, Message::delay);
-    if let Some(Value::Object(properties)) = input.0.get("properties") {
-        for (name, value) in properties {
-            message = message.property(name, scalar(value).unwrap_or_default());
-        }
-    } else {
-        let lines = input.text("properties").unwrap_or_default();
-        for line in lines.lines().filter(|line| !line.trim().is_empty()) {
-            let unreadable = || format!("{line:.60?} is no property; write each as name=value");
-            let (name, value) = line.split_once('=').with_context(unreadable)?;
-            message = message.property(name.trim(), value.trim());
-        }
-    }
     let receipt = call.cluster.client.producer(PRODUCER).send(message).await?;
     Ok(json!({
         "topic": topic,
@@ -130,6 +127,24 @@ pub async fn send(call: &Call) -> Result<Value> {
         "queue": receipt.queue().id(),
         "offset": receipt.offset(),
     }))
+}
+
+/// From an object, or from `name=value` in each line or in each item of a list.
+fn properties(input: &Input) -> Result<Vec<(String, String)>> {
+    let lines = match input.0.get("properties") {
+        Some(Value::Object(all)) => {
+            let pairs = all.iter().map(|(name, it)| (name.clone(), scalar(it).unwrap_or_default()));
+            return Ok(pairs.collect());
+        }
+        Some(Value::Array(_)) => input.list("properties").join("\n"),
+        _ => input.text("properties").unwrap_or_default(),
+    };
+    let pair = |line: &str| {
+        let unreadable = || format!("{line:.60?} is no property; write each as name=value");
+        let (name, value) = line.split_once('=').with_context(unreadable)?;
+        anyhow::Ok((name.trim().to_owned(), value.trim().to_owned()))
+    };
+    lines.lines().filter(|line| !line.trim().is_empty()).map(pair).collect()
 }
 
 /// Ids are made in upper case, and some logs have them in lower.

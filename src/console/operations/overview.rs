@@ -7,10 +7,11 @@ use kerolox_broker::search::Search;
 use kerolox_message::Timestamp;
 use kerolox_remoting::protocol::route::MASTER_ID;
 use kerolox_remoting::protocol::survey::{GetPulse, Pulse};
-use kerolox_remoting::{Frame, request};
+use kerolox_remoting::{Frame, request, status};
 use serde_json::{Value, json};
 
 use super::{Call, messages};
+use crate::admin::cluster::code_of;
 use crate::commands::time;
 use crate::console::chart;
 use crate::console::input::encode;
@@ -22,11 +23,18 @@ pub async fn show(call: &Call) -> Result<Value> {
     let seconds =
         call.input.choice("span", &[("5m", 300), ("15m", 900), ("1h", 3600)])?.unwrap_or(300);
     let request = Frame::new(request::PULSE).with_header(&GetPulse { seconds });
-    let pulses = cluster.gather::<Pulse>(request).await;
+    let ask = async |broker: &str| match cluster.ask(broker, request.clone()).await {
+        // Apache RocketMQ is up, and has no figures to give.
+        Err(cause) if code_of(&cause) == Some(status::NOT_SUPPORTED) => Ok(None),
+        answer => Ok(Some(answer?.json::<Pulse>()?)),
+    };
+    let answers = cluster.gather_with(ask).await;
     call.check_allowed()?;
+    let pulses =
+        BTreeMap::from_iter(answers.iter().filter_map(|(on, it)| Some((on, it.as_ref()?))));
 
     let brokers = cluster.brokers.iter().map(|(name, broker)| {
-        let pulse = pulses.get(name);
+        let pulse = pulses.get(name).copied();
         let replicas = pulse.into_iter().flat_map(|pulse| &pulse.replicas).map(|it| {
             json!({
                 "id": it.id,
@@ -39,7 +47,7 @@ pub async fn show(call: &Call) -> Result<Value> {
         json!({
             "broker": name,
             "leader": broker.addresses.get(&MASTER_ID),
-            "up": pulse.is_some(),
+            "up": answers.contains_key(name),
             "version": pulse.map(|it| &it.version),
             "since": pulse.map(|it| time::utc(it.since)),
             "in_per_second": pulse.map(|it| it.in_per_second),
@@ -58,11 +66,11 @@ pub async fn show(call: &Call) -> Result<Value> {
     laggards.sort_by_key(|&(_, lag)| std::cmp::Reverse(lag));
     let laggards = laggards.iter().take(LAGGARDS_MAX).map(|it| json!({"group": it.0, "lag": it.1}));
 
-    let points = summed(pulses.values());
+    let points = summed(pulses.values().copied());
     let history = points.iter().map(|(&at, [incoming, outgoing, lag])| {
         json!({"at": time::utc(at), "in_per_second": incoming, "out_per_second": outgoing, "lag": *lag as u64})
     });
-    let sum = |figure: fn(&Pulse) -> f64| pulses.values().map(figure).sum::<f64>().abs();
+    let sum = |figure: fn(&Pulse) -> f64| pulses.values().copied().map(figure).sum::<f64>().abs();
     let mut outcome = json!({
         "cluster": call.link.home.cluster_name,
         "in_per_second": sum(|it| it.in_per_second),

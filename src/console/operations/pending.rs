@@ -12,9 +12,13 @@ use crate::admin::story::Copy;
 pub async fn list(call: &Call) -> Result<Value> {
     let are_halves = call.input.choice("kind", &[("timers", false), ("transactions", true)])?;
     let [from_due, from_position] = call.mark()?.unwrap_or_default();
+    let topic = match call.input.text("topic") {
+        Some(_) => Some(call.topic().await?.0),
+        None => None,
+    };
     let header = GetHeld {
         are_halves: are_halves == Some(true),
-        topic: call.input.text("topic"),
+        topic,
         from_due,
         from_position,
         limit: PAGE as u32,

@@ -59,6 +59,15 @@ fn a_change_takes_a_post_from_our_own_pages_and_of_a_bounded_size() {
     guest.with("Origin", &format!("http://{}", server.http)).post("/topics", json!({"topic": "t"}));
     guest.refused("/api/topics/t/delete?confirm=t", "", 405, "takes POST");
     guest.refused("/api/topics", &"x".repeat((64 << 10) + 1), 413, "over 64 KiB");
+    for (keys, status, words) in [(257, 400, "at most 256 keys"), (1 << 20, 413, "beside the body")]
+    {
+        guest.refused(
+            "/api/topics/t/messages",
+            &format!("body=x&keys={}", "k+".repeat(keys)),
+            status,
+            words,
+        );
+    }
     guest.refused("/api/topics", "{\"topic\":", 400, "no JSON object");
     guest.refused("/api/topics", "topic=%FF", 400, "UTF-8");
     for next in
@@ -182,4 +191,88 @@ async fn rules_count_the_visitors_address_and_not_the_nodes() {
     ann.refused("/api/topics/there/messages", "body=x", 403, "no permission");
     ann.refused("/api/messages/THERE", "", 404, "may not read");
     assert_eq!(direct.read("there").await, ["private"]);
+}
+
+#[tokio::test]
+async fn every_operation_refuses_a_stranger_another_site_and_a_user_without_rules() {
+    let mut server = Server::start(&[]);
+    furnish(&Guest::of(&server), &server.connect().await).await;
+    server.stop(rustix::process::Signal::TERM);
+    let server = Server::start_in(server.data.clone(), &GUARDED);
+    let stranger = Guest::of(&server);
+    let nobody = stranger.named("nobody:12345678");
+    let root = stranger.named("root:root-secret");
+    root.post("/users", json!({"user": "nobody", "password": "12345678"}));
+    for example in examples() {
+        let Example { method, path, .. } = &example;
+        assert_eq!(example.ask(&stranger, "/api", "").status, 401, "{method} {path}");
+        assert!(example.ask(&stranger, "", "").header("location").starts_with("/login"), "{path}");
+        if method == "POST" {
+            let answer = example.ask(&root.with("Sec-Fetch-Site", "cross-site"), "/api", "");
+            assert!(answer.status == 403 && answer.body.contains("own pages"), "{path}");
+        }
+        let Answer { status, body, .. } = example.ask(&nobody, "/api", "");
+        let expected = match &**path {
+            "/search" => 200,
+            "/messages/ID" => 404,
+            _ => 403,
+        };
+        assert_eq!(status, expected, "{method} {path}: {body}");
+    }
+    let found = ["t", "g", "ID"].map(|part| nobody.get(&format!("/search?q={part}")));
+    assert_eq!([&found[0]["topics"], &found[1]["groups"]], [&json!([]); 2]);
+    assert!(found[2]["message"].is_null() && root.get("/search?q=ID")["message"].is_string());
+    let login = stranger.ask("POST", "/login", "user=nobody&password=12345678&next=/");
+    assert_eq!(login.header("location"), "/messages");
+}
+
+#[tokio::test]
+async fn no_value_of_any_field_breaks_a_page_or_becomes_markup() {
+    let server = Server::start(&[]);
+    let (guest, client) = (Guest::of(&server), server.connect().await);
+    furnish(&guest, &client).await;
+    let odd = [
+        "",
+        "0",
+        "-1",
+        "18446744073709551615",
+        "18446744073709551615-18446744073709551615",
+        "500000000000y",
+        "9999-12-31",
+        "%00%0A%E4%B8%AD",
+        "%22'%3E%3Cx-mark%3E",
+    ];
+    for example in examples().iter().filter(|it| !it.path.ends_with("/delete")) {
+        for (field, value) in example.fields.iter().flat_map(|it| odd.map(|value| (it, value))) {
+            let prefix = if ["/receive", "/ack"].iter().any(|it| example.path.ends_with(it)) {
+                "/api"
+            } else {
+                ""
+            };
+            let Answer { status, body, .. } =
+                example.ask(&guest, prefix, &format!("{field}={value}"));
+            let is_text = !prefix.is_empty() || !body.contains("<x-mark");
+            assert!(
+                status < 500 && is_text,
+                "{} with {field}={value} got {status}: {body}",
+                example.path
+            );
+        }
+    }
+    for path in ["/topics", "/topics/t", "/topics/t/messages", "/groups/g", "/pending", "/users"] {
+        assert!(!guest.page(path).contains("<x-mark"), "{path}");
+    }
+}
+
+#[test]
+fn a_change_is_logged_with_its_user_and_its_fields_but_no_password() {
+    let (server, log) = Server::start_logging(&GUARDED);
+    add_user(&Guest::of(&server).named("root:root-secret"), "ann", &[]);
+    let log = log();
+    let line = log.lines().find(|line| line.contains("through the console")).unwrap();
+    assert!(
+        ["root", "127.0.0.1", "/api/users", "ann"].iter().all(|it| line.contains(it)),
+        "{line}"
+    );
+    assert!(!log.contains("secret-of-ann"));
 }

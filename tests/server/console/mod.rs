@@ -7,12 +7,14 @@ mod stories;
 use std::io::{Read, Write};
 use std::net::{IpAddr, SocketAddr};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use kerolox_remoting::Frame;
 use rustix::net;
 use serde_json::{Value, json};
 
 use crate::harness::*;
+
+const MARKUP: &str = "\"'><x-mark>";
 
 /// Somebody who asks the console.
 #[derive(Clone)]
@@ -93,7 +95,7 @@ impl Answer {
     #[track_caller]
     fn json(self, path: &str, method: &str) -> Value {
         assert_eq!(self.status, 200, "{path}: {}", self.body);
-        let file: Value = include_str!("../../../src/console/assets/openapi.json").parse().unwrap();
+        let file = openapi();
         let parts = Vec::from_iter(path.split('?').next().unwrap().split('/'));
         let fits = |(own, _): &(&String, _)| {
             let is_same = |(own, part): (&str, &&str)| own == *part || own.starts_with('{');
@@ -114,6 +116,79 @@ impl Answer {
         let value = self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
         value.unwrap_or_default()
     }
+}
+
+fn openapi() -> Value {
+    include_str!("../../../src/console/assets/openapi.json").parse().unwrap()
+}
+
+/// A call of one operation that is right for topic `t`, group `g` and user `u`.
+struct Example {
+    method: String,
+    path: String,
+    form: String,
+    /// All that it takes.
+    fields: Vec<String>,
+}
+
+/// One for each operation in the OpenAPI file, so that a new one cannot be forgotten.
+fn examples() -> Vec<Example> {
+    let (file, mut all) = (openapi(), Vec::new());
+    for (pattern, methods) in file["paths"].as_object().unwrap() {
+        for (method, it) in methods.as_object().unwrap() {
+            let form = match it["operationId"].as_str().unwrap() {
+                "createTopic" | "receiveMessages" => "topic=t",
+                "deleteTopic" => "confirm=t",
+                "sendMessage" => "body=x",
+                "previewReset" | "resetOffsets" => "to=first&topic=t",
+                "acknowledgeMessage" => {
+                    &format!("handle={}", BASE64_URL_SAFE_NO_PAD.encode("t 0 1 1 0 0 broker-a 0 0"))
+                }
+                "redrive" => "count=1&way=topic",
+                "createUser" => "user=new&password=12345678",
+                "deleteUser" => "confirm=u",
+                "putRule" => "resource=Topic:t&actions=Get",
+                "revokeRule" => "resource=Topic:t",
+                _ => "",
+            };
+            let query = it["parameters"].as_array().into_iter().flatten();
+            let query =
+                query.filter(|it| it["in"] == "query").map(|it| it["name"].as_str().unwrap());
+            let body = &it["requestBody"]["content"]["application/json"]["schema"]["properties"];
+            let body = body.as_object().into_iter().flatten().map(|(name, _)| name.as_str());
+            all.push(Example {
+                method: method.to_uppercase(),
+                path: pattern
+                    .replace("{topic}", "t")
+                    .replace("{group}", "g")
+                    .replace("{user}", "u")
+                    .replace("{id}", "ID"),
+                form: form.into(),
+                fields: query.chain(body).map(String::from).collect(),
+            });
+        }
+    }
+    all
+}
+
+impl Example {
+    /// A field in `more` takes the place of its own.
+    fn ask(&self, guest: &Guest, prefix: &str, more: &str) -> Answer {
+        let Self { method, path, form, .. } = self;
+        match &**method {
+            "GET" => guest.ask(method, &format!("{prefix}{path}?{form}&{more}"), ""),
+            _ => guest.ask(method, &format!("{prefix}{path}"), &format!("{form}&{more}")),
+        }
+    }
+}
+
+/// Topic `t` with the message `ID`, which is a dead letter of group `g`, and user `u` with a rule.
+async fn furnish(root: &Guest, client: &Client) {
+    client.ok(with(send("t", "x"), &[("i", "UNIQ_KEY\x01ID\x02")])).await;
+    commit(client, "g", "t", 0).await;
+    send_back(client, "g", &root.get("/messages/ID"), "-1").await;
+    root.post("/users", json!({"user": "u", "password": "12345678"}));
+    root.post("/users/u/rules", json!({"resource": "Topic:t", "actions": "Get"}));
 }
 
 /// A schema, and all that it is made of.
@@ -169,7 +244,7 @@ async fn join(client: &Client, group: &str, (kind, filter): (&str, &str)) {
         "subscriptionDataSet": [subscription("t", kind, filter), subscription(&format!("%RETRY%{group}"), "TAG", "*")],
     });
     client
-        .ok(Frame::new(34).with_json(&json!({"clientID": "c", "consumerDataSet": [consumer]})))
+        .ok(Frame::new(34).with_json(&json!({"clientID": MARKUP, "consumerDataSet": [consumer]})))
         .await;
 }
 

@@ -81,6 +81,12 @@ fn messages_are_browsed_by_time_and_key_and_received_with_curl() {
     guest.refused("/api/groups/g/ack", &json!({"handle": message["handle"]}).to_string(), 409, "");
     guest.refused("/api/groups/g/ack", "handle=x", 400, "no handle");
     guest.refused("/api/groups/g/receive", "topic=absent", 404, "absent");
+    guest.refused("/api/pending?topic=absent", "", 404, "absent");
+
+    let sent = guest.ask("POST", "/api/topics/u/messages", "body=x&properties=a=1&properties=b=2");
+    let sent = sent.json("/topics/u/messages", "post");
+    let shown = guest.get(&format!("/messages/{}", sent["id"].as_str().unwrap()));
+    assert_eq!([&shown["properties"]["a"], &shown["properties"]["b"]], ["1", "2"]);
 }
 
 #[tokio::test]
@@ -105,6 +111,19 @@ async fn a_reset_does_what_its_preview_says() {
     }
     assert_eq!(guest.get("/groups")["groups"][0]["lag"], 2);
     guest.refused("/api/groups/g/reset", "offset=4", 400, "give 0 to 3");
+    // A subscription to a topic that is not there stands in no reset's way.
+    let absent =
+        json!({"topic": "absent", "subString": "*", "expressionType": "TAG", "subVersion": 1});
+    let consumer = json!({
+        "groupName": "g",
+        "consumeType": "CONSUME_PASSIVELY",
+        "messageModel": "CLUSTERING",
+        "subscriptionDataSet": [absent],
+    });
+    let other = server.connect().await;
+    other
+        .ok(Frame::new(34).with_json(&json!({"clientID": "d", "consumerDataSet": [consumer]})))
+        .await;
     guest.post("/groups/g/reset", json!({"to": "first"}));
     assert_eq!(guest.get("/groups/g")["lag"], 3);
 }
@@ -170,12 +189,35 @@ async fn a_follower_shows_the_whole_cluster_with_its_lag_and_its_problems() {
     assert_eq!(overview["brokers"][0]["leader"], nodes[0].broker.to_string());
     assert_eq!(overview["laggards"], json!([{"group": "g", "lag": 3}]));
     assert!(column(&overview["doctor"]["findings"], "remedy").contains("--permission read-write"));
-    assert!(guest.page("/").contains("unreachable"));
+    let page = guest.page("/");
+    assert!(page.contains("unreachable") && page.contains("1 replica down"));
+}
+
+#[tokio::test]
+async fn a_broker_that_gives_no_figures_is_up_and_one_that_is_silent_is_down() {
+    let (server, mut other) = (Server::start(&[]), Server::start_as("nameserver", &[]));
+    // Like Apache RocketMQ, a name server says that it does not know the question.
+    let (guest, address) = (Guest::of(&server), other.nameserver.to_string());
+    let names = [("brokerName", "java"), ("clusterName", "DefaultCluster"), ("brokerId", "0")];
+    let places = [("brokerAddr", &*address), ("haServerAddr", &*address)];
+    let registrar = Client::connect(server.nameserver, kerolox_remoting::Format::Json).await;
+    registrar.ok(with(request(103, &names), &places)).await;
+    let overview = guest.get("/overview");
+    assert_eq!(
+        (&*column(&overview["brokers"], "up"), &overview["omissions"]),
+        ("true true", &json!([]))
+    );
+    assert!(guest.page("/").contains("Gives no figures"));
+
+    other.stop(rustix::process::Signal::KILL);
+    assert_eq!(column(&guest.get("/overview")["brokers"], "up"), "true false");
+    assert!(guest.page("/topics").contains("This page is incomplete"));
+    guest.refused("/messages/unknown", "", 503, "http-equiv=\"refresh\"");
+    guest.refused("/api/topics", "topic=t", 503, "java is left out");
 }
 
 #[tokio::test]
 async fn every_page_renders_in_both_languages_when_empty_and_when_not_and_markup_stays_text() {
-    const MARKUP: &str = "\"'><x-mark>";
     let server = Server::start(&[]);
     let (guest, client) = (Guest::of(&server), server.connect().await);
     let look = |paths: &[&str]| {
@@ -238,6 +280,8 @@ async fn every_page_renders_in_both_languages_when_empty_and_when_not_and_markup
     ] {
         look(&[&format!("{path}{query}")]);
     }
-    assert!(guest.page(&sent).contains("&quot;&#x27;&gt;&lt;x-mark&gt;"));
+    let escaped = "&quot;&#x27;&gt;&lt;x-mark&gt;";
+    assert!(guest.page(&sent).contains(escaped));
+    assert!(guest.page("/groups/g").contains(&format!("<code>{escaped}</code>")), "the client id");
     guest.refused(&format!("/messages/{query}"), "", 404, "&lt;x-mark&gt;");
 }
