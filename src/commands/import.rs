@@ -1,5 +1,6 @@
 //! `kerolox import`: the terminal's side of [`kerolox_import`].
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -23,7 +24,7 @@ pub struct Flags {
     #[arg(long, value_name = "DIR")]
     data_dir: PathBuf,
 
-    /// The Java broker's broker.conf, for its names, its delay levels and its storePathCommitLog
+    /// The Java broker's broker.conf, for its names, its delay levels and the place of its commit log
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
 
@@ -75,10 +76,12 @@ impl Flags {
         let levels = conf.value("messageDelayLevel").map(|levels| {
             levels.split_whitespace().map(humantime::parse_duration).collect::<Result<_, _>>()
         });
-        let commit_log = conf.path("storePathCommitLog").unwrap_or_default();
+        let lists = ["storePathCommitLog", "readOnlyCommitLogStorePaths"].map(|key| conf.path(key));
+        let paths = lists.iter().flatten().flat_map(|list| list.split_terminator(','));
+        let commit_log = BTreeSet::from_iter(paths.map(|path| PathBuf::from(path.trim())));
         Ok(Import {
             from: self.from.clone(),
-            commit_log: commit_log.split_terminator(',').map(|path| path.trim().into()).collect(),
+            commit_log: commit_log.into_iter().collect(),
             cluster_name: name(&self.cluster_name, "brokerClusterName", usual.cluster_name)?,
             broker_name: name(&self.broker_name, "brokerName", usual.broker_name)?,
             delay_levels: (levels.unwrap_or(Ok(usual.delay_levels)))

@@ -34,7 +34,7 @@ pub enum Error {
     Disagrees { path: PathBuf, offset: u64 },
     #[error("{0} is not empty; give a new or an empty --data-dir")]
     NotEmpty(PathBuf),
-    #[error("{0} lies inside the Java broker's store, which is never written to; give another")]
+    #[error("{0} overlaps the Java broker's store, which is never written to; give another")]
     Inside(PathBuf),
     #[error("{path} has {free_mib} MiB free, and the import needs {needed_mib}; free some space")]
     NoSpace { path: PathBuf, free_mib: u64, needed_mib: u64 },

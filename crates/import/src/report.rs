@@ -37,6 +37,8 @@ pub struct Carried {
 pub enum Left {
     TornTail,
     DeletedMessages,
+    SystemMessages,
+    Expired,
     HeldForDeleted,
     StaleOffsets,
     ExpiredLeases,
@@ -60,7 +62,9 @@ impl Left {
         match self {
             Self::TornTail => ("torn end of the log", "the Java broker would cut it off too"),
             Self::DeletedMessages => ("messages in no queue", "their topic was deleted"),
-            Self::HeldForDeleted => ("pending messages", "their topic was deleted"),
+            Self::SystemMessages => ("messages of system topics", "Kerolox does not keep these"),
+            Self::Expired => ("unconsumed messages", "they had left the commit log already"),
+            Self::HeldForDeleted => ("pending messages", "their topic or group was deleted"),
             Self::StaleOffsets => ("offsets", "their topic or queue is gone"),
             Self::ExpiredLeases => ("unacknowledged POP messages", "they have expired"),
             Self::OrphanedRetries => {
@@ -79,8 +83,12 @@ impl Left {
 
 impl Report {
     pub(crate) fn leave(&mut self, left: Left, example: &str) {
+        self.leave_many(left, 1, example);
+    }
+
+    pub(crate) fn leave_many(&mut self, left: Left, count: u64, example: &str) {
         let omission = self.left.entry(left).or_default();
-        omission.count += 1;
+        omission.count = omission.count.saturating_add(count);
         if omission.examples.len() < EXAMPLES_MAX && !omission.examples.contains(example) {
             omission.examples.insert(example.into());
         }

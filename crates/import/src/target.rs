@@ -31,7 +31,14 @@ pub fn check_finished(data_dir: &Path) -> Result<()> {
 /// What an interrupted import has left does not count, nor what a new volume comes with.
 pub fn check_empty<'a>(data_dir: &Path, sources: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
     let existing = nearest_existing(data_dir)?;
-    if sources.filter_map(|source| source.canonicalize().ok()).any(|it| existing.starts_with(it)) {
+    // What an earlier import has left is removed.
+    let leftovers = data_dir.join(UNFINISHED).canonicalize().ok();
+    let overlaps = |source: PathBuf| {
+        existing.starts_with(&source)
+            || (leftovers.as_ref())
+                .is_some_and(|it| it.starts_with(&source) || source.starts_with(it))
+    };
+    if sources.filter_map(|source| source.canonicalize().ok()).any(overlaps) {
         return Err(Error::Inside(data_dir.into()));
     }
     let is_ours = |name: &String| [UNFINISHED, NAMES_FILE, "lost+found"].contains(&name.as_str());

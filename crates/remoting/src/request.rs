@@ -65,6 +65,8 @@ pub const OFFSET_BY_TIME: i32 = 29;
 pub const MAX_OFFSET: i32 = 30;
 pub const MIN_OFFSET: i32 = 31;
 pub const EARLIEST_TIME: i32 = 32;
+/// Only Apache RocketMQ serves it.
+pub const ALL_OFFSETS: i32 = 43;
 
 // Administration.
 pub const PUT_TOPIC: i32 = 17;

@@ -15,7 +15,7 @@ use kerolox_remoting::protocol::pop::{Mode, Modes, SetMode};
 use kerolox_remoting::{Frame, request, status};
 
 use super::access::{self, Accounts};
-use super::{Broker, Make, is_applications};
+use super::{Broker, Make, Places, is_applications};
 use crate::admin::cluster::{Cluster, PerBroker, about_topic, code_of, each, put_group, put_topic};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,9 +67,6 @@ struct Catalog {
     topics: BTreeMap<String, PerBroker<TopicConfig>>,
     groups: BTreeMap<String, PerBroker<GroupConfig>>,
 }
-
-/// By topic and group, the queues in which a broker has a place for the group.
-type Places = BTreeMap<String, BTreeMap<String, BTreeSet<u32>>>;
 
 /// Changes nothing. With no `from`, that is every other broker.
 pub async fn plan(cluster: &Cluster, from: &[String], to: &[String]) -> Result<Vec<Plan>> {
@@ -143,7 +140,8 @@ impl Wanted {
             let queues = plan.add_topic(target.make, config, catalog.topics[name].get(target.name));
             for group in self.readers.get(name).into_iter().flatten() {
                 let placed = places.get(name).and_then(|groups| groups.get(group));
-                let unplaced = (0..queues).filter(|it| placed.is_none_or(|all| !all.contains(it)));
+                let unplaced =
+                    (0..queues).filter(|it| placed.is_none_or(|all| !all.contains_key(it)));
                 let starts = unplaced.map(|queue| start(group, name, queue));
                 plan.add(Kind::Start, &format!("{name}@{group}"), starts);
             }
@@ -253,15 +251,7 @@ async fn obstacle(source: &Broker<'_>, topic: &TopicConfig) -> Result<Option<&'s
 }
 
 async fn places(broker: &Broker<'_>, catalog: &Catalog) -> Result<Places> {
-    let (groups, mut places) = (Vec::from_iter(on(broker, &catalog.groups)), Places::new());
-    let answers = each(&groups, async |(group, _)| broker.progress(group).await).await;
-    for ((group, _), progress) in groups.into_iter().zip(answers) {
-        for queue in progress?.queues.into_keys() {
-            let groups = places.entry(queue.topic).or_default();
-            groups.entry(group.clone()).or_default().insert(queue.queue_id);
-        }
-    }
-    Ok(places)
+    broker.places(&on(broker, &catalog.groups).map(|(name, _)| name.as_str()).collect()).await
 }
 
 async fn modes(broker: &Broker<'_>) -> Result<Modes> {

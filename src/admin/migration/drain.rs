@@ -8,14 +8,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use anyhow::{Context, Result};
-use kerolox_import::{HALF_TOPIC, REVIVE_PREFIX, SCHEDULE_TOPIC};
-use kerolox_message::{Permission, name};
+use kerolox_client::Delivery;
+use kerolox_import::{
+    HALF_TOPIC, REVIVE_PREFIX, SCHEDULE_TOPIC, SLOT_LENGTH, TIMER_RECALLED, TIMER_SLOT, TIMER_TOPIC,
+};
+use kerolox_message::{Permission, Timestamp, name};
 use kerolox_remoting::protocol::MessageQueue;
-use kerolox_remoting::protocol::admin::{QueueProgress, TopicConfig, TopicStats};
+use kerolox_remoting::protocol::admin::{TopicConfig, TopicStats};
 use kerolox_remoting::protocol::offset::{AboutQueue, Offset, QueryOffset};
 use kerolox_remoting::{Frame, request, status};
 
-use super::{Broker, Make, is_applications};
+use super::{Broker, Make, Place, is_applications};
 use crate::admin::cluster::{Cluster, PerBroker, about_topic, code_of, each};
 use crate::admin::queues::{self, length};
 
@@ -141,46 +144,43 @@ async fn add_topics(
 
 async fn add_queued(look: &mut Look, broker: &Broker<'_>, topics: &Topics) -> Result<()> {
     let cluster = broker.cluster;
-    let is_dead =
-        |it: &str| it.starts_with(name::DEAD_LETTER_PREFIX) || it == name::UNDECIDED_TOPIC;
-    let matters = |(topic, configs): &(&String, &PerBroker<TopicConfig>)| {
-        let is_retries = topic.starts_with(name::RETRY_PREFIX);
-        configs.contains_key(broker.name)
-            && (is_applications(cluster, topic) || is_retries || is_dead(topic))
-    };
-    let mut retained = BTreeMap::new();
-    let names = topics.iter().filter(matters).map(|(topic, _)| topic);
-    for queues in each(names, async |topic| offsets(broker, topic).await).await {
-        retained.append(&mut queues?);
-    }
-
     let mut groups = cluster.groups().await;
     groups.retain(|group, on| on.contains_key(broker.name) && is_applications(cluster, group));
-    let mut read = BTreeSet::new();
-    let answers = each(groups.keys(), async |group| broker.progress(group).await).await;
-    for (group, progress) in groups.keys().zip(answers) {
-        for (queue, progress) in progress?.queues {
-            let first = retained.get(&queue).map_or(0, |offsets| offsets.start);
-            look.add(Kind::Lag, lag(&progress, first), Some(&format!("{}@{group}", queue.topic)));
-            read.insert(queue);
+    let places = broker.places(&groups.keys().map(String::as_str).collect()).await?;
+
+    let is_dead =
+        |it: &str| it.starts_with(name::DEAD_LETTER_PREFIX) || it == name::UNDECIDED_TOPIC;
+    let matters = |topic: &str| {
+        let is_read = places.contains_key(topic) || topic.starts_with(name::RETRY_PREFIX);
+        is_read || is_applications(cluster, topic) || is_dead(topic)
+    };
+    let own = topics.iter().filter_map(|(topic, configs)| Some((topic, configs.get(broker.name)?)));
+    let own = Vec::from_iter(own.filter(|(topic, _)| matters(topic)));
+    let answers = each(&own, async |(topic, config)| offsets(broker, topic, config).await).await;
+    for (&(topic, config), queues) in own.iter().zip(answers) {
+        for (queue, retained) in queues? {
+            let Some(readers) = places.get(topic).filter(|_| queue < config.read_queues) else {
+                let kind = match topic.strip_prefix(name::RETRY_PREFIX) {
+                    // Its group may have been down since before the first retry came.
+                    Some(group) if groups.contains_key(group) => Kind::Lag,
+                    _ if is_dead(topic) => Kind::DeadLetters,
+                    _ => Kind::Unread,
+                };
+                look.add(kind, length(&retained), Some(topic));
+                continue;
+            };
+            for (group, places) in readers {
+                let place = places.get(&queue).copied().unwrap_or_default();
+                look.add(Kind::Lag, lag(place, &retained), Some(&format!("{topic}@{group}")));
+            }
         }
-    }
-    for (queue, offsets) in retained.iter().filter(|(queue, _)| !read.contains(*queue)) {
-        let kind = match queue.topic.strip_prefix(name::RETRY_PREFIX) {
-            // Its group may have been down since before the first retry came.
-            Some(group) if groups.contains_key(group) => Kind::Lag,
-            _ if is_dead(&queue.topic) => Kind::DeadLetters,
-            _ => Kind::Unread,
-        };
-        look.add(kind, length(offsets), Some(&queue.topic));
     }
     Ok(())
 }
 
 /// What has expired waits no more, unless Kerolox keeps it for a lease.
-fn lag(progress: &QueueProgress, first: u64) -> u64 {
-    let waiting = progress.consumer_offset.0.max(first)..progress.broker_offset.0;
-    length(&waiting).max(progress.deliveries.is_some().into())
+fn lag(place: Place, retained: &Range<u64>) -> u64 {
+    length(&(place.offset.max(retained.start)..retained.end)).max(place.has_lease.into())
 }
 
 /// The Java broker keeps pending messages in topics of its own, and reads each with an offset.
@@ -206,26 +206,63 @@ async fn add_javas(look: &mut Look, broker: &Broker<'_>, topics: &Topics) -> Res
     for setting in UNCOUNTED {
         look.add(Kind::Uncounted, broker.is_on(setting).into(), Some(setting));
     }
+    // The rest is found by reading topics, which can wait until nothing else holds the broker up.
+    if look.remainders.contains_key(&Kind::Timers) {
+        return Ok(());
+    }
     // A lease that has ended waits there until it is paired with its acknowledgements, which stay
-    // after it for good. They are many while POP is in use, and then there are timers anyway.
+    // after it for good.
     let revive_topic = [REVIVE_PREFIX, &broker.cluster.brokers[broker.name].cluster].concat();
-    let exists = topics.get(&revive_topic).is_some_and(|on| on.contains_key(broker.name));
-    if exists && !look.remainders.contains_key(&Kind::Timers) {
-        for (queue, offsets) in offsets(broker, &revive_topic).await? {
-            let group = "CID_RMQ_SYS_REVIVE_GROUP";
-            let last = committed(broker, group, &revive_topic, queue.queue_id).await?;
+    if let Some(config) = topics.get(&revive_topic).and_then(|on| on.get(broker.name)) {
+        for (queue, offsets) in offsets(broker, &revive_topic, config).await? {
+            let last = committed(broker, "CID_RMQ_SYS_REVIVE_GROUP", &revive_topic, queue).await?;
             let unpaired = last.map_or(0, |last| last + 1).max(offsets.start)..offsets.end;
-            let is_lease = |it: kerolox_client::Delivery| u64::from(it.tag() == Some("ck"));
-            let leases = queues::read(broker.cluster, &queue, unpaired, is_lease).await?;
-            look.add(Kind::Timers, leases.iter().sum(), None);
+            let is_lease = |it: Delivery| it.tag() == Some("ck");
+            look.add(
+                Kind::Timers,
+                count(broker, &revive_topic, queue, unpaired, is_lease).await?,
+                None,
+            );
         }
+    }
+    // Each recall takes one off the count of timers. One that was made twice hides another timer.
+    if broker.is_on("recallMessageEnable") && broker.is_on("timerWheelEnable") {
+        let (all, now) = (after(broker, TIMER_TOPIC, 0, 0).await?, Timestamp::now());
+        let is_pending = |it: Delivery| {
+            let slot = it.property(TIMER_SLOT).and_then(|slot| slot.parse().ok()).map(Timestamp);
+            it.property(TIMER_RECALLED).is_some() && slot.is_some_and(|it| it + SLOT_LENGTH >= now)
+        };
+        look.add(Kind::Timers, count(broker, TIMER_TOPIC, 0, all, is_pending).await?, None);
     }
     Ok(())
 }
 
-async fn offsets(broker: &Broker<'_>, topic: &str) -> Result<BTreeMap<MessageQueue, Range<u64>>> {
+async fn count(
+    broker: &Broker<'_>,
+    topic: &str,
+    queue_id: u32,
+    offsets: Range<u64>,
+    counts: impl Fn(Delivery) -> bool,
+) -> Result<u64> {
+    let queue = MessageQueue { broker_name: broker.name.into(), queue_id, topic: topic.into() };
+    let verdicts = queues::read(broker.cluster, &queue, offsets, counts).await?;
+    Ok(verdicts.into_iter().map(u64::from).sum())
+}
+
+/// The retained offsets of each queue.
+async fn offsets(
+    broker: &Broker<'_>,
+    topic: &str,
+    config: &TopicConfig,
+) -> Result<BTreeMap<u32, Range<u64>>> {
     let stats: TopicStats = broker.ask(about_topic(request::TOPIC_STATS, topic)).await?.json()?;
-    Ok(stats.queues.into_iter().map(|(queue, stats)| (queue, stats.offsets())).collect())
+    let mut all =
+        BTreeMap::from_iter(stats.queues.iter().map(|(queue, it)| (queue.queue_id, it.offsets())));
+    // RocketMQ 4 lists only those that are written to.
+    for queue in all.len() as u32..config.read_queues {
+        all.insert(queue, after(broker, topic, queue, 0).await?);
+    }
+    Ok(all)
 }
 
 /// The retained offsets from `first` on, of a queue whose topic need not be listed.
@@ -253,8 +290,6 @@ async fn committed(
 
 #[cfg(test)]
 mod tests {
-    use kerolox_message::QueueOffset;
-
     use super::*;
 
     fn look(kind: Kind, stored: [u64; 2]) -> Look {
@@ -276,9 +311,8 @@ mod tests {
 
     #[test]
     fn what_has_expired_is_no_lag_unless_it_is_on_a_lease() {
-        let (consumer_offset, broker_offset) = (QueueOffset(2), QueueOffset(9));
-        let progress = QueueProgress { consumer_offset, broker_offset, ..Default::default() };
-        assert_eq!([0, 6, 9].map(|first| lag(&progress, first)), [7, 3, 0]);
-        assert_eq!(lag(&QueueProgress { deliveries: Some(1), ..progress }, 9), 1);
+        let place = Place { offset: 2, has_lease: false };
+        assert_eq!([0, 6, 9].map(|first| lag(place, &(first..9))), [7, 3, 0]);
+        assert_eq!(lag(Place { has_lease: true, ..place }, &(9..9)), 1);
     }
 }

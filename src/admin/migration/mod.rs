@@ -5,11 +5,14 @@ mod access;
 pub mod copy;
 pub mod drain;
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use anyhow::{Context, Result, ensure};
 use kerolox_remoting::protocol::admin::{GetProgress, Progress};
+use kerolox_remoting::protocol::offset::AllOffsets;
 use kerolox_remoting::{Frame, request};
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, each};
 use super::vitals::Vitals;
 
 /// Every Java broker makes these groups for itself.
@@ -28,6 +31,17 @@ enum Make {
     Java5,
     Kerolox,
 }
+
+/// Where a group stands in one queue.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    offset: u64,
+    /// Whether it has an unacknowledged message there, as far as the broker tells.
+    has_lease: bool,
+}
+
+/// By topic, group and queue.
+type Places = BTreeMap<String, BTreeMap<String, BTreeMap<u32, Place>>>;
 
 /// One broker name, on either side of a move.
 struct Broker<'a> {
@@ -65,7 +79,39 @@ impl<'a> Broker<'a> {
         self.vitals.get::<String>(setting).is_some_and(|it| it.eq_ignore_ascii_case("true"))
     }
 
-    /// In all topics that the group has an offset in.
+    /// Of these groups, in every topic that they have an offset in.
+    async fn places(&self, groups: &BTreeSet<&str>) -> Result<Places> {
+        let mut places = Places::new();
+        let mut put = |topic: &str, group: &str, queue, place| {
+            let groups = places.entry(topic.into()).or_default();
+            groups.entry(group.into()).or_default().insert(queue, place);
+        };
+        if self.make == Make::Kerolox {
+            let answers = each(groups, async |group| self.progress(group).await).await;
+            for (group, progress) in groups.iter().zip(answers) {
+                for (queue, it) in progress?.queues {
+                    let place =
+                        Place { offset: it.consumer_offset.0, has_lease: it.deliveries.is_some() };
+                    put(&queue.topic, group, queue.queue_id, place);
+                }
+            }
+            return Ok(places);
+        }
+        // Asked for a group's progress, a Java broker leaves out each topic that the members who are
+        // connected do not subscribe to, and tells a missing offset as 0.
+        let all: AllOffsets = self.ask(Frame::new(request::ALL_OFFSETS)).await?.json()?;
+        for (key, offsets) in all.table {
+            let Some((topic, group)) = key.split_once('@').filter(|it| groups.contains(it.1))
+            else {
+                continue;
+            };
+            for (queue, offset) in offsets.into_iter().filter(|&(_, offset)| offset >= 0) {
+                put(topic, group, queue, Place { offset: offset as u64, has_lease: false });
+            }
+        }
+        Ok(places)
+    }
+
     async fn progress(&self, group: &str) -> Result<Progress> {
         let header = GetProgress { group: group.into(), topic: None, topics: None };
         Ok(self.ask(Frame::new(request::PROGRESS).with_header(&header)).await?.json()?)

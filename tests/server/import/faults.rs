@@ -1,8 +1,11 @@
 //! What an import refuses, and what it makes of a crash.
 
 use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
+use kerolox_import::Import;
+use kerolox_message::Timestamp;
 use rustix::fs::FlockOperation;
 
 use super::java_store::{FILE_BYTES, JavaStore, count};
@@ -36,6 +39,11 @@ fn a_store_in_use_and_a_target_that_is_unfit_are_refused() {
     assert!(String::from_utf8_lossy(&inside.stderr).contains("never written to"), "{inside:?}");
     assert!(!store.path("new").exists());
 
+    let leftovers = store.data.path().join("importing");
+    std::os::unix::fs::symlink(store.path("commitlog"), &leftovers).unwrap();
+    store.refused(&["never written to"]);
+    fs::remove_file(leftovers).unwrap();
+
     fs::write(store.data.path().join("other"), "").unwrap();
     store.refused(&["is not empty"]);
 }
@@ -62,6 +70,8 @@ fn what_cannot_be_read_is_named_with_the_way_round_it() {
             ["offsets in RocksDB", "rocksDBConfigToJson"],
         ),
         ("kvStore/000004.log", "data", ["POP messages in RocksDB", "drain"]),
+        ("rocksdbstore/000004.log", "data", ["timers, transactions or keys", "move live"]),
+        ("config/consumerOffset.json.bak", "{\"offsetT", ["json.bak is damaged", "line 1"]),
         ("config/users/000009.sst", "data", ["000009.sst holds damage", "make the users anew"]),
         ("consumequeue/%LMQ%a/0/0", "", ["light queues", "parent topics"]),
         ("config/topics.json", compacted, ["compacted topic \"c\"", "delete it"]),
@@ -97,6 +107,59 @@ fn damage_is_reported_by_file_and_position() {
     let (store, [.., d]) = four();
     store.write("commitlog", FILE_BYTES, d + 15, &[1]);
     store.refused(&["consumequeue/t/0 disagrees", "offset 3"]);
+}
+
+#[test]
+fn whichever_bytes_are_spoilt_no_queued_message_goes_missing_in_silence() {
+    let mut store = JavaStore::new(&["t", "%RETRY%g_t"]);
+    let bound = [("REAL_TOPIC", "t"), ("REAL_QID", "0"), ("TIMER_OUT_MS", "5")];
+    for topic in [
+        "t",
+        "SCHEDULE_TOPIC_XXXX",
+        "rmq_sys_wheel_timer",
+        "RMQ_SYS_TRANS_HALF_TOPIC",
+        "t",
+        "%RETRY%g_t",
+        "t",
+    ] {
+        store.send(topic, "a", &bound);
+    }
+    store.commit(&[("t@g", 1)]);
+    store.put("config/timercheck", [0; 24]);
+    store.put("timerlog/00000000000000000000", [&52_u32.to_be_bytes()[..], &[0; 48]].concat());
+    store.crash(store.stored_at + SECOND);
+    let import = Import {
+        from: store.path(""),
+        commit_log: Vec::new(),
+        cluster_name: "c".into(),
+        broker_name: "b".into(),
+        delay_levels: Vec::new(),
+        now: Timestamp::now(),
+    };
+    let (mut refusals, mut successes) = (0, 0);
+    for (name, used) in [
+        ("commitlog/00000000000000000000", store.position + 8),
+        ("consumequeue/t/0/00000000000000000000", 80),
+        ("timerlog/00000000000000000000", 48),
+        ("config/timercheck", 20),
+        ("checkpoint", 12),
+    ] {
+        let (file, whole) = (store.path(name), fs::read(store.path(name)).unwrap());
+        let file = File::options().write(true).open(file).unwrap();
+        for (at, bytes) in (0..used).flat_map(|at| [(at, [0; 4]), (at, [0xFF; 4])]) {
+            file.write_all_at(&bytes, at).unwrap();
+            match import.dry_run(store.data.path(), &mut |_, _| {}) {
+                Ok(report) => {
+                    let is_told = report.carried.messages == 3 || !report.left.is_empty();
+                    assert!(is_told, "{name} at {at}: {report:?}");
+                    successes += 1;
+                }
+                Err(_) => refusals += 1,
+            }
+            file.write_all_at(&whole, 0).unwrap();
+        }
+    }
+    assert!(refusals > 0 && successes > 0);
 }
 
 #[tokio::test]

@@ -124,3 +124,41 @@ async fn the_broker_keeps_the_name_in_its_file_and_its_log_may_lie_elsewhere() {
     assert!(text(&route).contains(r#""brokerName":"east-1","cluster":"East""#), "{}", text(&route));
     assert_eq!(server.connect().await.read("t").await, ["a"]);
 }
+
+#[test]
+fn a_log_in_several_directories_comes_over_whole_or_what_is_lacking_is_counted() {
+    let spread = || {
+        let mut store = JavaStore::new(&["t"]);
+        while store.send("t", "a", &[]) < 2 * FILE_BYTES {}
+        for (start, directory) in [(0, "retired"), (FILE_BYTES, "second")] {
+            let [from, to] =
+                ["commitlog", directory].map(|it| store.path(&format!("{it}/{start:020}")));
+            fs::create_dir(store.path(directory)).unwrap();
+            fs::rename(from, to).unwrap();
+        }
+        store.commit(&[("t@g", 0)]);
+        store
+    };
+    let store = spread();
+    let sent = store.offsets["t"];
+    assert_eq!(count(&store.import(&[]), "left", "unconsumed messages"), sent - 1);
+
+    let store = spread();
+    let [own, second, retired] =
+        ["commitlog", "second", "retired"].map(|it| store.path(it).display().to_string());
+    let lines = format!(
+        "storePathCommitLog={own},{second}\nreadOnlyCommitLogStorePaths={retired},{second}/"
+    );
+    store.put("broker.conf", lines);
+    let report = store.import(&["-c", store.path("broker.conf").to_str().unwrap()]);
+    assert_eq!(count(&report, "carried", "messages"), sent);
+}
+
+#[test]
+fn messages_of_system_topics_and_a_lack_of_offsets_are_told() {
+    let mut store = JavaStore::new(&["rmq_sys_TRACE_DATA_east"]);
+    store.send("rmq_sys_TRACE_DATA_east", "a", &[]);
+    let said = store.import_into(store.data.path(), &["--dry-run"]).stderr;
+    assert!(String::from_utf8_lossy(&said).contains("no group has an offset"));
+    assert_eq!(count(&store.import(&[]), "left", "messages of system topics"), 1);
+}

@@ -3,11 +3,21 @@
 use std::fs;
 
 use kerolox_message::{Timestamp, sys_flag};
+use kerolox_remoting::Frame;
 
 use super::java_store::{FILE_BYTES, JavaStore, count};
 use crate::harness::*;
 
 const BOUND_FOR_T: [(&str, &str); 2] = [("REAL_TOPIC", "t"), ("REAL_QID", "0")];
+
+/// A group without an offset begins at the end.
+fn pop(group: &str, topic: &str) -> Frame {
+    let names =
+        [("consumerGroup", group), ("topic", topic), ("queueId", "-1"), ("maxMsgNums", "32")];
+    let times =
+        [("invisibleTime", "60000"), ("pollTime", "0"), ("bornTime", "0"), ("initMode", "1")];
+    with(request(200_050, &names), &times)
+}
 
 #[tokio::test]
 async fn a_timer_is_pending_by_its_turn_on_the_wheel() {
@@ -100,11 +110,66 @@ async fn a_pop_retry_comes_again_from_its_queue_or_if_that_has_lost_it_is_a_dead
 
     let server = store.serve();
     let client = server.connect().await;
-    let names = [("consumerGroup", "g"), ("topic", "t"), ("queueId", "-1"), ("maxMsgNums", "32")];
-    let times =
-        [("invisibleTime", "60000"), ("pollTime", "0"), ("bornTime", "0"), ("initMode", "0")];
-    let answer = client.ok(with(request(200_050, &names), &times)).await;
+    let answer = client.ok(pop("g", "t")).await;
     assert_eq!(bodies(&answer), ["failed"]);
     assert_eq!(records(&answer)[0].reconsume_times, 3);
     assert_eq!(client.read("%DLQ%g").await, ["expired"]);
+}
+
+#[tokio::test]
+async fn groups_whose_retry_topics_have_one_name_each_get_their_own() {
+    let shared = "%RETRY%pay_eu_orders";
+    let mut store = JavaStore::new(&["orders", "eu_orders", shared]);
+    let groups = r#"{"subscriptionGroupTable":{"pay":{},"pay_eu":{},"pay_eu_orders":{}}}"#;
+    store.put("config/subscriptionGroup.json", groups);
+    for (topic, body) in [("orders", "of pay_eu"), ("eu_orders", "of pay")] {
+        store.send(topic, body, &[]);
+        store.send(shared, body, &[]);
+    }
+    let [pay, pay_eu, third] =
+        ["pay", "pay_eu", "pay_eu_orders"].map(|it| format!("{shared}@{it}"));
+    store.commit(&[
+        ("orders@pay_eu", 1),
+        ("eu_orders@pay", 1),
+        (&pay, 1),
+        (&pay_eu, 0),
+        (&third, 1),
+    ]);
+    assert_eq!(count(&store.import(&[]), "left", "POP retries"), 0);
+
+    let server = store.serve();
+    let client = server.connect().await;
+    assert_eq!(bodies(&client.ok(pop("pay_eu", "orders")).await), ["of pay_eu"]);
+    assert_eq!(bodies(&client.ok(pop("pay", "eu_orders")).await), ["of pay"]);
+    let fields = [("consumerGroup", "pay_eu_orders"), ("topic", shared), ("queueId", "0")];
+    assert_eq!(client.ok(request(14, &fields)).await.fields.get("offset"), Some("1"));
+    assert_eq!(client.read(shared).await, ["of pay_eu", "of pay"]);
+}
+
+#[tokio::test]
+async fn every_message_that_a_pop_retry_could_be_a_copy_of_comes_again() {
+    let mut store = JavaStore::new(&["t", "%RETRY%g_t"]);
+    for (topic, body) in [("t", "done"), ("t", "failed"), ("%RETRY%g_t", "failed")] {
+        store.send(topic, body, &[("UNIQ_KEY", "of the batch")]);
+    }
+    store.commit(&[("t@g", 2)]);
+    store.import(&[]);
+    let server = store.serve();
+    assert_eq!(bodies(&server.connect().await.ok(pop("g", "t")).await), ["done", "failed"]);
+}
+
+#[tokio::test]
+async fn a_lease_outlives_a_crash_that_took_its_groups_first_offset() {
+    let mut store = JavaStore::new(&["t"]);
+    store.offsets.insert("t".into(), 16);
+    for body in ["earlier", "received"] {
+        store.send("t", body, &[]);
+    }
+    for group in ["g", "deleted"] {
+        let receive = format!(r#"{{"t":"t","c":"{group}","q":0,"so":17,"pt":1,"it":1,"n":1}}"#);
+        store.send("rmq_sys_REVIVE_LOG_DefaultCluster", &receive, &[("TAGS", "ck")]);
+    }
+    assert_eq!(count(&store.import(&[]), "left", "pending messages"), 1);
+    let server = store.serve();
+    assert_eq!(bodies(&server.connect().await.ok(pop("g", "t")).await), ["received"]);
 }

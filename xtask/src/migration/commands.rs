@@ -16,8 +16,12 @@ use crate::wire::{self, request_of};
 const PUT_STATIC_TOPIC: i32 = 513;
 
 /// Version 5 gives its lists in pages of five.
-const BROKER_CONF: [&str; 3] =
-    ["messageDelayLevel=1s 10s", "transactionCheckMax=10", "splitMetadataSize=5"];
+const BROKER_CONF: [&str; 4] = [
+    "messageDelayLevel=1s 10s",
+    "recallMessageEnable=true",
+    "transactionCheckMax=10",
+    "splitMetadataSize=5",
+];
 
 pub fn run(stage: &Stage, version: &str) -> Result<String> {
     let is_5 = version.starts_with('5');
@@ -28,6 +32,7 @@ pub fn run(stage: &Stage, version: &str) -> Result<String> {
     wait::until("it answers", || operator.run(&["topic", "create", "orders", "--queues=1"]))?;
     operator.run(&["group", "create", "billing", "--retries=7"])?;
     wire::call(java.address(), &commit(0))?;
+    let _member = join_elsewhere(java.address())?;
     if is_5 {
         furnish(&operator, java.address())?;
     }
@@ -56,6 +61,18 @@ pub fn run(stage: &Stage, version: &str) -> Result<String> {
     kerolox.finish()?;
     name_server.finish()?;
     Ok("everything was copied, and each pending message was seen".into())
+}
+
+/// A member of `billing` that does not read `orders`, which hides that topic in the group's progress.
+fn join_elsewhere(java: SocketAddr) -> Result<wire::Call> {
+    let member = json!({
+        "groupName": "billing", "consumeType": "CONSUME_PASSIVELY", "messageModel": "CLUSTERING",
+        "subscriptionDataSet": [{"topic": "elsewhere", "subString": "*"}],
+    });
+    let heartbeat = json!({"clientID": "stray", "consumerDataSet": [member]});
+    let call = wire::Call::begin(java, &Frame::new(request::HEARTBEAT).with_json(&heartbeat))?;
+    let members = request_of(request::MEMBERS, &[("consumerGroup", "billing")]);
+    wait::until("it has joined", || wire::call(java, &members)).map(|_| call)
 }
 
 /// What only RocketMQ 5 has.
@@ -140,7 +157,9 @@ fn drain(operator: &Operator<'_>, java: SocketAddr, is_5: bool) -> Result<()> {
         return Ok(());
     }
 
-    send("orders", "TIMER_DELAY_SEC\u{1}8", "0")?;
+    // With a recall that finds nothing, the broker's own count of timers comes to 0.
+    send("orders", "TIMER_DELAY_SEC\u{1}10", "0")?;
+    send("orders", "TIMER_DELAY_SEC\u{1}10\u{2}TIMER_DEL_UNIQKEY\u{1}orders+none", "0")?;
     send("jobs", "", "0")?;
     receive(java, true)?;
     expect(&[timers, dead], false)?;

@@ -7,6 +7,7 @@ use std::path::Path;
 use kerolox_message::QueueOffset;
 use kerolox_remoting::fastjson;
 use kerolox_remoting::protocol::admin::{GroupConfig, TopicConfig, TopicTable};
+use kerolox_remoting::protocol::offset::AllOffsets;
 use kerolox_remoting::protocol::pop::{Mode, Modes};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -32,7 +33,7 @@ pub struct Config {
     /// Each `topic@group` that may not be read.
     pub reading_bans: Vec<String>,
     pub static_topics: Vec<String>,
-    /// The files that were read from their backups.
+    /// About files that are missing, or were read from their backups.
     pub notes: Vec<String>,
 }
 
@@ -60,12 +61,6 @@ struct GroupFile {
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct OffsetFile {
-    offset_table: Map<Offsets>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
 struct DelayFile {
     offset_table: Offsets,
 }
@@ -82,7 +77,12 @@ impl Config {
         let topics: Option<TopicTable> = files.read("topics.json")?;
         let topics = topics.ok_or_else(|| Error::Missing(directory.join("topics.json")))?.topics;
         let groups: GroupFile = files.read("subscriptionGroup.json")?.unwrap_or_default();
-        let offsets: OffsetFile = files.read("consumerOffset.json")?.unwrap_or_default();
+        let offsets: AllOffsets = files.read("consumerOffset.json")?.unwrap_or_else(|| {
+            files
+                .notes
+                .push("consumerOffset.json is missing or empty, so no group has an offset".into());
+            AllOffsets::default()
+        });
         let delays: DelayFile = files.read("delayOffset.json")?.unwrap_or_default();
         let modes: Modes = files.read("messageRequestMode.json")?.unwrap_or_default();
         let mappings: MappingFile = files.read("topicQueueMapping.json")?.unwrap_or_default();
@@ -100,7 +100,7 @@ impl Config {
             pop_modes: pop_modes.collect(),
             reading_bans: reading_bans.collect(),
             groups: groups.subscription_group_table,
-            offsets: offsets.offset_table,
+            offsets: offsets.table,
             delay_offsets: delays.offset_table,
             static_topics: mappings.topic_queue_mapping_info_map.into_keys().collect(),
             notes: files.notes,
@@ -124,13 +124,16 @@ impl Files<'_> {
         let (path, backup) =
             (self.directory.join(name), self.directory.join(format!("{name}.bak")));
         let first = parse(&path);
-        if matches!(first, Ok(None) | Err(Error::DamagedConfig { .. }))
-            && let Ok(Some(saved)) = parse(&backup)
-        {
-            self.notes.push(format!("{} cannot be used, so its backup was", path.display()));
-            return Ok(Some(saved));
+        if !matches!(first, Ok(None) | Err(Error::DamagedConfig { .. })) {
+            return first;
         }
-        first
+        match parse(&backup) {
+            Ok(Some(saved)) => {
+                self.notes.push(format!("{} cannot be used, so its backup was", path.display()));
+                Ok(Some(saved))
+            }
+            none => first.and(none),
+        }
     }
 }
 

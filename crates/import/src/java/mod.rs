@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use kerolox_message::{Position, Timestamp};
 use rustix::fs::FlockOperation;
@@ -33,6 +34,15 @@ pub const DECISION_TOPIC: &str = "RMQ_SYS_TRANS_OP_HALF_TOPIC";
 
 /// The cluster's name follows.
 pub const REVIVE_PREFIX: &str = "rmq_sys_REVIVE_LOG_";
+
+/// The property with the start of the wheel's slot that a timer is due in.
+pub const TIMER_SLOT: &str = "TIMER_OUT_MS";
+
+/// Marks a recall, and names the timer in its slot that is not to fire.
+pub const TIMER_RECALLED: &str = "TIMER_DEL_UNIQKEY";
+
+/// No slot is longer.
+pub const SLOT_LENGTH: Duration = Duration::from_secs(1);
 
 pub struct JavaStore {
     pub root: PathBuf,
@@ -64,7 +74,10 @@ impl JavaStore {
         obstacles::check_topics(root, &config)?;
 
         let own = [root.join("commitlog")];
-        let is_here = commit_log.is_empty() || !names_in(&own[0])?.is_empty();
+        // The file of a store that was copied names the old place. But a log that is spread over
+        // several directories may have only a part here.
+        let is_here =
+            commit_log.is_empty() || commit_log.len() == 1 && !names_in(&own[0])?.is_empty();
         let commit_log = CommitLog::open(if is_here { &own } else { commit_log })?;
         let queues = queue_index::survey(root, commit_log.start())?;
         let lasts = queues.values().flat_map(BTreeMap::values).filter_map(|bounds| bounds.last);

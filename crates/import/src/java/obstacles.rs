@@ -8,6 +8,9 @@ use crate::{Error, Result};
 const MOVE_LIVE: &str = "move live instead, with `kerolox migrate`";
 const DRAIN_OR_MOVE: &str = "let the Java broker drain that and move the directory away, or move \
                              live, with `kerolox migrate`";
+/// Without it, the timers and half messages that are still in the log would all count as pending.
+const KEYS_ONLY: &str = "move live, with `kerolox migrate`, or if only indexRocksDBEnable uses \
+                         that directory, move it away";
 const AS_JSON: &str = "save them as JSON with `mqadmin rocksDBConfigToJson` and move the directory \
                        away, or move live, with `kerolox migrate`";
 const DELETE_TOPIC: &str = "consume that topic and delete it, or leave it on a Java broker";
@@ -22,7 +25,7 @@ const DATABASES: [(&str, &str, &str); 9] = [
     ("config/metadata", "topics, groups and offsets", AS_JSON),
     ("config/rdb", "topics, groups and offsets", MOVE_LIVE),
     ("kvStore", "unacknowledged POP messages", DRAIN_OR_MOVE),
-    ("rocksdbstore", "timers, transactions or keys", DRAIN_OR_MOVE),
+    ("rocksdbstore", "timers, transactions or keys", KEYS_ONLY),
 ];
 
 pub fn check_files(root: &Path) -> Result<()> {

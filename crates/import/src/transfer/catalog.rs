@@ -27,13 +27,21 @@ pub enum Role {
     Decisions,
     /// The leases and acknowledgements of POP that have fallen due.
     Revive,
-    /// Copies of the messages of `topic` whose leases have ended.
+    /// Copies of messages whose leases have ended. Names can collide, so there may be several
+    /// receivers, and it may be another group's ordinary retry topic as well.
     PopRetry {
-        group: String,
-        topic: String,
+        receivers: Vec<Receiver>,
+        is_also_plain: bool,
     },
     /// It holds nothing of an application's, or Kerolox makes its own.
     Unwanted,
+}
+
+/// A group that receives a topic with POP.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Receiver {
+    pub group: String,
+    pub topic: String,
 }
 
 impl Role {
@@ -53,7 +61,13 @@ impl Role {
     }
 
     pub fn keeps_offsets(&self) -> bool {
-        matches!(self, Self::Plain | Self::Undecided)
+        matches!(self, Self::Plain | Self::Undecided | Self::PopRetry { is_also_plain: true, .. })
+    }
+
+    /// The receivers that it has the retries of, if `group` is one of them.
+    pub fn receivers_with(&self, group: &str) -> Option<&[Receiver]> {
+        let Self::PopRetry { receivers, .. } = self else { return None };
+        receivers.iter().any(|it| it.group == group).then_some(receivers)
     }
 }
 
@@ -73,13 +87,20 @@ pub fn roles(store: &JavaStore) -> HashMap<String, Role> {
 fn pop_retry(config: &Config, name: &str) -> Option<Role> {
     let rest = name.strip_prefix(name::RETRY_PREFIX)?;
     let splits = rest.match_indices(['_', '+']).map(|(at, _)| (&rest[..at], &rest[at + 1..]));
-    let splits = Vec::from_iter(splits.filter(|(group, topic)| {
+    let splits = splits.filter(|(group, topic)| {
         config.groups.contains_key(*group) && config.topics.contains_key(*topic)
-    }));
-    let is_read = |(group, _): &&(&str, &str)| config.offset(name, group, 0).is_some();
-    let by_name_alone = splits.first().filter(|_| !config.groups.contains_key(rest));
-    let &(group, topic) = splits.iter().find(is_read).or(by_name_alone)?;
-    Some(Role::PopRetry { group: group.into(), topic: topic.into() })
+    });
+    let is_also_plain = config.groups.contains_key(rest);
+    let reads = |group: &str, topic: &str| config.offsets.contains_key(&format!("{topic}@{group}"));
+    let (mut found, by_name_alone): (Vec<_>, _) = splits
+        .partition(|(group, topic)| reads(group, name) || !is_also_plain && reads(group, topic));
+    if found.is_empty() && !is_also_plain {
+        found = by_name_alone;
+    }
+    let receiver =
+        |(group, topic): (&str, &str)| Receiver { group: group.into(), topic: topic.into() };
+    let receivers = Vec::from_iter(found.into_iter().map(receiver));
+    (!receivers.is_empty()).then_some(Role::PopRetry { receivers, is_also_plain })
 }
 
 pub fn put_topics_and_groups(
@@ -155,6 +176,7 @@ pub fn commit_offsets<'a>(
         let (topic, group) = key.split_once('@').unwrap_or((key, ""));
         match roles.get(topic).or_else(|| Role::of_internal(topic)) {
             Some(role) if !role.keeps_offsets() || is_internal_group(group) => continue,
+            Some(role) if role.receivers_with(group).is_some() => continue,
             Some(_) if name::check_group(group).is_ok() => {}
             _ => {
                 offsets.iter().for_each(|_| copies.report.leave(Left::StaleOffsets, key));
@@ -166,8 +188,13 @@ pub fn commit_offsets<'a>(
         }
         for (&queue, &offset) in offsets {
             let Ok(offset) = offset.try_into().map(QueueOffset) else { continue };
+            let retained = copies.offsets(topic, queue);
+            // It also shows a commit log whose first files are somewhere else.
+            if offset < retained.start && !retired.contains(group) {
+                copies.report.leave_many(Left::Expired, retained.start.0 - offset.0, key);
+            }
             // One past the end, which a crash can leave, would pass over the next messages.
-            let offset = offset.min(copies.offsets(topic, queue).end);
+            let offset = offset.min(retained.end);
             copies.commit(Reader { group: group.into(), topic: topic.into(), queue }, offset)?;
         }
     }

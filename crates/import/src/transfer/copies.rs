@@ -16,6 +16,7 @@ use kerolox_message::{
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Destination;
+use crate::java::TIMER_SLOT;
 use crate::java::users::Account;
 use crate::{Error, Left, Phase, Progress, Report, Result};
 
@@ -205,7 +206,7 @@ impl Copies {
         // What the Java broker had added to keep track of it.
         let is_the_senders = |key: &str| {
             !matches!(key, property::REAL_TOPIC | property::REAL_QUEUE | property::CHECK_COUNT)
-                && !matches!(key, super::timers::SLOT | super::transactions::FIRST_OFFSET)
+                && !matches!(key, TIMER_SLOT | super::transactions::FIRST_OFFSET)
         };
         let mut properties = String::with_capacity(record.properties.0.len());
         record.properties.copy_to(&mut properties, is_the_senders);

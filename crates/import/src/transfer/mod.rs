@@ -13,7 +13,7 @@ use kerolox_broker::load::Loader;
 use kerolox_message::{Position, Record, property};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
-use catalog::Role;
+use catalog::{Receiver, Role};
 use copies::Copies;
 pub use copies::Expected;
 use placing::Placing;
@@ -52,7 +52,7 @@ impl Fault {
 type Step<T = ()> = std::result::Result<T, Fault>;
 
 struct Transfer<'a> {
-    roles: HashMap<String, Role>,
+    roles: &'a HashMap<String, Role>,
     placing: Placing<'a>,
     copies: Copies,
     timers: Timers<'a>,
@@ -85,7 +85,7 @@ pub fn run(
         timers: Timers::open(root, config, &import.delay_levels)?,
         transactions: Transactions::new(config),
         pops: Pops::new(config),
-        roles,
+        roles: &roles,
         copies,
     };
 
@@ -104,7 +104,7 @@ pub fn run(
         return Err(log.damage(position, &cause));
     }
 
-    let Transfer { roles, placing, mut copies, timers, transactions, pops } = transfer;
+    let Transfer { placing, mut copies, timers, transactions, pops, .. } = transfer;
     let java::End { position: end, torn_at } = end;
     torn_at.into_iter().for_each(|place| copies.report.leave(Left::TornTail, &place));
     placing.finish(end, &roles, &mut copies)?;
@@ -119,10 +119,11 @@ pub fn run(
 
 impl Transfer<'_> {
     fn take(&mut self, record: &Record<'_>) -> Step {
-        let Self { roles, placing, copies, timers, transactions, pops } = self;
+        let roles = self.roles;
+        let Self { placing, copies, timers, transactions, pops, .. } = self;
         let role = roles.get(record.topic).or_else(|| Role::of_internal(record.topic));
         let placed = match role {
-            Some(Role::Unwanted) => return Ok(()),
+            Some(role @ Role::Unwanted) => Some((role, record.offset)),
             Some(role) => placing.place(record)?.map(|offset| (role, offset)),
             None => None,
         };
@@ -139,14 +140,22 @@ impl Transfer<'_> {
             Role::Undecided => return transactions.give_up(record, copies),
             Role::Decisions => return transactions.note_decisions(record),
             Role::Revive => return pops.note_revived(record),
-            Role::Unwanted => return Ok(()),
+            Role::Unwanted => {
+                copies.report.leave(Left::SystemMessages, record.topic);
+                return Ok(());
+            }
             Role::Timer if Destination::of(record)?.topic.starts_with(java::REVIVE_PREFIX) => {
                 return if timers.is_pending(record)? { pops.note(record) } else { Ok(()) };
             }
             Role::Timer => timers.note_timer(record)?,
             Role::Schedule => timers.hold_delayed(record, copies)?,
             Role::Half => transactions.note_half(record)?,
-            Role::PopRetry { group, topic } => pops.note_retry(record, group, topic),
+            Role::PopRetry { receivers, is_also_plain } => {
+                pops.note_retry(record, receivers);
+                if *is_also_plain {
+                    return Ok(copies.append(record)?);
+                }
+            }
         }
         Ok(copies.keep_for_its_id(record)?)
     }

@@ -4,7 +4,7 @@
 //! ends. It then pairs them, and copies what is unacknowledged to a retry topic of the group and the
 //! topic. Kerolox delivers again from the message's own queue, so a copy becomes a lease on its original.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use kerolox_broker::load::{Leased, Reader};
 use kerolox_message::{Position, QueueOffset, Record, Timestamp, property};
 use serde::Deserialize;
 
-use super::{Copies, Fault, Identity, Role, Step};
+use super::{Copies, Fault, Identity, Receiver, Role, Step};
 use crate::java::{CommitLog, Config, QueueIndex, Stop};
 use crate::{Left, Result};
 
@@ -23,7 +23,7 @@ pub struct Pops<'a> {
     config: &'a Config,
     /// By the first offset and the time of each.
     receives: BTreeMap<Reader, BTreeMap<(u64, u64), Receive>>,
-    retries: HashMap<Identity, Vec<Retry>>,
+    retries: HashMap<Identity, Vec<Retry<'a>>>,
 }
 
 #[derive(Default)]
@@ -33,12 +33,12 @@ struct Receive {
     acknowledged: Vec<u64>,
 }
 
-/// A copy in a retry topic that its group is not done with.
-struct Retry {
-    group: String,
-    topic: String,
+/// A copy in a retry topic, for one of the receivers whose it may be.
+struct Retry<'a> {
+    receiver: &'a Receiver,
     position: Position,
-    leased: Leased,
+    /// `None` if that one is done with it.
+    leased: Option<Leased>,
 }
 
 /// The body of a receive's record, or of an acknowledgement's.
@@ -105,25 +105,38 @@ impl<'a> Pops<'a> {
         Ok(())
     }
 
-    /// For a record of a group's retry topic for `topic`.
-    pub fn note_retry(&mut self, record: &Record<'_>, group: &str, topic: &str) {
-        if Some(record.offset) >= self.config.offset(record.topic, group, record.queue) {
-            let (token, deliveries) = (record.stored_at, record.reconsume_times);
-            self.add_retry(record, group, topic, Leased { token, deadline: token, deliveries });
-        }
+    /// For a record of the retry topic of these receivers.
+    pub fn note_retry(&mut self, record: &Record<'_>, receivers: &'a [Receiver]) {
+        let (config, token, deliveries) = (self.config, record.stored_at, record.reconsume_times);
+        self.add_retry(record, receivers, |group| {
+            let waits = Some(record.offset) >= config.offset(record.topic, group, record.queue);
+            waits.then_some(Leased { token, deadline: token, deliveries })
+        });
     }
 
-    fn add_retry(&mut self, record: &Record<'_>, group: &str, topic: &str, leased: Leased) {
-        let retry =
-            Retry { group: group.into(), topic: topic.into(), position: record.position, leased };
-        self.retries.entry(Identity::of(record, topic)).or_default().push(retry);
+    /// Only its original tells whose a copy is, so that is sought for every receiver.
+    fn add_retry(
+        &mut self,
+        record: &Record<'_>,
+        receivers: &'a [Receiver],
+        lease_of: impl Fn(&str) -> Option<Leased>,
+    ) {
+        if receivers.iter().all(|it| lease_of(&it.group).is_none()) {
+            return;
+        }
+        for receiver in receivers {
+            let retry =
+                Retry { receiver, position: record.position, leased: lease_of(&receiver.group) };
+            let all = self.retries.entry(Identity::of(record, &receiver.topic));
+            all.or_insert_with(|| Vec::with_capacity(1)).push(retry);
+        }
     }
 
     /// Offsets have been committed. `searching` is told how far a search of the log has come.
     pub fn finish(
         mut self,
         root: &Path,
-        roles: &HashMap<String, Role>,
+        roles: &'a HashMap<String, Role>,
         (log, stop): (&mut CommitLog, Stop),
         mut searching: impl FnMut(Position),
         copies: &mut Copies,
@@ -131,7 +144,8 @@ impl<'a> Pops<'a> {
         let mut leases = Leases::default();
         for (reader, receives) in std::mem::take(&mut self.receives) {
             let unacknowledged = receives.iter().flat_map(unacknowledged);
-            let Some(Role::PopRetry { group, topic }) = roles.get(&reader.topic) else {
+            let role = roles.get(&reader.topic);
+            let Some(receivers) = role.and_then(|role| role.receivers_with(&reader.group)) else {
                 unacknowledged
                     .for_each(|(offset, leased)| leases.add(reader.clone(), offset, leased));
                 continue;
@@ -142,30 +156,47 @@ impl<'a> Pops<'a> {
                     Some(entry) => {
                         let copy = log.record(entry.position)?;
                         let deliveries = copy.reconsume_times.saturating_add(1);
-                        self.add_retry(&copy, group, topic, Leased { deliveries, ..leased });
+                        self.add_retry(&copy, receivers, |group| {
+                            (group == reader.group).then_some(Leased { deliveries, ..leased })
+                        });
                     }
-                    None => copies.report.leave(Left::ExpiredLeases, &format!("{topic}@{group}")),
+                    None => copies.report.leave(Left::ExpiredLeases, &name_of(&reader)),
                 }
             }
         }
 
+        // If several messages could be a copy's original, each comes again.
+        let mut traced = BTreeSet::new();
         if !self.retries.is_empty() {
             log.scan(stop, |record| {
                 searching(record.position);
-                let retries = self.retries.remove(&Identity::of(record, record.topic));
-                for Retry { group, topic, leased, .. } in retries.into_iter().flatten() {
-                    leases.add(Reader { group, topic, queue: record.queue }, record.offset, leased);
+                let retries = self.retries.get(&Identity::of(record, record.topic));
+                for &Retry { receiver, position, leased } in retries.into_iter().flatten() {
+                    traced.insert(position);
+                    if let Some(leased) = leased {
+                        let (group, topic) = (receiver.group.clone(), receiver.topic.clone());
+                        leases.add(
+                            Reader { group, topic, queue: record.queue },
+                            record.offset,
+                            leased,
+                        );
+                    }
                 }
                 Ok(())
             })?;
         }
-        let mut orphans = Vec::from_iter(self.retries.into_values().flatten());
-        orphans.sort_by_key(|retry| retry.position);
-        for Retry { group, topic, position, .. } in orphans {
-            copies.bury(&log.record(position)?, &group, &topic)?;
+        let orphans = (self.retries.into_values().flatten())
+            .filter(|retry| retry.leased.is_some() && !traced.contains(&retry.position))
+            .map(|retry| (retry.position, retry.receiver));
+        for (position, Receiver { group, topic }) in BTreeSet::from_iter(orphans) {
+            copies.bury(&log.record(position)?, group, topic)?;
         }
         leases.grant(copies)
     }
+}
+
+fn name_of(Reader { group, topic, .. }: &Reader) -> String {
+    format!("{topic}@{group}")
 }
 
 fn unacknowledged(
@@ -192,14 +223,23 @@ impl Leases {
 
     fn grant(self, copies: &mut Copies) -> Result<()> {
         for (reader @ Reader { group, topic, queue }, leases) in &self.0 {
-            let Some(next) = copies.committed(reader).filter(|_| copies.has_group(group)) else {
+            if !copies.has_group(group) || !copies.has_topic(topic) {
+                let count = leases.len() as u64;
+                copies.report.leave_many(Left::HeldForDeleted, count, &name_of(reader));
+                continue;
+            }
+            let Some(next) = copies.committed(reader) else {
+                // A crash took the group's first offset, and without one it may begin at the end.
+                let end = copies.offsets(topic, *queue).end;
+                let first = leases.keys().fold(end, |first, &offset| first.min(offset));
+                copies.commit(reader.clone(), first)?;
                 continue;
             };
             // From the committed offset on, every message is delivered anyway.
             for (&offset, &leased) in leases.range(..next) {
                 match copies.offsets(topic, *queue).contains(&offset) {
                     true => copies.lease(reader, next, offset, leased)?,
-                    false => copies.report.leave(Left::ExpiredLeases, &format!("{topic}@{group}")),
+                    false => copies.report.leave(Left::ExpiredLeases, &name_of(reader)),
                 }
             }
         }

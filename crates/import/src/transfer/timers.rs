@@ -11,16 +11,10 @@ use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::{Copies, Destination, Step, number_in};
 use crate::Result;
-use crate::java::{CommitLog, Config, QueueIndex, SCHEDULE_TOPIC, TimerLog};
-
-/// The start of the wheel's slot that a timer is due in.
-pub const SLOT: &str = "TIMER_OUT_MS";
-
-/// Marks a recall, and names the timer in its slot that is not to fire.
-const RECALLED: &str = "TIMER_DEL_UNIQKEY";
-
-/// No slot is longer.
-const SLOT_LENGTH: Duration = Duration::from_secs(1);
+use crate::java::{
+    CommitLog, Config, QueueIndex, SCHEDULE_TOPIC, SLOT_LENGTH, TIMER_RECALLED, TIMER_SLOT,
+    TimerLog,
+};
 
 pub struct Timers<'a> {
     root: &'a Path,
@@ -78,7 +72,7 @@ impl<'a> Timers<'a> {
 
     /// For each record of the timer topic, in order.
     pub fn is_pending(&mut self, record: &Record<'_>) -> Step<bool> {
-        let slot = Timestamp(number_in(record, SLOT)?);
+        let slot = Timestamp(number_in(record, TIMER_SLOT)?);
         Ok(self.timer_log.is_pending(record.position, record.offset, slot)?)
     }
 
@@ -86,8 +80,8 @@ impl<'a> Timers<'a> {
         if !self.is_pending(record)? {
             return Ok(());
         }
-        match record.properties.get(RECALLED) {
-            Some(name) => drop(self.recalls.insert(recall(name, number_in(record, SLOT)?))),
+        match record.properties.get(TIMER_RECALLED) {
+            Some(name) => drop(self.recalls.insert(recall(name, number_in(record, TIMER_SLOT)?))),
             None => {
                 let distance = record.position.0 - self.last_pending.0;
                 postcard::to_io(&distance, &mut self.pending).expect("memory takes any write");
@@ -108,7 +102,7 @@ impl<'a> Timers<'a> {
     }
 
     fn hold(&self, record: &Record<'_>, copies: &mut Copies) -> Step {
-        let (to, slot) = (Destination::of(record)?, number_in(record, SLOT)?);
+        let (to, slot) = (Destination::of(record)?, number_in(record, TIMER_SLOT)?);
         // Earlier releases name only the id.
         let is_recalled = |id: &str| {
             let names = [id, &format!("{}+{id}", to.topic)];

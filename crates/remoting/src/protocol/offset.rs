@@ -1,6 +1,18 @@
-//! Committed offsets (14, 15) and look-ups in a queue (29 to 32).
+//! Committed offsets (14, 15, 43) and look-ups in a queue (29 to 32).
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
 
 use crate::header::header;
+
+/// The answer to 43, which is also what Apache RocketMQ saves.
+#[derive(Debug, Default, Deserialize)]
+pub struct AllOffsets {
+    /// By `topic@group` and queue. A negative one stands for none.
+    #[serde(rename = "offsetTable", default)]
+    pub table: BTreeMap<String, BTreeMap<u32, i64>>,
+}
 
 header! {
     QueryOffset {
