@@ -20,6 +20,9 @@ pub const SECOND: Duration = Duration::from_secs(1);
 pub const MINUTE: Duration = Duration::from_secs(60);
 pub const HOUR: Duration = Duration::from_secs(3600);
 
+/// Where the clock starts.
+pub const START: Timestamp = Timestamp(1_800_000_000_000);
+
 /// How a broker ends.
 #[derive(Clone, Copy, Debug)]
 pub enum Stop {
@@ -92,7 +95,7 @@ impl Fixture {
         let mut settings = Settings { send_patience: 1000 * HOUR, ..Settings::default() };
         settings.store.upkeep_interval = Duration::from_millis(2);
         adjust(&mut settings);
-        Self::open(SimulatedDisk::default(), settings, Timestamp(1_800_000_000_000)).await.unwrap()
+        Self::open(SimulatedDisk::default(), settings, START).await.unwrap()
     }
 
     pub async fn open(
@@ -132,10 +135,15 @@ impl Fixture {
     }
 
     /// Has each background chore start its next turn, without moving the broker's clock.
-    pub async fn nudge(&self) {
+    pub async fn tick(&self) {
         tokio::time::pause();
         tokio::time::advance(SECOND).await;
         tokio::time::resume();
+    }
+
+    /// The same, and gives them a moment.
+    pub async fn nudge(&self) {
+        self.tick().await;
         tokio::time::sleep(Duration::from_millis(1)).await;
     }
 

@@ -10,6 +10,7 @@ mod care;
 mod delays;
 mod durability;
 mod fixture;
+mod kinds;
 mod locks;
 mod members;
 mod offsets;

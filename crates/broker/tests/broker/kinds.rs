@@ -1,0 +1,50 @@
+//! The kinds of command: those that the broker has, and those that a store's log holds.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use kerolox_store::{Entry, Inspection, Kind, SimulatedDisk, StoreError};
+
+/// By their numbers. They are read from the source, so that a new one is expected at once.
+fn names() -> Vec<&'static str> {
+    let (_, rest) = include_str!("../../src/command.rs").split_once(" enum Command {\n").unwrap();
+    let name = |line: &'static str| {
+        let variant = line.strip_prefix("    ").filter(|it| it.starts_with(char::is_uppercase))?;
+        variant.split(|letter: char| !letter.is_alphanumeric()).next()
+    };
+    rest.lines().take_while(|line| *line != "}").filter_map(name).collect()
+}
+
+#[derive(Default)]
+pub struct Kinds(BTreeSet<&'static str>);
+
+impl Kinds {
+    /// Adds those in the intact entries of a stopped store.
+    pub fn note(&mut self, disk: &SimulatedDisk) {
+        let (names, inspection) = (names(), Inspection::begin(Arc::new(disk.clone())).unwrap());
+        let walked = inspection.walk::<StoreError>(|header, payload, _| {
+            assert_eq!(header.label.kind, Kind::Commands);
+            for (_, command) in Entry::new(header, payload) {
+                let (number, _) = postcard::take_from_bytes::<usize>(command).unwrap();
+                self.0.insert(names[number]);
+            }
+            Ok(())
+        });
+        walked.unwrap();
+    }
+
+    pub fn missing(&self) -> Vec<&'static str> {
+        names().into_iter().filter(|name| !self.0.contains(name)).collect()
+    }
+}
+
+#[tokio::test]
+async fn a_log_is_told_from_one_that_has_every_kind() {
+    use crate::fixture::{Fixture, Stop};
+
+    let (f, mut kinds) = (Fixture::new().await, Kinds::default());
+    f.send("orders", "one").await;
+    kinds.note(&f.stop(Stop::Kill).await);
+    assert_eq!(kinds.0, ["Append", "PutTopic"].into());
+    assert!(["Hold", "Trim", "Begin"].iter().all(|name| kinds.missing().contains(name)));
+}

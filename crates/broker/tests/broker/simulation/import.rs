@@ -1,0 +1,60 @@
+//! A store that begins as an import does: in the middle of its log, and of a queue.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use kerolox_broker::load::Loader;
+use kerolox_broker::topics::TopicConfig;
+use kerolox_message::{Position, Properties, QueueOffset, Record, Timestamp, body_crc};
+use kerolox_store::SimulatedDisk;
+
+use super::action::{Queue, TOPICS};
+use super::client::{Receipt, Receipts};
+use super::parcel::{Ids, Parcel};
+use super::world::World;
+use crate::fixture::request;
+
+/// Waits for the disk, so call it off the runtime's thread.
+pub fn import(
+    disk: &SimulatedDisk,
+    now: Timestamp,
+    ids: &mut Ids,
+    rng: &mut Rng,
+) -> (World, Receipts) {
+    let (mut world, mut receipts) = (World::default(), Receipts::new());
+    let (queue @ Queue(topic, number), first) = (Queue(TOPICS[0], 0), rng.u64(1..1000));
+    let mut loader = Loader::create(Arc::new(disk.clone()), Position(1 << 20)).unwrap();
+    let attributes = [("reserve.time".into(), "1".into())].into();
+    loader.put_topic(topic, TopicConfig { attributes, ..TopicConfig::with_queues(2) }).unwrap();
+    world.topics.insert(topic, 1);
+    loader.begin(topic, number, QueueOffset(first)).unwrap();
+    world.queues.entry(queue).or_default().min = first;
+
+    let sent = request(topic, number, &[]);
+    for position in (0..rng.u64(..10)).map(|count| Position(1000 * count)) {
+        let id = ids.any(rng);
+        let (body, properties) = (id.body(), id.properties());
+        let record = Record {
+            topic,
+            queue: number,
+            offset: QueueOffset(0),
+            position,
+            flag: id.flag(),
+            sys_flag: 0,
+            born_at: sent.born_at,
+            born_host: sent.born_host,
+            stored_at: now,
+            store_host: sent.born_host,
+            reconsume_times: 0,
+            prepared_position: Position(0),
+            body_crc: body_crc(&body),
+            body: &body,
+            properties: Properties(&properties),
+        };
+        loader.append(&record).unwrap();
+        world.append(queue, Parcel::new(id, now));
+        receipts.insert(id, Receipt { topic, position, due: None, is_half: false });
+    }
+    loader.close().unwrap();
+    (world, receipts)
+}
