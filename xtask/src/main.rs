@@ -4,6 +4,7 @@ mod bench;
 mod cluster;
 mod interop;
 mod jvm;
+mod kills;
 mod launch;
 mod migration;
 mod process;
@@ -30,6 +31,8 @@ enum Task {
     Floor(bench::floor::Options),
     /// Run the scenarios of stock Java, Go and Node.js clients.
     Interop(interop::Options),
+    /// Kill one server again and again under mixed load, and check that it loses nothing.
+    Kills(kills::Options),
     /// Start a throwaway server on free loopback ports.
     Launch(launch::Options),
     /// Move from real Java brokers to Kerolox, offline and live, under stock clients.
@@ -46,6 +49,7 @@ fn main() -> Result<()> {
         Task::Cluster(options) => cluster::run(&options),
         Task::Floor(options) => bench::floor::serve(&options),
         Task::Interop(options) => interop::run(&options),
+        Task::Kills(options) => kills::run(&options),
         Task::Launch(options) => launch::run(&options),
         Task::Migration(options) => migration::run(&options),
         Task::Schema => schema::run(),

@@ -15,36 +15,64 @@ use kerolox_remoting::protocol::route::{GetRoute, MASTER_ID, Route};
 use kerolox_remoting::protocol::send::{Send, Sent};
 use kerolox_remoting::{Frame, request, status};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+pub const PATIENCE: Duration = Duration::from_secs(10);
 
-/// A request that has left on a connection of its own.
-pub struct Call(TcpStream);
+/// A connection to one server.
+pub struct Line {
+    stream: TcpStream,
+    input: BytesMut,
+    chunk: Vec<u8>,
+}
 
-impl Call {
-    pub fn begin(server: SocketAddr, request: &Frame) -> Result<Self> {
-        let mut stream = TcpStream::connect_timeout(&server, PATIENCE)
+impl Line {
+    pub fn open(server: SocketAddr) -> Result<Self> {
+        let stream = TcpStream::connect_timeout(&server, PATIENCE)
             .with_context(|| format!("dialling {server}"))?;
         stream.set_write_timeout(Some(PATIENCE))?;
-        let mut bytes = Vec::new();
-        request.encode(&mut bytes)?;
-        stream.write_all(&bytes)?;
-        Ok(Self(stream))
+        stream.set_nodelay(true)?;
+        Ok(Self { stream, input: BytesMut::new(), chunk: vec![0; 64 << 10] })
     }
 
-    /// The answer, whatever its code. Silence for `patience` is an error.
-    pub fn answer(mut self, patience: Duration) -> Result<Frame> {
-        self.0.set_read_timeout(Some(patience))?;
-        let (mut input, mut chunk) = (BytesMut::new(), vec![0; 64 << 10]);
+    /// In one write.
+    pub fn send<'a>(&mut self, requests: impl IntoIterator<Item = &'a Frame>) -> Result<()> {
+        let mut bytes = Vec::new();
+        requests.into_iter().try_for_each(|request| request.encode(&mut bytes))?;
+        Ok(self.stream.write_all(&bytes)?)
+    }
+
+    /// The next answer, whatever its code. Silence for `patience` is an error.
+    pub fn answer(&mut self, patience: Duration) -> Result<Frame> {
         loop {
-            while let Some(frame) = Frame::decode(&mut input)? {
+            while let Some(frame) = Frame::decode(&mut self.input)? {
                 if frame.is_response() {
                     return Ok(frame);
                 }
             }
-            let count = self.0.read(&mut chunk).context("no answer came")?;
+            self.stream.set_read_timeout(Some(patience))?;
+            let count = self.stream.read(&mut self.chunk).context("no answer came")?;
             ensure!(count > 0, "the server closed the connection without an answer");
-            input.extend_from_slice(&chunk[..count]);
+            self.input.extend_from_slice(&self.chunk[..count]);
         }
+    }
+
+    /// With no other request on its way.
+    pub fn ask(&mut self, request: &Frame) -> Result<Frame> {
+        self.send([request]).and_then(|()| self.answer(PATIENCE))
+    }
+}
+
+/// A request that has left on a connection of its own.
+pub struct Call(Line);
+
+impl Call {
+    pub fn begin(server: SocketAddr, request: &Frame) -> Result<Self> {
+        let mut line = Line::open(server)?;
+        line.send([request]).map(|()| Self(line))
+    }
+
+    /// The answer, whatever its code. Silence for `patience` is an error.
+    pub fn answer(mut self, patience: Duration) -> Result<Frame> {
+        self.0.answer(patience)
     }
 
     /// The same, but a refusal is an error too.
@@ -147,7 +175,7 @@ pub fn read_queue(
     from: u64,
     mut see: impl FnMut(&Record),
 ) -> Result<()> {
-    let mut next = from;
+    let (mut line, mut next) = (Line::open(broker)?, from);
     loop {
         let header = Pull {
             group: "wire".into(),
@@ -163,7 +191,7 @@ pub fn read_queue(
             expression_type: Some("TAG".into()),
             subscription_version: Some(0),
         };
-        let answer = ask(broker, &Frame::new(request::PULL).with_header(&header))?;
+        let answer = line.ask(&Frame::new(request::PULL).with_header(&header))?;
         if answer.code == status::NOTHING_NEW {
             return Ok(());
         }

@@ -158,6 +158,37 @@ mod tests {
         assert_eq!(file, "kerolox-kv 1 41fe3c98\n{\"n\":{\"k\":\"v\"}}");
     }
 
+    /// The committed file is never made again: every later release must read it.
+    const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/stored/nameserver-1");
+
+    const STORED_PAIRS: [[&str; 3]; 3] = [
+        ["ORDER_TOPIC_CONFIG", "orders", "broker-a:4;broker-b:4"],
+        ["ORDER_TOPIC_CONFIG", "refunds", ""],
+        ["名字", "a \"key\"", "two\nlines"],
+    ];
+
+    #[test]
+    fn the_stored_file_reads_as_it_was_written() {
+        let kv = Kv::open(Path::new(STORED)).unwrap();
+        let mut expected = Namespaces::from([("emptied".into(), BTreeMap::new())]);
+        for [namespace, key, value] in STORED_PAIRS {
+            expected.entry(namespace.into()).or_default().insert(key.into(), value.into());
+        }
+        assert_eq!(*kv.saved.read(), expected);
+    }
+
+    #[test]
+    #[ignore = "writes to tests/stored"]
+    fn make_stored_kv() {
+        fs::create_dir(STORED)
+            .expect("a stored file is never replaced; give the new one a new name");
+        let kv = Kv::open(Path::new(STORED)).unwrap();
+        for [namespace, key, value] in STORED_PAIRS.into_iter().chain([["emptied", "k", "v"]]) {
+            kv.put(namespace.into(), key.into(), value.into()).unwrap();
+        }
+        kv.delete("emptied", "k").unwrap();
+    }
+
     #[test]
     fn every_flipped_bit_and_every_cut_is_refused() {
         let file = encode(&[("n".into(), [("k".into(), "v".into())].into())].into());

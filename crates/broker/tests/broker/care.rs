@@ -41,7 +41,7 @@ fn place(disk: &SimulatedDisk, position: Position) -> (String, usize) {
     (format!("{start:020}.log"), (position.0 - start) as usize)
 }
 
-fn spoil(disk: &SimulatedDisk, position: Position) {
+pub fn spoil(disk: &SimulatedDisk, position: Position) {
     let (name, offset) = place(disk, position);
     disk.flip_bit(&name, offset + 40);
 }

@@ -23,6 +23,7 @@ mod retries;
 mod sends;
 mod simulation;
 mod stats;
+mod stored;
 mod timers;
 mod topics;
 mod transactions;

@@ -37,7 +37,7 @@ fn ordered(attempt: &str) -> Request {
     Request { is_ordered: true, attempt: Some(attempt.into()), ..wish(2) }
 }
 
-async fn try_receive(f: &Fixture, request: Request) -> Result<Vec<(Message, Handle)>, Error> {
+pub async fn try_receive(f: &Fixture, request: Request) -> Result<Vec<(Message, Handle)>, Error> {
     let (group, topic) = (request.group.clone(), request.topic.clone());
     let received = f.pops.open(request).await?.take().await?;
     let places =

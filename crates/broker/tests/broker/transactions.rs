@@ -13,7 +13,7 @@ use crate::fixture::*;
 
 /// Notes the position and the count of each check.
 #[derive(Default)]
-struct Producer(Mutex<Vec<(Position, String)>>);
+pub struct Producer(Mutex<Vec<(Position, String)>>);
 
 impl Link for Producer {
     fn id(&self) -> u64 {
@@ -34,7 +34,7 @@ impl Link for Producer {
 }
 
 impl Producer {
-    async fn join(self: &Arc<Self>, f: &Fixture) {
+    pub async fn join(self: &Arc<Self>, f: &Fixture) {
         let client = Client { id: "p".into(), language: "JAVA", version: 0, link: self.clone() };
         f.clients.heartbeat(client, vec!["checkout".into()], Vec::new()).await.unwrap();
     }
@@ -44,17 +44,17 @@ impl Producer {
     }
 }
 
-async fn prepare(f: &Fixture, body: &str, more: &str) -> Position {
+pub async fn prepare(f: &Fixture, body: &str, more: &str) -> Position {
     let marks =
         [property("TRAN_MSG", true), property("PGROUP", "checkout"), property("UNIQ_KEY", body)];
     f.try_send("orders", 0, body, &(marks.concat() + more)).await.unwrap().position
 }
 
-fn decision(position: Position, commits: bool) -> Decision {
+pub fn decision(position: Position, commits: bool) -> Decision {
     Decision { position, producer_group: "checkout".into(), topic: None, unique_id: None, commits }
 }
 
-async fn end(f: &Fixture, decisions: impl Into<Vec<Decision>>) -> Vec<bool> {
+pub async fn end(f: &Fixture, decisions: impl Into<Vec<Decision>>) -> Vec<bool> {
     let verdicts = f.transactions.end(decisions.into()).await.unwrap().await;
     verdicts.iter().map(Result::is_ok).collect()
 }

@@ -11,3 +11,4 @@ mod members;
 mod network;
 mod seeds;
 mod simulation;
+mod stored;

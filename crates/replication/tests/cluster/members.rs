@@ -14,7 +14,7 @@ use crate::host::NoRoutes;
 use crate::network::address;
 
 impl Cluster {
-    async fn add(&mut self, id: NodeId) -> Result<(), String> {
+    pub async fn add(&mut self, id: NodeId) -> Result<(), String> {
         if !self.machines.contains_key(&id) {
             self.install(id, peers([1, id]));
         }
@@ -27,7 +27,7 @@ impl Cluster {
         nodes.iter().filter(|node| node.role != Role::Learner).map(|node| node.id).collect()
     }
 
-    async fn refusal_to_start(&mut self, id: NodeId) -> String {
+    pub async fn refusal_to_start(&mut self, id: NodeId) -> String {
         self.try_start(id).await.unwrap_err().to_string()
     }
 

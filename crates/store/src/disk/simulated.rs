@@ -1,10 +1,10 @@
 //! A disk in memory that can lose power, fill up, stall, fail an fsync and flip a bit.
 
 use std::collections::BTreeMap;
-use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fs, io};
 
 use fastrand::Rng;
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -77,6 +77,27 @@ fn grow(bytes: &mut Vec<u8>, size: usize) {
 }
 
 impl SimulatedDisk {
+    /// A disk with the files of a real directory, which stays as it is.
+    pub fn load(directory: &Path) -> io::Result<Self> {
+        let disk = Self::default();
+        for entry in fs::read_dir(directory)? {
+            let entry = entry?;
+            <dyn Disk>::replace(
+                &disk,
+                &entry.file_name().to_string_lossy(),
+                &fs::read(entry.path())?,
+            )?;
+        }
+        Ok(disk)
+    }
+
+    /// Writes its files to a real directory, but for the reserve, which holds nothing.
+    pub fn save(&self, directory: &Path) -> io::Result<()> {
+        fs::create_dir_all(directory)?;
+        let mut names = self.list()?.into_iter().filter(|name| name != crate::reserve::NAME);
+        names.try_for_each(|name| fs::write(directory.join(&name), self.contents(&name)))
+    }
+
     /// The power goes after this many more changes and syncs. Everything fails from then on.
     pub fn lose_power_after(&self, operations: u64) {
         self.0.state.lock().power = Some(operations);

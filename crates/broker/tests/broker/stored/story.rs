@@ -1,0 +1,213 @@
+//! Makes a small store that has every kind of command, and something in every table.
+
+use std::sync::Arc;
+
+use kerolox_broker::access::{Actions, Decision, Guard, Rule, Source, Tier, Traits};
+use kerolox_broker::groups::GroupConfig;
+use kerolox_broker::load::Loader;
+use kerolox_broker::pop::Request;
+use kerolox_broker::pull;
+use kerolox_broker::reset::{Reset, Target};
+use kerolox_broker::retry::Again;
+use kerolox_broker::send::Send;
+use kerolox_broker::timers::Timer;
+use kerolox_broker::topics::TopicConfig;
+use kerolox_broker::{Settings, care};
+use kerolox_message::batch::Entry;
+use kerolox_message::{Permission, Position, QueueOffset, Timestamp};
+use kerolox_store::{Disk, SimulatedDisk};
+
+use crate::care::spoil;
+use crate::fixture::*;
+use crate::pops::{acknowledge, receive, wish};
+use crate::transactions::{Producer, decision, end, prepare};
+
+/// Two hours and a minute after its start.
+pub const END: Timestamp = Timestamp(START.0 + 121 * 60_000);
+
+const SEGMENT_BYTES: usize = 4096;
+
+/// The disk has its last checkpoint and its whole log, undamaged, so it reads from either.
+pub async fn play() -> SimulatedDisk {
+    let mut settings = Settings {
+        retention: HOUR,
+        transaction_check_interval: 90 * MINUTE,
+        ..Settings::default()
+    };
+    // Trimmed segments stay until the stop.
+    (settings.store.segment_bytes, settings.store.upkeep_interval) = (SEGMENT_BYTES as u64, HOUR);
+    let f = Fixture::open(import(), settings, START).await.unwrap();
+    put_catalog(&f).await;
+    put_users(&f).await;
+    outlive_retention(&f).await;
+    let damaged = send_each_kind(&f).await;
+    consume(&f).await;
+    f.topics.set_broker_permission(Permission::READ).await.unwrap();
+    assert_eq!(f.now(), END);
+
+    let segments = Vec::from_iter(f.segments().into_iter().map(|it| (f.disk.contents(&it), it)));
+    let disk = f.stop(Stop::Clean).await;
+    spoil(&disk, damaged);
+    let report = care::check(Arc::new(disk.clone())).unwrap();
+    care::salvage(Arc::new(disk.clone()), report).await.unwrap();
+    spoil(&disk, damaged);
+    for (bytes, name) in segments.iter().filter(|(_, name)| disk.open(name).is_err()) {
+        <dyn Disk>::replace(&disk, name, bytes).unwrap();
+    }
+    disk
+}
+
+fn import() -> SimulatedDisk {
+    let disk = SimulatedDisk::default();
+    let files = Arc::new(disk.clone());
+    let load = move || {
+        let mut loader = Loader::create(files, Position(0))?;
+        loader.put_topic("imported", TopicConfig::with_queues(1))?;
+        loader.begin("imported", 0, QueueOffset(1000))?;
+        loader.close()
+    };
+    std::thread::spawn(load).join().unwrap().unwrap();
+    disk
+}
+
+async fn put_catalog(f: &Fixture) {
+    let change = |key: &str, value: &str| vec![(key.to_owned(), Some(value.to_owned()))];
+    let config = TopicConfig {
+        write_queues: 2,
+        is_ordered: true,
+        sys_flag: 1,
+        ..TopicConfig::with_queues(3)
+    };
+    f.topics.put("orders", config, change("message.type", "MIXED")).await.unwrap();
+    f.send("deleted", "of a deleted topic").await;
+    f.topics.delete("deleted").await.unwrap();
+
+    let billing = GroupConfig { may_broadcast: false, retries_max: 5, ..GroupConfig::default() };
+    f.groups.put("billing", billing, change("owner", "accounts")).await.unwrap();
+    let shipping = GroupConfig {
+        is_ordered: true,
+        notifies_members: false,
+        retry_queues: 2,
+        consume_timeout_minutes: 7,
+        ..GroupConfig::default()
+    };
+    f.groups.put("shipping", shipping, Vec::new()).await.unwrap();
+    for (group, keeps_offsets) in [("retired", true), ("dropped", false)] {
+        commit(f, group, 0, 2).await;
+        f.groups.delete(group, keeps_offsets).await.unwrap();
+    }
+}
+
+async fn put_users(f: &Fixture) {
+    let (users, caller) =
+        (&f.users, &Guard::default().log_in(None, [127, 0, 0, 1].into()).unwrap());
+    let rule = |tier, pattern: &str, actions, sources, decision| {
+        let (pattern, sources) = (pattern.parse().unwrap(), Source::parse(sources).unwrap());
+        Rule { tier, pattern, actions, sources, decision }
+    };
+    let rules = vec![
+        rule(Tier::Custom, "Topic:orders", Actions::PUB.or(Actions::GET), "", Decision::Allow),
+        rule(Tier::Custom, "Group:bill*", Actions::SUB, "192.0.2.0/24,2001:db8::1", Decision::Deny),
+        rule(Tier::Custom, "Cluster:main", Actions::UPDATE, "", Decision::Allow),
+        rule(Tier::Default, "*", Actions::LIST, "", Decision::AllowOnly),
+    ];
+    for name in ["root", "shop", "disabled", "deleted"] {
+        let (password, is_super) = (Some(format!("first of {name}").into()), Some(name == "root"));
+        let traits = Traits { password, is_super, is_enabled: Some(name != "disabled") };
+        users.create(caller, name, traits).await.unwrap();
+        users.put_rules(caller, name, rules.clone()).await.unwrap();
+    }
+    let traits = Traits { password: Some("second".to_owned().into()), ..Traits::default() };
+    users.update(caller, "shop", traits).await.unwrap();
+    let cluster = (Tier::Custom, rules[2].pattern.clone());
+    users.delete_rules(caller, "shop", Some(cluster)).await.unwrap();
+    users.delete_rules(caller, "root", None).await.unwrap();
+    users.delete(caller, "deleted").await.unwrap();
+}
+
+/// A lease, a timer and a transaction stay when their segment goes.
+async fn outlive_retention(f: &Fixture) {
+    for body in ["expired", "leased", "expired too"] {
+        f.send("orders", body).await;
+    }
+    f.assignments.set_receiving("billing", "orders", true).await.unwrap();
+    let (_, handles) = receive(f, Request { invisible: 5 * HOUR, ..wish(2) }).await;
+    assert_eq!(acknowledge(f, &handles[..1]).await, [true]);
+    prepare(f, "undecided", "").await;
+    let last = timer(f, "moved", 4 * HOUR).await.position;
+    f.send("filler", vec![b'.'; SEGMENT_BYTES]).await;
+    f.advance(2 * HOUR);
+    f.until("the log is trimmed", async || f.stats.storage().await.unwrap().log.start > last).await;
+}
+
+/// Gives the position of a message to damage.
+async fn send_each_kind(f: &Fixture) -> Position {
+    let marks = [("TAGS", "paid"), ("KEYS", "order-1 customer-7"), ("amount", "12"), ("名", "值")];
+    let marks = marks.map(|(key, value)| property(key, value)).concat();
+    let messages = [Entry { flag: -7, ..entry(b"plain", &marks) }];
+    let born_host = "[2001:db8::1]:4000".parse().unwrap();
+    let send = Send { born_host, sys_flag: 2, ..request("orders", 0, &messages) };
+    let plain = f.sends.send(&send).await.unwrap().position;
+    let damaged = f.send("orders", "damaged").await.position;
+    let amount = property("amount", 3);
+    let batch = [entry(b"batch 1", &amount), entry(b"batch 2", ""), entry(b"batch \xFF", "")];
+    for queue in [0, 1] {
+        f.sends.send(&request("orders", queue, &batch)).await.unwrap();
+    }
+
+    timer(f, "fired", SECOND).await;
+    f.timers.recall(timer(f, "recalled", HOUR).await).await.unwrap();
+    f.retries.send_back("billing", plain, Again::Level(18), None).await.unwrap();
+    f.retries.send_back("billing", plain, Again::Never, None).await.unwrap();
+    let decisions = [
+        decision(prepare(f, "committed", "").await, true),
+        decision(prepare(f, "rolled back", "").await, false),
+        decision(prepare(f, "deferred", &delay(17)).await, true),
+    ];
+    assert_eq!(end(f, decisions).await, [true; 3]);
+    prepare(f, "checked once", "").await;
+    Arc::new(Producer::default()).join(f).await;
+    f.pass(MINUTE).await;
+    damaged
+}
+
+async fn consume(f: &Fixture) {
+    let from_queue_1 = |count| Request { queue: Some(1), invisible: HOUR, ..wish(count) };
+    let (_, handles) = receive(f, from_queue_1(2)).await;
+    f.pops.extend(&handles[0], 4 * HOUR).await.unwrap();
+    f.pops.give_up(&handles[1]).await.unwrap();
+    let (group, attempt) = ("shipping".into(), Some("attempt".into()));
+    receive(f, Request { group, attempt, is_ordered: true, ..from_queue_1(2) }).await;
+
+    commit(f, "audit", 2, 9).await;
+    assert_eq!(
+        f.locks.lock("audit", "one", &[("orders", 0)]).await.unwrap().await.unwrap(),
+        [true]
+    );
+    for (queue, offset) in [(0, 5), (1, 1)] {
+        let (group, queue, target) = ("audit", Some(queue), Target::Offset(QueueOffset(offset)));
+        let reset = Reset { group, topic: "orders", queue, target, may_skip: true };
+        f.resets.reset(reset).await.unwrap();
+    }
+    let following = pull::Request {
+        group: "audit",
+        topic: "orders",
+        queue: 1,
+        offset: Some(QueueOffset(1)),
+        commit: None,
+        is_broadcast: false,
+        wants: wish(1).wants,
+    };
+    f.pulls.open(following).await.unwrap();
+}
+
+async fn timer(f: &Fixture, body: &str, delay: std::time::Duration) -> Timer {
+    let due = f.now() + delay;
+    let sent = f.try_send("orders", 0, body, &property("TIMER_DELIVER_MS", due)).await;
+    Timer { topic: "orders".into(), position: sent.unwrap().position, due, unique_id: None }
+}
+
+async fn commit(f: &Fixture, group: &str, queue: u32, offset: u64) {
+    let commit = f.offsets.commit(group, "orders", queue, QueueOffset(offset)).await;
+    commit.unwrap().durable().await.unwrap();
+}
