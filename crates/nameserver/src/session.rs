@@ -57,6 +57,11 @@ impl Session for Peer {
         if request.code == request::ROUTE && is_in_doubt && !self.has_registered {
             reply.connection().close();
         }
+        use request::{GET_KV, LIST_KV, TOPIC_LIST, TOPICS_OF_CLUSTER};
+        if matches!(request.code, GET_KV | LIST_KV | TOPIC_LIST | TOPICS_OF_CLUSTER) {
+            // These answers can take megabytes.
+            reply.connection().has_room().await;
+        }
         let turn = match request.code {
             request::PUT_KV | request::DELETE_KV => &self.handler.shared.disk_turn,
             request::REGISTER_BROKER

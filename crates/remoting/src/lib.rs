@@ -22,7 +22,7 @@ pub mod status;
 pub mod stream;
 pub mod tls;
 
-pub use connection::{CallError, Connection, Driver, Hook, Options, Reply, Session};
+pub use connection::{CallError, Connection, Driver, Hook, Options, Pool, Reply, Session};
 pub use dialer::Dialer;
 pub use frame::{FRAME_BYTES_MAX, Fields, Format, Frame, FrameError, Language, VERSION};
 pub use header::{FieldValue, Header};

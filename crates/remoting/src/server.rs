@@ -178,6 +178,9 @@ fn log_end(peer: SocketAddr, outcome: io::Result<()>) {
         Err(cause) if cause.kind() == io::ErrorKind::InvalidData => {
             warn!(%peer, cause = ?cause.to_string(), "closed a connection that sent a bad frame");
         }
+        Err(cause) if cause.kind() == io::ErrorKind::OutOfMemory => {
+            warn!(%peer, "closed a connection: {cause}; check the client and its network");
+        }
         Err(cause) => debug!(%peer, %cause, "a connection ended"),
     }
 }

@@ -9,12 +9,16 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::pool::Share;
 use super::{Connection, Outbox, Reply, Session};
 use crate::{Frame, Refusal, status};
 
 /// A read asks for twice what the last one brought, within these bounds.
 const READ_BYTES_MIN: usize = 4 << 10;
 const READ_BYTES_MAX: usize = 256 << 10;
+
+/// A frame that is larger than one read needs room in the pool, once this much of it has arrived.
+const UNPOOLED_BYTES_MAX: usize = 64 << 10;
 
 /// With this much in answers, the socket gets its turn before the next request.
 const WRITE_AHEAD_BYTES: usize = 64 << 10;
@@ -39,9 +43,11 @@ impl Driver {
         let shared = &*self.0.0;
         let last_moved = Mutex::new(Instant::now());
         let on_progress = || *last_moved.lock() = Instant::now();
+        let arriving = Share::of(&shared.options.arriving);
 
         let read = async {
-            let outcome = self.read(&mut input, session, on_progress).await;
+            let outcome = self.read(&mut input, session, &arriving, on_progress).await;
+            arriving.hold(0);
             self.stop_reading();
             while shared.unanswered.load(Ordering::Acquire) > 0 {
                 shared.all_answered.notified().await;
@@ -69,6 +75,8 @@ impl Driver {
             (read, write) = async { tokio::join!(read, write) } => read.and(write)?,
             () = idle => return Err(io::Error::new(io::ErrorKind::TimedOut, "it was idle")),
             () = overdue => return Err(io::Error::new(io::ErrorKind::TimedOut, "it was stuck")),
+            () = arriving.hoarded() => return Err(too_slow("send a large frame")),
+            () = shared.outbox.share.hoarded() => return Err(too_slow("read its answers")),
         }
         let _ = timeout(LINGER, tokio::io::copy(&mut input, &mut tokio::io::sink())).await;
         Ok(())
@@ -78,18 +86,36 @@ impl Driver {
         &self,
         input: &mut (impl AsyncRead + Unpin),
         mut session: impl Session,
+        arriving: &Share,
         on_progress: impl Fn(),
     ) -> io::Result<()> {
         let shared = &*self.0.0;
         let mut buffer = BytesMut::new();
         let mut wanted = READ_BYTES_MIN;
         let mut closing = std::pin::pin!(shared.closing.cancelled());
+        // Whether the buffer is that of one large frame, and of just its size.
+        let mut is_pooled = false;
         loop {
-            // A connection that has gone quiet gives its large buffer back.
-            if buffer.is_empty() && buffer.try_reclaim(64 * wanted) {
-                buffer = BytesMut::new();
+            if !is_pooled && let Some(size) = large_frame_in(&buffer) {
+                let pool = &shared.options.arriving;
+                if pool.is_spent() {
+                    tokio::select! {
+                        () = &mut closing => return Ok(()),
+                        () = Box::pin(pool.wait_in_line()) => {}
+                    }
+                }
+                arriving.hold(size);
+                let begun = std::mem::replace(&mut buffer, BytesMut::with_capacity(size));
+                buffer.extend_from_slice(&begun);
+                is_pooled = true;
             }
-            buffer.reserve(wanted);
+            if !is_pooled {
+                // A connection that has gone quiet gives its large buffer back.
+                if buffer.is_empty() && buffer.try_reclaim(64 * wanted) {
+                    buffer = BytesMut::new();
+                }
+                buffer.reserve(wanted);
+            }
             let count = tokio::select! {
                 biased;
                 () = &mut closing => return Ok(()),
@@ -103,6 +129,7 @@ impl Driver {
                 return Ok(());
             }
             on_progress();
+            arriving.note_moved(count);
             wanted = (2 * count).clamp(READ_BYTES_MIN, READ_BYTES_MAX);
 
             let outcome = loop {
@@ -115,6 +142,10 @@ impl Driver {
             };
             session.end_of_burst().await;
             outcome?;
+            if is_pooled && buffer.is_empty() {
+                (buffer, is_pooled) = (BytesMut::new(), false);
+                arriving.hold(0);
+            }
         }
     }
 
@@ -152,6 +183,17 @@ impl Driver {
 impl Drop for Driver {
     fn drop(&mut self) {
         self.stop_reading();
-        self.0.0.outbox.close();
+        self.0.0.outbox.abandon();
     }
+}
+
+/// The size of the unfinished frame in `buffer`, if it needs room in the pool.
+fn large_frame_in(buffer: &[u8]) -> Option<usize> {
+    let size = 4 + u32::from_be_bytes(*buffer.first_chunk()?) as usize;
+    (size > READ_BYTES_MAX && buffer.len() > UNPOOLED_BYTES_MAX).then_some(size)
+}
+
+fn too_slow(task: &str) -> io::Error {
+    let cause = format!("it was too slow to {task}, while others waited for the memory");
+    io::Error::new(io::ErrorKind::OutOfMemory, cause)
 }

@@ -10,6 +10,7 @@
 mod call;
 mod driver;
 mod outbox;
+mod pool;
 mod reply;
 
 use std::collections::HashMap;
@@ -26,9 +27,13 @@ pub use call::CallError;
 use call::Caller;
 pub use driver::Driver;
 use outbox::Outbox;
+pub use pool::Pool;
 pub use reply::Reply;
 
 use crate::{Format, Frame, Refusal};
+
+/// Room for 32 of the largest messages on their way in, and for as many on their way out.
+const POOL_BYTES: usize = 128 << 20;
 
 #[derive(Clone)]
 pub struct Options {
@@ -40,6 +45,10 @@ pub struct Options {
     pub requests_max: usize,
     /// The connection is closed once no byte has moved for this long.
     pub idle_timeout: Duration,
+    /// For the large frames that are arriving, on all connections with these options.
+    pub arriving: Arc<Pool>,
+    /// For the answers that their peers have yet to read.
+    pub unread: Arc<Pool>,
     /// Whether the other end is a node of our own cluster, which has proved that.
     pub is_tunnel: bool,
     /// Run around each of our calls.
@@ -56,6 +65,8 @@ impl Default for Options {
             calls_max: 32_768,
             requests_max: 65_536,
             idle_timeout: Duration::from_secs(120),
+            arriving: Pool::new(POOL_BYTES),
+            unread: Pool::new(POOL_BYTES),
             is_tunnel: false,
             call_hooks: Vec::new(),
             request_hooks: Vec::new(),
@@ -134,7 +145,7 @@ impl Connection {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             peer,
             screen: Mutex::default(),
-            outbox: Outbox::default(),
+            outbox: Outbox::new(&options.unread),
             closing,
             next_opaque: AtomicI32::new(1),
             call_slots: Semaphore::new(options.calls_max),
@@ -184,8 +195,27 @@ impl Connection {
     }
 
     /// Completes when the peer has taken most of what was sent. Await it before building a large
-    /// reply, so that a peer that does not read cannot fill our memory.
+    /// reply, so that peers that do not read cannot fill our memory.
     pub async fn has_room(&self) {
-        self.0.outbox.has_room().await;
+        let (outbox, pool) = (&self.0.outbox, &self.0.options.unread);
+        outbox.has_room().await;
+        if !pool.is_spent() {
+            return;
+        }
+        let let_in = async {
+            pool.wait_in_line().await;
+            while outbox.is_full() {
+                outbox.has_room().await;
+                pool.wait_in_line().await;
+            }
+        };
+        // Boxed to keep the future of a parked pull small.
+        Box::pin(async {
+            tokio::select! {
+                () = let_in => {}
+                () = outbox.wait_while(Outbox::is_open) => {}
+            }
+        })
+        .await;
     }
 }

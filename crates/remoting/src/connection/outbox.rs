@@ -2,12 +2,14 @@
 
 use std::io::{self, IoSlice};
 use std::mem;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::Notify;
 
+use super::pool::{Pool, Share};
 use crate::{Frame, FrameError};
 
 /// With more than this unwritten, the connection takes on no more work.
@@ -16,9 +18,13 @@ const BACKLOG_BYTES_MAX: usize = 1 << 20;
 /// A larger body is written from where it lies.
 const COPIED_BODY_BYTES_MAX: usize = 8 << 10;
 
-#[derive(Default)]
+/// Up to this much in answers takes nothing from the pool, so small ones touch nothing shared.
+const UNPOOLED_BYTES_MAX: usize = 64 << 10;
+
 pub(super) struct Outbox {
     state: Mutex<State>,
+    /// Changed under the state's lock.
+    pub share: Share,
     filled: Notify,
     drained: Notify,
 }
@@ -42,6 +48,11 @@ struct Batch {
 }
 
 impl Outbox {
+    pub fn new(pool: &Arc<Pool>) -> Self {
+        let (state, filled, drained) = Default::default();
+        Self { state, share: Share::of(pool), filled, drained }
+    }
+
     /// Queues a frame. After [`Outbox::close`] it goes nowhere.
     pub fn push(&self, frame: &Frame) -> Result<(), FrameError> {
         let mut guard = self.state.lock();
@@ -55,6 +66,7 @@ impl Outbox {
         if frame.is_response() {
             *response_backlog += size;
             waiting.response_bytes += size;
+            self.hold(*response_backlog);
         }
         if frame.body.len() > COPIED_BODY_BYTES_MAX {
             waiting.bodies.push((waiting.bytes.len(), frame.body.clone()));
@@ -66,6 +78,14 @@ impl Outbox {
             self.filled.notify_one();
         }
         Ok(())
+    }
+
+    fn hold(&self, response_backlog: usize) {
+        self.share.hold(response_backlog.saturating_sub(UNPOOLED_BYTES_MAX));
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.state.lock().is_closed
     }
 
     pub fn is_full(&self) -> bool {
@@ -103,6 +123,14 @@ impl Outbox {
         self.state.lock().is_closed = true;
         self.filled.notify_one();
         self.drained.notify_waiters();
+    }
+
+    /// Frees what will never be written, though handles on the connection may live on.
+    pub fn abandon(&self) {
+        self.close();
+        let mut state = self.state.lock();
+        state.waiting = Batch::default();
+        self.hold(0);
     }
 
     pub async fn write_to(
@@ -144,6 +172,8 @@ impl Outbox {
                 let mut state = self.state.lock();
                 state.backlog -= written;
                 state.response_backlog -= responses;
+                self.hold(state.response_backlog);
+                self.share.note_moved(written);
                 drop(state);
                 self.drained.notify_waiters();
                 on_progress();

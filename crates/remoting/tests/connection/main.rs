@@ -8,6 +8,7 @@
 mod calls;
 mod ending;
 mod memory;
+mod pools;
 mod requests;
 mod server;
 
