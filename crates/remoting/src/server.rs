@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{debug, warn};
@@ -19,6 +19,9 @@ use crate::{Connection, Options, Session};
 
 /// The pause after a failed accept, which usually means that file descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// A listener warns at most this often, as a client that is refused soon tries again.
+const WARNING_PAUSE: Duration = Duration::from_secs(1);
 
 /// Any number of listeners, under one limit on connections.
 pub struct Server {
@@ -119,18 +122,31 @@ impl Server {
         let (limit, slots) = (self.connections_max, self.slots.clone());
         let (stopping, tasks) = (self.stopping.clone(), self.tasks.clone());
         self.tasks.spawn(async move {
+            let mut quiet_until = Instant::now();
+            let mut may_warn = || {
+                let now = Instant::now();
+                (now >= quiet_until).then(|| quiet_until = now + WARNING_PAUSE).is_some()
+            };
             while let Some(accepted) = stopping.run_until_cancelled(listener.accept()).await {
                 let (socket, peer) = match accepted {
                     Ok(accepted) => accepted,
                     Err(cause) => {
-                        warn!("cannot accept a connection: {cause}");
+                        if may_warn() {
+                            warn!("cannot accept a connection: {cause}; check the open-file limit");
+                        }
                         tokio::time::sleep(ACCEPT_PAUSE).await;
                         continue;
                     }
                 };
                 let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
                 let Ok(slot) = slots.clone().try_acquire_owned() else {
-                    warn!(%peer, "refused a connection: {limit} are open, which is the limit");
+                    if may_warn() {
+                        warn!(
+                            %peer,
+                            "refused a connection: {limit} are open, which is the limit; close \
+                             some, or check the open-file limit"
+                        );
+                    }
                     continue;
                 };
                 if let Err(cause) = socket.set_nodelay(true) {

@@ -16,7 +16,7 @@ use kerolox_store::{Monitor, SyncTimes};
 use parking_lot::Mutex;
 use tracing::warn;
 
-use super::ports::Port;
+use super::ports::{self, Port, Share};
 use super::security::Security;
 use super::{BrokerFlags, Common};
 use crate::console::{Console, Home};
@@ -90,7 +90,8 @@ impl RunningHttp {
             data_dir: common.data_dir.clone(),
             parts: Mutex::new(Parts { readiness: Err("starting"), nameserver: None, broker: None }),
         });
-        let server = Server::new(Options::default(), CONNECTIONS_MAX);
+        let connections_max = ports::connections_max(Share::Ninth).min(CONNECTIONS_MAX);
+        let server = Server::new(Options::default(), connections_max);
         let (server, mut summary) = (server.with_tls(security.acceptor.for_http1()), String::new());
         let HttpFlags { http_port: asked, open_metrics, .. } = common.http;
         let mut console = None;

@@ -14,6 +14,9 @@ use super::security::Security;
 /// For the name server and for the broker, each.
 const CONNECTIONS_MAX: u64 = 100_000;
 
+/// The descriptors that no client can take: 64 for segments, and as many for other files and listeners.
+const KEPT_DESCRIPTORS: u64 = 128;
+
 /// Connections that wait to be accepted, as when all clients come back after a restart.
 const ACCEPT_BACKLOG: u32 = 4096;
 
@@ -36,7 +39,8 @@ impl Port {
     }
 }
 
-/// Of the file descriptors. A name server, a broker and the store have a third each.
+/// Of the descriptors that are not kept. A name server and a broker have a third each, and the HTTP
+/// port up to a ninth. The rest are for the connections that the server opens.
 #[derive(Clone, Copy)]
 pub enum Share {
     Third = 3,
@@ -51,10 +55,11 @@ pub fn door(share: Share, security: &Security) -> Server {
 }
 
 /// Takes all the file descriptors that the system allows.
-fn connections_max(share: Share) -> usize {
+pub fn connections_max(share: Share) -> usize {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     // If this is refused, the present limit stands.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    (descriptors / share as u64).min(CONNECTIONS_MAX) as usize
+    let sockets = descriptors - KEPT_DESCRIPTORS.min(descriptors / 2);
+    (sockets / share as u64).min(CONNECTIONS_MAX) as usize
 }
