@@ -3,6 +3,7 @@
 //!
 //! Internal to Kerolox: only `kerolox-client` is a public API.
 
+mod budget;
 pub mod grpc;
 pub mod http;
 pub mod office;

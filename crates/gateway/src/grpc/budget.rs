@@ -1,64 +1,20 @@
-//! The bound on the memory that one connection's calls hold.
+//! How a call meets its connection's budget.
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming};
-use kerolox_grpc::schema::Code;
+use kerolox_grpc::schema::{Code, Status};
 
-use super::refusal::{Fault, refuse};
+use super::refusal::Fault;
+pub(super) use crate::budget::{Budget, Charge};
+use crate::budget::{SPENT, Spent};
 
-const SPENT: &str = "this connection's unfinished calls take too much memory; make fewer at once";
-
-#[derive(Clone)]
-pub(super) struct Budget {
-    used: Arc<AtomicUsize>,
-    limit: usize,
-}
-
-impl Budget {
-    pub fn new(limit: usize) -> Self {
-        Self { used: Arc::default(), limit }
-    }
-
-    pub fn charge(&self) -> Arc<Charge> {
-        Arc::new(Charge { budget: self.clone(), bytes: 0.into() })
-    }
-}
-
-/// What one call holds. It is given back when the call ends.
-pub(super) struct Charge {
-    budget: Budget,
-    bytes: AtomicUsize,
-}
-
-impl Charge {
-    /// For what is in memory already.
-    pub fn add(&self, bytes: usize) {
-        self.bytes.fetch_add(bytes, Relaxed);
-        self.budget.used.fetch_add(bytes, Relaxed);
-    }
-
-    /// For what is about to be.
-    pub fn reserve(&self, bytes: usize) -> Result<(), Fault> {
-        if self.budget.used.load(Relaxed).saturating_add(bytes) > self.budget.limit {
-            return refuse(Code::TooManyRequests, SPENT);
-        }
-        self.add(bytes);
-        Ok(())
-    }
-
-    pub fn clear(&self) {
-        self.budget.used.fetch_sub(self.bytes.swap(0, Relaxed), Relaxed);
-    }
-}
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.clear();
+impl From<Spent> for Fault {
+    fn from(Spent: Spent) -> Self {
+        Self(Status::new(Code::TooManyRequests, SPENT))
     }
 }
 

@@ -105,7 +105,7 @@ impl Call {
         let session = peer.door.sessions.hear(&caller, language, now)?;
         let deadline =
             text("grpc-timeout").and_then(timeout).and_then(|time| now.checked_add(time));
-        Ok(Self { charge: peer.budget.charge(), peer, session, user, deadline })
+        Ok(Self { charge: peer.budget.charge().into(), peer, session, user, deadline })
     }
 
     fn requests<R: Request>(&self, body: Incoming) -> Streaming<R> {

@@ -31,7 +31,7 @@ use super::sessions::{Caller, Session};
 const COMMAND_BYTES: usize = 1024;
 
 /// Boxed in its channel, which every client has, and which takes room for 32 from the start.
-type Queued = (TelemetryCommand, Arc<Charge>);
+type Queued = (TelemetryCommand, Charge);
 
 /// The way into a telemetry stream. What waits in it counts against its connection's budget.
 #[derive(Clone)]

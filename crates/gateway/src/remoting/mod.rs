@@ -34,11 +34,12 @@ use kerolox_message::Record;
 use kerolox_remoting::protocol::MessageQueue;
 use kerolox_remoting::protocol::group::AboutGroup;
 use kerolox_remoting::{Connection, Frame, Hook, Refusal, Reply, Session, request, status};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
+use crate::budget::{Budget, Charge, SPENT};
 use burst::Burst;
 pub use catalog::{group_settings, topic_config};
 use pull::Effort;
@@ -53,12 +54,11 @@ const HELD_BYTES_MAX: usize = 256 << 20;
 
 /// Serves one connection. Its client leaves its groups when it ends.
 pub fn session(broker: Arc<Broker>, connection: Connection) -> impl Session {
-    let held_bytes = Arc::new(Semaphore::new(HELD_BYTES_MAX));
     let peer = Peer {
         broker: broker.clone(),
         connection: connection.clone(),
         turns: Semaphore::new(TURNS),
-        held_bytes,
+        budget: Budget::new(HELD_BYTES_MAX),
         ended: CancellationToken::new(),
     };
     guard::broker(broker, connection, Door { peer: Arc::new(peer), burst: Burst::default() })
@@ -74,7 +74,7 @@ struct Peer {
     broker: Arc<Broker>,
     connection: Connection,
     turns: Semaphore,
-    held_bytes: Arc<Semaphore>,
+    budget: Budget,
     ended: CancellationToken,
 }
 
@@ -212,14 +212,14 @@ impl Peer {
         turn
     }
 
-    fn room_for(&self, request: &Frame) -> Result<OwnedSemaphorePermit, Fault> {
+    fn room_for(&self, request: &Frame) -> Result<Charge, Fault> {
         // A filter takes many times its text once it is parsed.
         let fields: usize = request.fields.iter().map(|(_, value)| 16 * value.len()).sum();
-        let bytes = (1024 + fields + request.body.len()).try_into().unwrap_or(u32::MAX);
-        self.held_bytes.clone().try_acquire_many_owned(bytes).or_else(|_| {
-            let remark = "this connection's unanswered requests take too much memory; send fewer";
-            refuse(status::UNAVAILABLE, remark)
-        })
+        let room = self.budget.charge();
+        match room.reserve(1024 + fields + request.body.len()) {
+            Ok(()) => Ok(room),
+            Err(_) => refuse(status::UNAVAILABLE, SPENT),
+        }
     }
 
     /// Waits for an arrival. False if the deadline came first, or the session has ended.
@@ -244,7 +244,7 @@ impl Peer {
 /// A reply, and the room that its request takes until then.
 struct Owed {
     reply: Reply,
-    room: OwnedSemaphorePermit,
+    room: Charge,
 }
 
 impl Owed {
