@@ -7,6 +7,9 @@ use std::io::{self, Write};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+/// Two bytes can stand for an object that takes a hundred in memory, so they are counted first.
+const LISTED_OBJECTS_MAX: usize = 1 << 18;
+
 pub fn to_vec(value: &impl Serialize) -> Vec<u8> {
     let mut out = Vec::new();
     write(&mut out, value).expect("bodies have text keys or use `bare_keys`");
@@ -15,11 +18,11 @@ pub fn to_vec(value: &impl Serialize) -> Vec<u8> {
 
 /// Like [`to_vec`], with every key quoted, for a peer that reads only JSON.
 pub fn to_standard_vec(value: &impl Serialize) -> Vec<u8> {
-    quote_keys(&to_vec(value)).expect("memory takes any write")
+    quote_keys(&to_vec(value), usize::MAX).expect("memory takes any write")
 }
 
 pub fn from_slice<T: DeserializeOwned>(body: &[u8]) -> serde_json::Result<T> {
-    serde_json::from_slice(&quote_keys(body)?)
+    serde_json::from_slice(&quote_keys(body, LISTED_OBJECTS_MAX)?)
 }
 
 fn write(out: &mut Vec<u8>, value: &impl Serialize) -> serde_json::Result<()> {
@@ -72,10 +75,10 @@ pub mod bare_keys {
 }
 
 /// Rewrites each bare key as a string that holds its text, which makes the body JSON.
-fn quote_keys(body: &[u8]) -> serde_json::Result<Vec<u8>> {
+fn quote_keys(body: &[u8], listed_max: usize) -> serde_json::Result<Vec<u8>> {
     let mut out = Vec::with_capacity(body.len());
     let mut open_brackets = Vec::new();
-    let mut expects_key = false;
+    let (mut expects_key, mut listed) = (false, 0);
     let mut rest = body;
     while let Some(&first) = rest.first() {
         let is_bare_key = expects_key && matches!(first, b'{' | b'-' | b'0'..=b'9');
@@ -92,7 +95,14 @@ fn quote_keys(body: &[u8]) -> serde_json::Result<Vec<u8>> {
         }
         out.extend_from_slice(token);
         match first {
-            b'{' | b'[' => open_brackets.push(first),
+            b'{' | b'[' => {
+                listed += usize::from(open_brackets.last() == Some(&b'['));
+                if listed > listed_max {
+                    let cause = format_args!("it lists over {listed_max} objects; split it");
+                    return Err(serde::de::Error::custom(cause));
+                }
+                open_brackets.push(first);
+            }
             b'}' | b']' => drop(open_brackets.pop()),
             _ => {}
         }

@@ -3,6 +3,9 @@
 //! Clients disagree on these bodies: C++ writes enums as ordinals and numbers as text, and Go
 //! writes `null` for empty sets and `UNKNOWN` for an enum. All of those are read.
 
+use std::fmt;
+
+use serde::de::{self, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::MessageQueue;
@@ -100,11 +103,38 @@ pub struct CheckFilter {
     pub subscription: Subscription,
 }
 
-#[derive(Deserialize)]
-#[serde(untagged)]
+/// Not `untagged`, which would build a tree of whatever came in its place before refusing that.
 enum Scalar {
     Number(i64),
     Text(String),
+}
+
+impl<'de> Deserialize<'de> for Scalar {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ScalarVisitor)
+    }
+}
+
+struct ScalarVisitor;
+
+impl Visitor<'_> for ScalarVisitor {
+    type Value = Scalar;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("text or a whole number")
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<Scalar, E> {
+        Ok(Scalar::Number(number))
+    }
+
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<Scalar, E> {
+        number.try_into().map(Scalar::Number).map_err(E::custom)
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Scalar, E> {
+        Ok(Scalar::Text(text.into()))
+    }
 }
 
 pub(super) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
@@ -116,7 +146,7 @@ pub(super) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Defaul
 fn number_or_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i64, D::Error> {
     match Scalar::deserialize(deserializer)? {
         Scalar::Number(number) => Ok(number),
-        Scalar::Text(text) => text.parse().map_err(serde::de::Error::custom),
+        Scalar::Text(text) => text.parse().map_err(de::Error::custom),
     }
 }
 

@@ -105,3 +105,24 @@ fn deep_nesting_is_refused_without_overflowing_the_stack() {
         assert_eq!(frame.json::<TopicStats>().unwrap_err().code, status::BAD_PARAMETER);
     }
 }
+
+#[test]
+fn the_objects_that_a_body_lists_are_bounded() {
+    let read = |object, count| {
+        let consumers = vec![object; count].join(",");
+        let body = format!(r#"{{"clientID":"c","consumerDataSet":[{consumers}]}}"#);
+        fastjson::from_slice::<Heartbeat>(body.as_bytes()).map(|read| read.consumers.len())
+    };
+    // A struct is also read from a list of its fields.
+    for object in ["{}", "[]"] {
+        assert_eq!(read(object, 262_144).unwrap(), 262_144);
+        assert!(read(object, 262_145).unwrap_err().to_string().contains("over 262144 objects"));
+    }
+}
+
+#[test]
+fn a_list_in_place_of_a_number_is_refused_without_being_built() {
+    let body = format!(r#"{{"subVersion":[{}0]}}"#, "0,".repeat(100_000));
+    let refuse = || assert!(fastjson::from_slice::<Subscription>(body.as_bytes()).is_err());
+    assert!(allocation_counter::measure(refuse).bytes_max < 2 * body.len() as u64);
+}
