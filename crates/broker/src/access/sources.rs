@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 
+/// Each range in braces repeats what comes before them, and a number may have any leading zeros.
+const TEXT_BYTES_MAX: usize = 64;
+
 /// Part of the storage format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Source {
@@ -23,7 +26,7 @@ impl Source {
         let braces = squeezed.strip_suffix('}').and_then(|rest| rest.split_once('{'));
         let (stem, ends) = braces.unwrap_or(("", &squeezed));
         let one = |end| {
-            let text = [stem, end].concat();
+            let text = Some([stem, end].concat()).filter(|text| text.len() <= TEXT_BYTES_MAX)?;
             let (first, last) = bounds(&text).filter(|(first, last)| first <= last)?;
             Some(Self { text, first, last })
         };
@@ -129,5 +132,7 @@ mod tests {
         for bad in ["host", "10.0.0", "10.0.0.256", "10.*.0.1", "10.0.0.9-1", "10.0.0.0/33", "1-"] {
             assert!(Source::parse(bad).is_err(), "{bad}");
         }
+        let padded = |zeros| Source::parse(&format!("10.0.0.0/{}{{8,9}}", "0".repeat(zeros)));
+        assert!(padded(54).is_ok() && padded(55).is_err());
     }
 }

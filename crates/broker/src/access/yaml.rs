@@ -16,6 +16,9 @@ const DEPTH_MAX: usize = 16;
 /// With what aliases repeat. Ten thousand accounts of a hundred entries each fit.
 const NODES_MAX: usize = 2 << 20;
 
+/// A long text counts as one more node for each so many bytes.
+const NODE_BYTES: usize = 32;
+
 pub(super) struct Node {
     pub line: usize,
     value: Value,
@@ -57,7 +60,8 @@ impl Reader<'_> {
             }
         };
         let (line, count_before) = (mark.line(), self.count);
-        self.count += 1;
+        let text_bytes = if let Event::Scalar(text, ..) = &event { text.len() } else { 0 };
+        self.count += 1 + text_bytes / NODE_BYTES;
         if depth > DEPTH_MAX || self.count > NODES_MAX {
             let cause =
                 format!("the file has over {DEPTH_MAX} levels or {NODES_MAX} values; trim it");

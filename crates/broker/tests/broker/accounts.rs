@@ -122,7 +122,8 @@ fn aliases_work_and_cannot_make_a_small_file_huge() {
     assert!(accounts.users().map(|user| user.policy.rules().len()).eq([2, 2]));
 
     let doubling: String = (1..40).map(|n| format!("- &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
-    for huge in [format!("- &a0 x\n{doubling}"), "- ".repeat(100_000)] {
+    let repeated = format!("- &long {}\n{}", "x".repeat(100_000), "- *long\n".repeat(1000));
+    for huge in [format!("- &a0 x\n{doubling}"), repeated, "- ".repeat(100_000)] {
         assert!(read(huge).unwrap_err().contains("trim it"));
     }
 }
