@@ -11,9 +11,6 @@ use tonic::codec::{BufferSettings, DecodeBuf, Decoder, EncodeBuf, Encoder};
 /// The most messages in one send, and handles in one acknowledgement.
 pub const ENTRIES_MAX: usize = 1024;
 
-/// Two bytes can stand for an entry that takes hundreds in memory, so they are counted first.
-const FIELDS_MAX: usize = ENTRIES_MAX + 2;
-
 /// A call's buffers start at this size. Most calls are small, and thousands may be parked.
 const BUFFER_BYTES: usize = 256;
 
@@ -68,7 +65,7 @@ impl<Out, In: Message + Default> Decoder for Codec<Out, In> {
     fn decode(&mut self, input: &mut DecodeBuf<'_>) -> Result<Option<In>, Status> {
         let malformed = |cause| Status::invalid_argument(format!("{cause}; check the client"));
         let bytes = input.copy_to_bytes(input.remaining());
-        if count_fields(&bytes).map_err(malformed)? > FIELDS_MAX {
+        if count_entries(&bytes).map_err(malformed)? > ENTRIES_MAX {
             return Err(Status::resource_exhausted(format!(
                 "the request has over {ENTRIES_MAX} entries; split it"
             )));
@@ -81,12 +78,14 @@ impl<Out, In: Message + Default> Decoder for Codec<Out, In> {
     }
 }
 
-fn count_fields(mut bytes: &[u8]) -> Result<usize, DecodeError> {
-    let mut count = 0;
+/// How often the most frequent field comes. Two bytes can stand for an entry that takes hundreds in
+/// memory, so they are counted first.
+fn count_entries(mut bytes: &[u8]) -> Result<usize, DecodeError> {
+    let mut counts = [0; 16];
     while !bytes.is_empty() {
         let (number, kind) = decode_key(&mut bytes)?;
         skip_field(kind, number, &mut bytes, DecodeContext::default())?;
-        count += 1;
+        counts[number as usize % counts.len()] += 1;
     }
-    Ok(count)
+    Ok(counts.into_iter().fold(0, usize::max))
 }
