@@ -6,9 +6,11 @@
 #[cfg(feature = "client")]
 pub mod client;
 mod codec;
+mod receipt;
 pub mod schema;
 
 pub use codec::{Codec, ENTRIES_MAX};
+pub use receipt::ReceiptHandle;
 
 /// The metadata that names a client. All of its calls carry the same.
 pub const CLIENT_ID: &str = "x-mq-client-id";

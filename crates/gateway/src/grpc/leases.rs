@@ -1,67 +1,37 @@
 //! What a consumer does with a received message: acknowledge it, put it off, or give it up.
 
-use std::fmt;
 use std::time::Duration;
 
 use kerolox_broker::pop::Handle;
 use kerolox_broker::{Error, Name};
+use kerolox_grpc::ReceiptHandle;
 use kerolox_grpc::schema::{
     self as wire, AckMessageRequest, AckMessageResponse, AckMessageResultEntry,
     ChangeInvisibleDurationRequest, ChangeInvisibleDurationResponse, Code,
     ForwardMessageToDeadLetterQueueRequest, ForwardMessageToDeadLetterQueueResponse, Resource,
     Status,
 };
-use kerolox_message::{QueueOffset, Timestamp};
+use kerolox_message::Timestamp;
 
 use super::call::Call;
 use super::refusal::{self, Fault, bad_handle, overall, refuse};
 
 const INVISIBLE_MAX: Duration = Duration::from_secs(12 * 3600);
 
-/// A lease as a client holds it. All of it is in the log, so it outlasts a restart or a failover.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct ReceiptHandle {
-    pub queue: u32,
-    pub offset: QueueOffset,
-    pub token: Timestamp,
-    /// `None` if the lease is renewed.
-    pub expires_at: Option<Timestamp>,
-}
-
-impl fmt::Display for ReceiptHandle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { queue, offset, token, expires_at } = self;
-        write!(f, "{queue} {offset} {token} {}", expires_at.unwrap_or_default())
+fn read(text: &str, now: Timestamp) -> Result<ReceiptHandle, Fault> {
+    match ReceiptHandle::parse(text) {
+        None => Err(bad_handle("this broker gave no such handle; use the message's own")),
+        Some(ReceiptHandle { expires_at: Some(time), .. }) if time < now => Err(bad_handle(
+            "the receipt handle is expired, and the message comes again; \
+             ask for a longer invisible duration",
+        )),
+        Some(handle) => Ok(handle),
     }
 }
 
-impl ReceiptHandle {
-    fn read(text: &str, now: Timestamp) -> Result<Self, Fault> {
-        let mut numbers = text.split(' ').map(|word| word.parse::<u64>().ok());
-        let mut parse = || {
-            let mut next = || numbers.next()?;
-            let handle = Self {
-                queue: next()?.try_into().ok()?,
-                offset: QueueOffset(next()?),
-                token: Timestamp(next()?),
-                expires_at: Some(Timestamp(next()?)).filter(|time| time.0 > 0),
-            };
-            numbers.next().is_none().then_some(handle)
-        };
-        match parse() {
-            None => Err(bad_handle("this broker gave no such handle; use the message's own")),
-            Some(Self { expires_at: Some(time), .. }) if time < now => Err(bad_handle(
-                "the receipt handle is expired, and the message comes again; \
-                 ask for a longer invisible duration",
-            )),
-            Some(handle) => Ok(handle),
-        }
-    }
-
-    pub fn of(self, group: &Name, topic: &Name) -> Handle {
-        let Self { queue, offset, token, .. } = self;
-        Handle { group: group.clone(), topic: topic.clone(), queue, offset, token }
-    }
+pub(super) fn lease_of(receipt: ReceiptHandle, group: &Name, topic: &Name) -> Handle {
+    let ReceiptHandle { queue, offset, token, .. } = receipt;
+    Handle { group: group.clone(), topic: topic.clone(), queue, offset, token }
 }
 
 /// A push consumer repeats its call for ever, unless it is told that the handle is bad.
@@ -74,7 +44,7 @@ fn lease_fault(error: Error) -> Fault {
 
 fn handle(group: &Option<Resource>, topic: &Option<Resource>, text: &str) -> Result<Handle, Fault> {
     let (group, topic) = (refusal::group(group)?.into(), refusal::topic(topic)?.into());
-    Ok(ReceiptHandle::read(text, Timestamp::now())?.of(&group, &topic))
+    Ok(lease_of(read(text, Timestamp::now())?, &group, &topic))
 }
 
 impl Call {
@@ -89,8 +59,8 @@ impl Call {
         }
         let (mut entries, mut handles) = (Vec::new(), Vec::new());
         for wire::AckMessageEntry { message_id, receipt_handle } in request.entries {
-            let read = ReceiptHandle::read(&receipt_handle, now);
-            let status = read.map(|read| handles.push(read.of(&group, &topic))).err();
+            let read = read(&receipt_handle, now);
+            let status = read.map(|read| handles.push(lease_of(read, &group, &topic))).err();
             let status = status.map(|Fault(status)| status);
             entries.push(AckMessageResultEntry { message_id, receipt_handle, status });
         }
@@ -154,6 +124,8 @@ impl Call {
 
 #[cfg(test)]
 mod tests {
+    use kerolox_message::QueueOffset;
+
     use super::*;
 
     #[test]
@@ -161,7 +133,7 @@ mod tests {
         let (offset, token) = (QueueOffset(7), Timestamp(100));
         let renewed = ReceiptHandle { queue: 3, offset, token, expires_at: None };
         let timed = ReceiptHandle { expires_at: Some(Timestamp(200)), ..renewed };
-        let read = |text: &str, now| ReceiptHandle::read(text, Timestamp(now)).ok();
+        let read = |text: &str, now| read(text, Timestamp(now)).ok();
         assert_eq!(read(&renewed.to_string(), u64::MAX), Some(renewed));
         assert_eq!([200, 201].map(|now| read(&timed.to_string(), now)), [Some(timed), None]);
         for text in ["", "3 7 100", "3 7 100 0 0", "-1 7 100 0", "4294967296 7 100 0"] {

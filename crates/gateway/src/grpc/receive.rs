@@ -7,6 +7,7 @@ use futures_util::{Stream, stream};
 use kerolox_broker::pop::{Handle, Receive, Received, Request};
 use kerolox_broker::pull::Wants;
 use kerolox_broker::{Dialect, Name, Selector};
+use kerolox_grpc::ReceiptHandle;
 use kerolox_grpc::schema::{
     Code, FilterExpression, FilterType, Message, ReceiveMessageRequest, ReceiveMessageResponse,
     Status,
@@ -16,7 +17,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::call::Call;
 use super::delivery;
-use super::leases::ReceiptHandle;
+use super::leases::lease_of;
 use super::refusal::{self, Fault, refuse};
 
 /// Applications count on getting no more than this.
@@ -184,7 +185,7 @@ impl Iterator for Messages {
         let handle = ReceiptHandle { queue, offset, token, expires_at: self.expires_at };
         message.system_properties.as_mut()?.receipt_handle = Some(handle.to_string());
         if self.expires_at.is_none() {
-            self.renewed.push(handle.of(&self.group, &self.topic));
+            self.renewed.push(lease_of(handle, &self.group, &self.topic));
         }
         Some(message)
     }
