@@ -5,6 +5,10 @@ use bytes::{Buf, BufMut};
 use crate::record::{get_bytes, get_text, put_bytes};
 use crate::{Properties, RecordError};
 
+/// Each is stored with hundreds of bytes beside its own, and the answer has an id for each. With the
+/// ids that clients add, no more fit in a body.
+pub const MESSAGES_MAX: usize = 1 << 16;
+
 /// What an entry takes beside its body and properties.
 const OVERHEAD_BYTES: usize = 22;
 

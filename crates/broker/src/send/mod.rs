@@ -5,7 +5,7 @@ mod properties;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use kerolox_message::batch::Entry;
+use kerolox_message::batch::{self, Entry};
 use kerolox_message::{
     BODY_BYTES_MAX, Permission, Position, Properties, QueueOffset, Record, Timestamp, body_crc,
     name, property, sys_flag,
@@ -174,6 +174,12 @@ impl Sends {
         if name::is_internal_topic(send.topic) {
             let topic = send.topic;
             return Err(Error::Forbidden(format!("{topic} is a system topic; send to another")));
+        }
+        if send.messages.len() > batch::MESSAGES_MAX {
+            return illegal(format!(
+                "a batch has at most {} messages; split it",
+                batch::MESSAGES_MAX
+            ));
         }
         let size: usize = send.messages.iter().map(|message| message.body.len()).sum();
         if size > BODY_BYTES_MAX {
