@@ -265,7 +265,7 @@ fn find_held(ledger: &Ledger, report: &mut Report, counts: &mut Counts) -> Resul
     let mut next = Some(Position(0));
     while let Some(from) = next {
         let page = ledger.shared.held.lying_within(from..end, PAGE)?;
-        next = page.last().map(|held| held.span.end());
+        next = page.last().map(|held| held.span.position + 1);
         for held in page.into_iter().filter(|held| ledger.read(held.span).is_err()) {
             if let Reason::Leased { group, offset } = held.reason {
                 report.commands.extend(end_lease(

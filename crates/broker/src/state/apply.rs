@@ -131,6 +131,11 @@ impl State {
             }
 
             Command::Lease { group, queue, grant } => {
+                let is_stray =
+                    |at: Span| at.end() > position || at.size as usize > Record::BYTES_MAX;
+                if grant.fresh.iter().any(|&(_, span)| is_stray(span)) {
+                    return Err(unknown(&"it leases bytes that no earlier message can have"));
+                }
                 let min = self.queues.get(queue).min;
                 grant.fresh.first().is_none_or(|&(offset, _)| offset >= min)
                     && self.progress.lease((group, queue), grant)

@@ -11,6 +11,7 @@ mod delays;
 mod durability;
 mod fixture;
 mod kinds;
+mod forgeries;
 mod locks;
 mod members;
 mod offsets;
