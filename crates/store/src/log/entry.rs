@@ -60,7 +60,8 @@ impl Header {
 
     pub fn end(&self) -> Cursor {
         let Label { term, index, .. } = self.label;
-        Cursor { position: self.payload_position() + self.payload_bytes, index: index + 1, term }
+        let index = index.saturating_add(1);
+        Cursor { position: self.payload_position() + self.payload_bytes, index, term }
     }
 
     /// Fills in the header of an entry whose payload is in place.
@@ -123,4 +124,17 @@ impl Header {
 
 fn salted(fields: &[u8], position: Position, salt: Salt) -> [u8; 8] {
     xxh3_64_with_seed(fields, salt.0 ^ position.0).to_be_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_index_has_an_end() {
+        let (label, start) =
+            (Label { kind: Kind::Commands, term: 1, index: u64::MAX }, Position(0));
+        let header = Header::write(&mut [0; HEADER_BYTES], label, start, start, Salt(1));
+        assert_eq!(header.end().index, u64::MAX);
+    }
 }
