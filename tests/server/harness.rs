@@ -127,7 +127,7 @@ impl Server {
     }
 
     /// A port that the role does not have is 0.
-    fn spawn(mut command: Command, data: Arc<TempDir>) -> Self {
+    pub fn spawn(mut command: Command, data: Arc<TempDir>) -> Self {
         let mut process = command.stdout(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(process.stdout.take().unwrap()).lines().map(Result::unwrap);
         let printed: Vec<_> = lines.take_while(|line| line != "ready").collect();
@@ -141,8 +141,12 @@ impl Server {
         Self { process, data, nameserver, broker, vip, grpc, http, peer }
     }
 
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.process)
+    }
+
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.process), signal).unwrap();
+        kill_process(self.pid(), signal).unwrap();
     }
 
     pub fn stop(&mut self, signal: Signal) -> ExitStatus {

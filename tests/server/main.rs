@@ -18,6 +18,8 @@ mod grpc;
 mod http;
 mod import;
 mod lifecycle;
+#[cfg(target_os = "linux")]
+mod limits;
 mod operator;
 mod requests;
 mod roles;
