@@ -10,12 +10,12 @@ use std::sync::Arc;
 use anyhow::Result;
 use kerolox_broker::access::{Caller, Guard};
 use kerolox_client::{Client, Wire};
-use kerolox_gateway::office::Office;
+use kerolox_gateway::office::{Office, Served};
 use kerolox_gateway::remoting::guard::{self, OnBehalf};
 use kerolox_nameserver::NameServer;
 use kerolox_remoting::protocol::route::MASTER_ID;
 use kerolox_remoting::stream::{Opening, Stream};
-use kerolox_remoting::{Connection, Dialer, Options, Server, Session};
+use kerolox_remoting::{Connection, Dialer, Options, Server};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
@@ -90,24 +90,21 @@ impl Link {
         let home = &self.home;
         match &home.name_servers {
             _ if is_own_leader || address == home.advertised => {
-                let office = home.office.clone();
-                self.pipe(from, move |connection| office.session(connection))
+                self.pipe(|far| home.office.adopt(&self.door, far, from))
             }
             NameServers::Local(server, own) if address == own.to_string() => {
                 let (server, guard) = (server.clone(), home.guard.clone());
-                self.pipe(from, move |it| guard::name_server(guard, it.clone(), server.session(it)))
+                let open =
+                    move |it: Connection| guard::name_server(guard, it.clone(), server.session(it));
+                self.pipe(|far| Box::pin(self.door.adopt(far, from, open)))
             }
             _ => home.dialer.dial(address.into(), None),
         }
     }
 
-    fn pipe<S: Session>(
-        &self,
-        from: SocketAddr,
-        open: impl FnOnce(Connection) -> S + 'static,
-    ) -> Opening {
+    fn pipe(&self, serve: impl FnOnce(Box<dyn Stream>) -> Served) -> Opening {
         let (near, far) = tokio::io::duplex(PIPE_BYTES);
-        self.home.runtime.spawn(self.door.adopt(Box::new(far), from, open));
+        self.home.runtime.spawn(serve(Box::new(far)));
         Box::pin(async { Ok(Box::new(near) as Box<dyn Stream>) })
     }
 }
