@@ -35,7 +35,9 @@ const PATIENCE: Duration = Duration::from_millis(60);
 
 /// Each visitor has its own, as what it may see is its own.
 #[derive(Default)]
-pub struct Examiner(RefCell<HashMap<(Option<Name>, IpAddr), Rc<Chart>>>);
+pub struct Examiner(RefCell<HashMap<Who, Rc<Chart>>>);
+
+type Who = (Option<Name>, IpAddr);
 
 struct Chart {
     report: watch::Sender<Value>,

@@ -26,6 +26,9 @@ use super::render::{self, Preferences, Renderer};
 use super::routes::{ROUTES, Route};
 use super::sessions::{self, Sessions};
 
+/// The names and values of the fields in a path.
+type PathFields<'p> = Vec<(&'static str, &'p str)>;
+
 /// The largest message, in base64.
 const MESSAGE_BYTES_MAX: usize = 6 << 20;
 
@@ -161,7 +164,7 @@ impl<'a> Visit<'a> {
         &self,
         path: &'p str,
         is_change: bool,
-    ) -> Result<(&'static Route, Vec<(&'static str, &'p str)>), Problem> {
+    ) -> Result<(&'static Route, PathFields<'p>), Problem> {
         let served = ROUTES.iter().filter(|route| self.is_api || !route.view.is_empty());
         let fitting = Vec::from_iter(served.filter_map(|it| Some((it, it.fields_in(path)?))));
         let problem = match (fitting.is_empty(), is_change) {

@@ -1,7 +1,6 @@
 //! What a client says of itself, and what it is told: settings, heartbeats and transaction checks.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{Stream, stream};

@@ -132,10 +132,11 @@ impl Office {
 
     /// Serves a remoting client that another node, or the console, passes on.
     pub fn adopt(&self, door: &Server, stream: Box<dyn Stream>, client: SocketAddr) -> Served {
-        Box::pin(door.adopt(stream, client, |connection| self.session(connection)))
+        let office = self.clone();
+        Box::pin(door.adopt(stream, client, move |connection| office.session(connection)))
     }
 
-    pub fn session(&self, connection: Connection) -> impl Session + use<> {
+    fn session(&self, connection: Connection) -> impl Session + use<> {
         Front::new(connection, self.duty.subscribe(), remoting::session, self.connections.token())
     }
 

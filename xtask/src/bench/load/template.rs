@@ -95,7 +95,7 @@ impl Template {
         let (user, password) = USER;
         let credentials = format!(r#""AccessKey":"{user}","Signature":"{signature}","#);
         let header = [
-            &format!(r#"{{"code":{code},"extFields":{{"#),
+            format!(r#"{{"code":{code},"extFields":{{"#).as_str(),
             if shape.is_signed { credentials.as_str() } else { "" },
             &format!(r#""a":"{GROUP}","b":"{TOPIC}","#),
             &format!(r#""c":"TBW102","d":"4","e":"{queue}","f":"{flag}","g":"{born_at}","h":"0","#),

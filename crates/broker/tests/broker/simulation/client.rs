@@ -212,7 +212,7 @@ async fn send(
     }
     let mut offsets = Vec::new();
     for (sending, receipt) in all.iter().zip(broker.sends.submit(&mut stage).receipts().await) {
-        let (receipt, Sending { queue: Queue(topic, _), is_half, .. }) = (receipt?, *sending);
+        let (receipt, &Sending { queue: Queue(topic, _), is_half, .. }) = (receipt?, sending);
         let due = receipt.timer.as_ref().map(|&(_, due)| due);
         let kept = receipt.positions().map(|position| Receipt { topic, position, due, is_half });
         receipts.extend(sending.ids.iter().copied().zip(kept));
