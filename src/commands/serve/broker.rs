@@ -76,7 +76,7 @@ impl RunningBroker {
             (
                 Mode::Replica(ready.start(disk, office.clone(), directory, security).await?),
                 office,
-                Share::Ninth,
+                Share::Replica,
             )
         } else {
             let routes = Arc::new(directory.entry(
@@ -96,7 +96,7 @@ impl RunningBroker {
                     registration: routes.register(&directory, &security.dialer).await,
                 },
                 office,
-                Share::Third,
+                Share::Broker,
             )
         };
 

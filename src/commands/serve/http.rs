@@ -90,7 +90,7 @@ impl RunningHttp {
             data_dir: common.data_dir.clone(),
             parts: Mutex::new(Parts { readiness: Err("starting"), nameserver: None, broker: None }),
         });
-        let connections_max = ports::connections_max(Share::Ninth).min(CONNECTIONS_MAX);
+        let connections_max = ports::connections_max(Share::Http).min(CONNECTIONS_MAX);
         let server = Server::new(Options::default(), connections_max);
         let (server, mut summary) = (server.with_tls(security.acceptor.for_http1()), String::new());
         let HttpFlags { http_port: asked, open_metrics, .. } = common.http;

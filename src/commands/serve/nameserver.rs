@@ -61,7 +61,7 @@ impl ReadyNameServer {
     }
 
     pub async fn serve_until<T>(self, security: &Security, stop: impl Future<Output = T>) -> T {
-        let (door, sessions) = (ports::door(Share::Third, security), self.handle());
+        let (door, sessions) = (ports::door(Share::NameServer, security), self.handle());
         let guard = security.guard.clone();
         door.listen(self.port.listener, move |connection| {
             guard::name_server(guard.clone(), connection.clone(), sessions.session(connection))

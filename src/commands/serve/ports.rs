@@ -39,13 +39,28 @@ impl Port {
     }
 }
 
-/// Of the descriptors that are not kept. A name server and a broker have a third each, and the HTTP
-/// port up to a ninth. The rest are for the connections that the server opens.
+/// Who shares the descriptors that are not kept. The last ninth is for the connections that the
+/// server opens.
 #[derive(Clone, Copy)]
 pub enum Share {
-    Third = 3,
-    /// A replica's peers take one of the broker's three, and a client that it forwards takes two.
-    Ninth = 9,
+    NameServer,
+    Broker,
+    /// A broker with replicas, which leaves a ninth to its peers.
+    Replica,
+    Peers,
+    Http,
+}
+
+impl Share {
+    fn ninths(self) -> u64 {
+        match self {
+            // A client may use the VIP port as well, and one over gRPC needs no name server.
+            Self::Broker => 5,
+            // A client that a replica forwards takes two descriptors.
+            Self::NameServer | Self::Replica => 2,
+            Self::Peers | Self::Http => 1,
+        }
+    }
 }
 
 /// A remoting server for one role's ports.
@@ -61,5 +76,5 @@ pub fn connections_max(share: Share) -> usize {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let sockets = descriptors - KEPT_DESCRIPTORS.min(descriptors / 2);
-    (sockets / share as u64).min(CONNECTIONS_MAX) as usize
+    (sockets / 9 * share.ninths()).min(CONNECTIONS_MAX) as usize
 }

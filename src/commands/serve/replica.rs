@@ -97,7 +97,7 @@ impl ReadyReplica {
             node: node.clone(),
             office: office.clone(),
             nameserver: directory.local(),
-            door: ports::door(Share::Ninth, security),
+            door: ports::door(Share::Peers, security),
         });
         registration.spawn(switchboard.clone().tell_members(registrar.clone()));
         switchboard.listen(port.listener);

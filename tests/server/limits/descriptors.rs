@@ -42,9 +42,9 @@ async fn clients_get_their_share_of_the_descriptors_and_never_the_stores() {
     let (asking, probe) =
         (encode(&request(106, &[])), b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n");
     let (mut crowd, began_at) = (Vec::new(), Instant::now());
-    // Of the 128 that are not kept, a third, a third and a ninth. The first two have a client already.
+    // Of the 128 that are not kept, five ninths, two and one. The first two have a client already.
     for (address, bytes, share) in
-        [(server.vip, &*asking, 41), (server.nameserver, &asking, 41), (server.http, probe, 14)]
+        [(server.vip, &*asking, 69), (server.nameserver, &asking, 27), (server.http, probe, 14)]
     {
         for number in 0..130 {
             let mut socket = having_sent(address, bytes).await;
