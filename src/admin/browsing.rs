@@ -55,7 +55,7 @@ pub async fn browse<T>(
                     false => (end - size..end, start..end - size),
                 };
                 let marked = |it: Delivery| {
-                    let mark = (timestamp(it.stored_at()), it.log_offset());
+                    let mark = (Timestamp::from(it.stored_at()), it.log_offset());
                     span.past.is_none_or(|past| is_before(past, mark)).then(|| (mark, keep(it)))
                 };
                 let read = queues::read(cluster, &lane.queue, offsets, marked).await?;

@@ -12,6 +12,7 @@ pub mod queues;
 pub mod receiving;
 pub mod reset;
 pub mod story;
+pub mod time;
 pub mod topics;
 pub mod users;
 pub mod vitals;

@@ -49,10 +49,6 @@ impl Contents {
     }
 }
 
-pub fn timestamp(time: SystemTime) -> Timestamp {
-    Timestamp(0) + time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
-}
-
 pub fn length(offsets: &Range<u64>) -> u64 {
     offsets.end.saturating_sub(offsets.start)
 }

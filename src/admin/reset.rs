@@ -95,7 +95,7 @@ pub async fn plan(cluster: &Cluster, group: &str, wanted: &Wanted) -> Result<Vec
         let (min, max) = (offsets.start, offsets.end);
         let to = match wanted.to {
             StartFrom::First => min,
-            StartFrom::Time(at) => offset_at(cluster, &queue, timestamp(at)).await?,
+            StartFrom::Time(at) => offset_at(cluster, &queue, Timestamp::from(at)).await?,
             StartFrom::Offset(offset) if (min..=max).contains(&offset) => offset,
             StartFrom::Offset(offset) => {
                 bail!("the queue has no offset {offset}; give {min} to {max}")

@@ -10,6 +10,7 @@ use kerolox_remoting::protocol::admin::TopicConfig;
 
 use super::cluster::{Cluster, PerBroker, distinct, put_topic};
 use super::queues::{Contents, length};
+use super::time;
 
 const DEFAULT_QUEUES: u32 = 8;
 pub const MESSAGE_TYPE: &str = "message.type";
@@ -36,7 +37,7 @@ pub struct Limit(pub Option<u64>);
 
 pub fn hours(text: &str) -> Result<Limit, String> {
     limit(text, |text| {
-        let seconds = humantime::parse_duration(text).map_err(|cause| cause.to_string())?.as_secs();
+        let seconds = time::duration(text)?.as_secs();
         (seconds % 3600 == 0).then_some(seconds / 3600).ok_or("give whole hours, as in 2h".into())
     })
 }

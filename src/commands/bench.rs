@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::connection::{Connection, interruption};
+use crate::admin::time;
 
 /// A broker that stalls shows as latency, up to this long.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -25,7 +26,7 @@ const DURATION_MAX: Duration = Duration::from_secs(24 * 3600);
 pub struct Flags {
     /// How long to send for, up to 24h
     #[arg(short, long, value_name = "TIME", default_value = "5s")]
-    #[arg(value_parser = humantime::parse_duration)]
+    #[arg(value_parser = time::duration)]
     duration: Duration,
 
     /// Stop sending sooner, after this many messages

@@ -49,7 +49,7 @@ enum Action {
     /// Make a stopped node a cluster of its own, after a majority is lost for good
     Recover {
         /// That node's data
-        #[arg(long, value_name = "DIR", default_value = "kerolox-data")]
+        #[arg(long, value_name = "DIR", default_value = "kerolox-data", env = "KEROLOX_DATA_DIR")]
         data_dir: PathBuf,
         /// Give up whatever only the lost nodes held
         #[arg(long)]

@@ -12,7 +12,8 @@ use kerolox_message::Timestamp;
 
 use super::config::JavaConf;
 use super::output::{Output, Record, note, record};
-use super::serve::parse_name;
+use super::serve::{parse_delay_levels, parse_name};
+use crate::admin::time;
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -73,9 +74,9 @@ impl Flags {
             }
             _ => Ok(flag.clone().unwrap_or(usual)),
         };
-        let levels = conf.value("messageDelayLevel").map(|levels| {
-            levels.split_whitespace().map(humantime::parse_duration).collect::<Result<_, _>>()
-        });
+        let levels = conf.value("messageDelayLevel").map(|levels| parse_delay_levels(&levels));
+        let levels =
+            levels.transpose().map_err(|cause| anyhow!("messageDelayLevel is wrong; {cause}"))?;
         let lists = ["storePathCommitLog", "readOnlyCommitLogStorePaths"].map(|key| conf.path(key));
         let paths = lists.iter().flatten().flat_map(|list| list.split_terminator(','));
         let commit_log = BTreeSet::from_iter(paths.map(|path| PathBuf::from(path.trim())));
@@ -84,8 +85,7 @@ impl Flags {
             commit_log: commit_log.into_iter().collect(),
             cluster_name: name(&self.cluster_name, "brokerClusterName", usual.cluster_name)?,
             broker_name: name(&self.broker_name, "brokerName", usual.broker_name)?,
-            delay_levels: (levels.unwrap_or(Ok(usual.delay_levels)))
-                .context("messageDelayLevel cannot be read; give times such as 1s 5s 1m")?,
+            delay_levels: levels.map_or(usual.delay_levels, |levels| levels.0),
             now: Timestamp::now(),
         })
     }

@@ -13,4 +13,3 @@ pub mod import;
 pub mod output;
 pub mod send;
 pub mod serve;
-pub mod time;

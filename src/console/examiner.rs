@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout};
 
 use super::link::{Link, Visitor};
 use crate::admin::examination;
-use crate::commands::time;
+use crate::admin::time;
 
 /// Of topics, and again of groups.
 const EXAMINED_MAX: usize = 200;

@@ -18,6 +18,7 @@ mod link;
 mod operations;
 mod problem;
 mod render;
+mod response;
 mod routes;
 mod sessions;
 mod text;
@@ -30,7 +31,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Context, Result};
 use http::{Request, Response, StatusCode};
 use kerolox_broker::topics::Later;
-use kerolox_gateway::http::{Body, Site};
+use kerolox_gateway::http::{Access, Body, Site};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{LocalSet, spawn_local};
 
@@ -51,7 +52,7 @@ pub struct Console {
 
 impl Console {
     /// Its thread ends when it is dropped.
-    pub fn start(address: SocketAddr, names: &[String]) -> Result<Arc<Self>> {
+    pub fn start(address: SocketAddr, names: &[String], access: Access) -> Result<Arc<Self>> {
         let ((jobs, mut queue), link) = (mpsc::channel::<Job>(REQUESTS_MAX), Arc::default());
         let (hosts, own_link) = (gate::Hosts::new(address.ip(), names)?, Arc::clone(&link));
         let serve = move || async move {
@@ -61,8 +62,14 @@ impl Console {
                 && let Some((request, peer, reply)) = queue.recv().await
             {
                 // Made late, so that a server whose console is never opened has no templates in memory.
-                let make =
-                    || Rc::new(Desk::new(hosts.clone(), address.port(), Arc::clone(&own_link)));
+                let make = || {
+                    Rc::new(Desk::new(
+                        hosts.clone(),
+                        address.port(),
+                        access.clone(),
+                        Arc::clone(&own_link),
+                    ))
+                };
                 let desk = desk.get_or_insert_with(make).clone();
                 spawn_local(async move {
                     let _ = reply.send(desk.answer(request, peer).await);
@@ -102,7 +109,7 @@ impl Site for Console {
         Box::pin(async {
             answer.await.unwrap_or_else(|_| {
                 let busy = serde_json::json!({"error": "the console is busy; try again"});
-                visit::json(StatusCode::SERVICE_UNAVAILABLE, &busy)
+                response::json(StatusCode::SERVICE_UNAVAILABLE, &busy)
             })
         })
     }

@@ -6,7 +6,7 @@ use http::StatusCode;
 use kerolox_client::Error;
 use kerolox_remoting::status;
 
-use crate::admin::cluster::denial;
+use crate::admin::cluster::{NoLeader, denial};
 
 #[derive(Clone, Debug)]
 pub struct Problem {
@@ -51,6 +51,7 @@ impl From<anyhow::Error> for Problem {
                 _ => Self::unavailable(format!("{cause:#}")),
             },
             Some(no_topic @ Error::NoRoute { .. }) => Self::missing(no_topic.to_string()),
+            None if cause.is::<NoLeader>() => Self::unavailable(format!("{cause:#}")),
             None | Some(Error::Invalid { .. }) => Self::bad(format!("{cause:#}")),
             Some(_) => Self::unavailable(format!("{cause:#}")),
         }

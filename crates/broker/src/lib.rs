@@ -182,6 +182,11 @@ impl Broker {
         self.own_log.is_none()
     }
 
+    /// Timers, retention or the saving of offsets have stopped for good, by a panic.
+    pub fn has_lost_a_chore(&self) -> bool {
+        self.chores.has_panicked.load(Ordering::Relaxed)
+    }
+
     /// Has what is expired or deleted removed within a second, and not at the next regular look.
     pub fn hurry_retention(&self) {
         self.hurries_retention.store(true, Ordering::Relaxed);
@@ -216,11 +221,16 @@ impl Broker {
 struct Chores {
     tasks: TaskTracker,
     stopping: CancellationToken,
+    has_panicked: Arc<AtomicBool>,
 }
 
 impl Chores {
     fn spawn(&self, chore: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(chore));
+        let chore = self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(chore));
+        let has_panicked = self.has_panicked.clone();
+        self.tasks.spawn(async move {
+            has_panicked.fetch_or(chore.await.is_err_and(|end| end.is_panic()), Ordering::Relaxed)
+        });
     }
 }
 
@@ -236,5 +246,21 @@ async fn every<F: Future<Output = ()>>(period: Duration, mut chore: impl FnMut()
     loop {
         ticks.tick().await;
         chore().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_chore_that_panics_is_noticed_and_one_that_ends_is_not() {
+        for panics in [false, true] {
+            let chores = Chores::default();
+            chores.spawn(async move { assert!(!panics) });
+            chores.tasks.close();
+            chores.tasks.wait().await;
+            assert_eq!(chores.has_panicked.load(Ordering::Relaxed), panics);
+        }
     }
 }

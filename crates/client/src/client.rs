@@ -12,8 +12,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::cluster::{Cluster, Opener, Settings, Source};
 use crate::error::{BoxError, Error, Result};
+use crate::hook::{self, Request, Response};
 use crate::namespace::Namespace;
-use crate::{Admin, ConsumerBuilder, Producer, Request, Response, Stats, Tls, backoff, hook};
+use crate::{Admin, ConsumerBuilder, Producer, Stats, Tls, backoff};
 
 const ADDRESS_VARIABLE: &str = "NAMESRV_ADDR";
 const ID_BYTES_MAX: usize = 255;

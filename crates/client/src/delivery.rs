@@ -114,7 +114,7 @@ impl Delivery {
 
     /// When it was sent, by the producer's clock.
     pub fn born_at(&self) -> SystemTime {
-        system_time(self.record().born_at)
+        SystemTime::from(self.record().born_at)
     }
 
     /// The producer's address, as the broker saw it.
@@ -124,7 +124,7 @@ impl Delivery {
 
     /// When it was stored, by the broker's clock.
     pub fn stored_at(&self) -> SystemTime {
-        system_time(self.record().stored_at)
+        SystemTime::from(self.record().stored_at)
     }
 
     /// The broker's address.
@@ -238,16 +238,6 @@ fn unwrap_batch(whole: &Record<'_>) -> Result<Bytes, RecordError> {
             .write(&mut records);
     }
     Ok(records.into())
-}
-
-/// A time that the platform cannot hold reads as 1970.
-pub fn system_time(timestamp: Timestamp) -> SystemTime {
-    let epoch = SystemTime::UNIX_EPOCH;
-    epoch.checked_add(Duration::from_millis(timestamp.0)).unwrap_or(epoch)
-}
-
-pub fn timestamp(time: SystemTime) -> Timestamp {
-    Timestamp(0) + time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
 }
 
 impl fmt::Debug for Delivery {

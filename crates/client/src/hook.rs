@@ -81,13 +81,13 @@ impl Response<'_> {
 struct Before<F>(F);
 struct After<F>(F);
 
-pub fn before(
+pub(crate) fn before(
     hook: impl Fn(&mut Request<'_>) -> Result<(), BoxError> + Send + Sync + 'static,
 ) -> Arc<dyn Hook> {
     Arc::new(Before(hook))
 }
 
-pub fn after(hook: impl Fn(&Response<'_>) + Send + Sync + 'static) -> Arc<dyn Hook> {
+pub(crate) fn after(hook: impl Fn(&Response<'_>) + Send + Sync + 'static) -> Arc<dyn Hook> {
     Arc::new(After(hook))
 }
 

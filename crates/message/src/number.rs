@@ -55,7 +55,7 @@ impl Add<usize> for Position {
 impl Timestamp {
     /// Reads the machine's clock. Code that decides is handed the time instead.
     pub fn now() -> Self {
-        Self(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+        SystemTime::now().into()
     }
 
     /// The time that has passed from `earlier` to this one, or zero if it is not earlier.
@@ -81,5 +81,19 @@ impl Sub<Duration> for Timestamp {
 
     fn sub(self, duration: Duration) -> Self {
         Self(self.0.saturating_sub(millis(duration)))
+    }
+}
+
+/// A time before 1970 reads as 1970.
+impl From<SystemTime> for Timestamp {
+    fn from(time: SystemTime) -> Self {
+        Self(0) + time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
+    }
+}
+
+/// A time that the platform cannot hold reads as 1970.
+impl From<Timestamp> for SystemTime {
+    fn from(Timestamp(millis): Timestamp) -> Self {
+        Self::UNIX_EPOCH.checked_add(Duration::from_millis(millis)).unwrap_or(Self::UNIX_EPOCH)
     }
 }

@@ -170,7 +170,7 @@ async fn suspend_and_resume(f: Fixture) -> Result<()> {
     let (inbox, client) = (Inbox::default(), f.client().await?);
     let consumer = client.consumer(&f.group).subscribe(&f.topic, "*");
     let consumer = consumer.start(inbox.handler()).await?;
-    consumer.suspend();
+    consumer.pause();
     for pulled in 1..4 {
         f.send(pulled..pulled + 1).await?;
         await_value("what was pulled", pulled, || client.stats().pulled().messages()).await?;

@@ -9,6 +9,7 @@ use kerolox_doctor::{Facts, Finding, NameServer, Severity};
 use super::Common;
 use crate::admin::cluster::Cluster;
 use crate::admin::examination;
+use crate::admin::time;
 use crate::commands::output::{self, Output, counted, escaped, note, record};
 
 #[derive(clap::Args)]
@@ -22,7 +23,7 @@ pub struct Flags {
     groups: Vec<String>,
 
     /// How long a message may wait in a queue that does not move
-    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = time::duration)]
     stuck_after: Duration,
 
     #[command(flatten)]

@@ -16,9 +16,9 @@ use crate::admin::browsing::{Span, browse};
 use crate::admin::cluster::{Cluster, each};
 use crate::admin::progress;
 use crate::admin::queues;
+use crate::admin::time;
 use crate::commands::consume::format;
 use crate::commands::output::{self, Output, Record, Value, escaped, note, record};
-use crate::commands::time;
 
 /// How much of a body a table shows, in characters.
 const PREVIEW: usize = 48;
@@ -120,7 +120,7 @@ impl Row {
             return Self { order, record: Record::default(), json: format::object(message) };
         }
         let mut record = record! {
-            "stored": time::of(message.stored_at()),
+            "stored": Timestamp::from(message.stored_at()),
             "place": place(message),
             "id": message.id(),
             "tag": message.tag(),
@@ -172,7 +172,7 @@ async fn with_key(
     key: &str,
     (since, until): Times,
 ) -> Result<Vec<Row>> {
-    let moment = |time: u64| SystemTime::UNIX_EPOCH + Duration::from_millis(time);
+    let moment = |time: u64| SystemTime::from(Timestamp(time));
     let stored =
         moment(since.map_or(0, |it| it.0))..moment(until.map_or(i64::MAX as u64, |it| it.0));
     let found = cluster.client.admin().find_by_key(topic, key, stored).await?;
@@ -256,9 +256,9 @@ async fn show(cluster: &Cluster, output: &Output, message: &Delivery) -> Result<
         "place": place(message),
         "id": message.id(),
         "offset_id": message.offset_id(),
-        "sent": time::of(message.born_at()),
+        "sent": Timestamp::from(message.born_at()),
         "sent_from": message.born_host().to_string(),
-        "stored": time::of(message.stored_at()),
+        "stored": Timestamp::from(message.stored_at()),
         "earlier_failures": message.delivery_count() - 1,
         "size": Value::Bytes(message.body().len() as u64),
         "body": escaped(message.body()),

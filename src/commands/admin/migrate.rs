@@ -10,6 +10,7 @@ use super::Common;
 use crate::admin::cluster::{Cluster, PerBroker, distinct};
 use crate::admin::migration::copy::{self, Plan};
 use crate::admin::migration::drain::{self, Look};
+use crate::admin::time;
 use crate::commands::output::{Output, Record, note, record};
 
 /// Between two looks that find something.
@@ -50,7 +51,7 @@ enum Command {
         wait: bool,
         /// How long they must store nothing. Stock clients keep a route for 30 s
         #[arg(long, value_name = "TIME", default_value = "40s")]
-        #[arg(value_parser = humantime::parse_duration)]
+        #[arg(value_parser = time::duration)]
         quiet_for: Duration,
     },
 }

@@ -5,9 +5,9 @@ use kerolox_client::StartFrom;
 
 use crate::admin::cluster::Cluster;
 use crate::admin::reset::{self, Move, Wanted};
+use crate::admin::time;
 use crate::commands::confirm::Confirmation;
 use crate::commands::output::{self, Output, Record, counted, record};
-use crate::commands::time;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]

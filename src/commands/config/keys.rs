@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::admin::time;
 use Meaning::{AclFiles, Fixed, Flag, Idle, Refused, Replicas, Verification};
 
 pub struct Key {
@@ -168,7 +169,7 @@ impl Unit {
             Self::Same => Ok(value.into()),
             Self::Time(unit) => match value.parse::<u32>() {
                 Ok(count) => Ok(humantime::format_duration(unit * count).to_string()),
-                Err(_) if humantime::parse_duration(value).is_ok() => Ok(value.into()),
+                Err(_) if time::duration(value).is_ok() => Ok(value.into()),
                 Err(_) => Err(format!(
                     "give a whole number, in units of {}",
                     humantime::format_duration(unit)

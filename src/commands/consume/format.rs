@@ -8,8 +8,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use kerolox_client::Delivery;
 use serde_json::json;
 
+use crate::admin::time;
 use crate::commands::output::{escaped, json_line};
-use crate::commands::time;
 
 pub fn readable(delivery: &Delivery) -> String {
     let (at, queue, offset) = (time(delivery.stored_at()), delivery.queue(), delivery.offset());
@@ -49,5 +49,5 @@ pub fn object(delivery: &Delivery) -> serde_json::Value {
 }
 
 fn time(at: SystemTime) -> String {
-    time::utc(time::of(at))
+    time::utc(Timestamp::from(at))
 }

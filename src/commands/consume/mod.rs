@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use super::connection::{Connection, interruption};
 use super::time;
 use crate::admin::ONLOOKERS;
+use crate::admin::time;
 
 /// How long a line that is being written may hold up a stop.
 const WRITE_PATIENCE: Duration = Duration::from_secs(1);
@@ -41,7 +42,7 @@ pub struct Flags {
     count: Option<u64>,
 
     /// Stop once no message has come for this long, as in 2s
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = time::duration)]
     idle: Option<Duration>,
 
     /// Print each message as a line of JSON, with all its fields

@@ -15,6 +15,7 @@ use kerolox_client::{Compression, Message, Producer};
 use tokio::sync::mpsc;
 
 use super::connection::Connection;
+use crate::admin::time;
 use lines::Lines;
 
 #[derive(clap::Args)]
@@ -56,7 +57,7 @@ pub struct Flags {
     in_flight: u16,
 
     /// The time allowed for each send
-    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = time::duration)]
     timeout: Duration,
 
     #[command(flatten)]

@@ -12,6 +12,7 @@ use kerolox_store::Options;
 use super::address::Advertise;
 use super::grpc::GrpcFlags;
 use super::replica_flags::ReplicaFlags;
+use crate::admin::time;
 
 /// Less would leave no room for a few of the largest messages.
 const RETENTION_SIZE_MIN: ByteSize = ByteSize::mib(16);
@@ -83,23 +84,15 @@ pub struct BrokerFlags {
     #[arg(help_heading = "Timers and transactions")]
     delay_levels: DelayLevels,
 
-    /// How far ahead a timer may be due
-    #[arg(
-        long,
-        value_name = "TIME",
-        default_value = "40days",
-        help_heading = "Timers and transactions"
-    )]
-    timer_limit: humantime::Duration,
+    /// How far ahead a timer may be due, or a lease end
+    #[arg(long, value_name = "TIME", default_value = "40days", value_parser = time::duration)]
+    #[arg(help_heading = "Timers and transactions")]
+    timer_limit: Duration,
 
     /// How long a transaction may stay undecided before its first check
-    #[arg(
-        long,
-        value_name = "TIME",
-        default_value = "6s",
-        help_heading = "Timers and transactions"
-    )]
-    transaction_timeout: humantime::Duration,
+    #[arg(long, value_name = "TIME", default_value = "6s", value_parser = time::duration)]
+    #[arg(help_heading = "Timers and transactions")]
+    transaction_timeout: Duration,
 
     /// The time between checks
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse_period)]
@@ -115,7 +108,7 @@ pub struct BrokerFlags {
 }
 
 #[derive(Clone)]
-struct DelayLevels(Vec<Duration>);
+pub struct DelayLevels(pub Vec<Duration>);
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Flush {
@@ -152,8 +145,8 @@ impl BrokerFlags {
             retention: self.retention,
             retention_bytes,
             young_queue_bytes: self.young_queue_size.as_u64(),
-            timer_limit: self.timer_limit.into(),
-            transaction_timeout: self.transaction_timeout.into(),
+            timer_limit: self.timer_limit,
+            transaction_timeout: self.transaction_timeout,
             transaction_check_interval: self.transaction_check_interval,
             transaction_checks: self.transaction_checks,
             store,
@@ -171,13 +164,12 @@ pub fn parse_name(text: &str) -> Result<String, String> {
     Ok(text.into())
 }
 
-fn parse_delay_levels(text: &str) -> Result<DelayLevels, String> {
+pub fn parse_delay_levels(text: &str) -> Result<DelayLevels, String> {
     const LEVELS_MAX: usize = 256;
     const DELAY_MAX: Duration = Duration::from_secs(3660 * 24 * 3600);
-    // To the parser of times, a capital M would be months.
-    let level = |word: &str| {
-        humantime::parse_duration(&word.to_lowercase()).ok().filter(|&it| it <= DELAY_MAX)
-    };
+    // No level is a month long, so here M is minutes.
+    let level =
+        |word: &str| time::duration(&word.to_lowercase()).ok().filter(|&it| it <= DELAY_MAX);
     let levels: Option<Vec<_>> = text.replace(',', " ").split_whitespace().map(level).collect();
     let levels = levels.filter(|levels| (1..=LEVELS_MAX).contains(&levels.len()));
     levels
@@ -195,9 +187,24 @@ fn parse_retention_size(text: &str) -> Result<ByteSize, String> {
 
 /// Elsewhere 0 often means "for ever". Here it would mean "at once".
 fn parse_period(text: &str) -> Result<Duration, String> {
-    let interval = humantime::parse_duration(text).map_err(|cause| cause.to_string())?;
+    let interval = time::duration(text)?;
     if interval < Duration::from_millis(100) {
         return Err("give at least 100ms".into());
     }
     Ok(interval)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Command, FromArgMatches};
+
+    use super::*;
+
+    #[test]
+    fn the_flags_default_to_the_brokers_own_settings() {
+        let given = BrokerFlags::augment_args(Command::new("broker")).get_matches_from(["broker"]);
+        let usual = Settings::default();
+        let settings = BrokerFlags::from_arg_matches(&given).unwrap().settings(usual.store_host);
+        assert_eq!(format!("{settings:#?}"), format!("{usual:#?}"));
+    }
 }

@@ -95,7 +95,7 @@ impl RunningHttp {
         let (server, mut summary) = (server.with_tls(security.acceptor.for_http1()), String::new());
         let HttpFlags { http_port: asked, open_metrics, .. } = common.http;
         let mut console = None;
-        let access = Access { guard: security.guard.clone(), are_metrics_open: open_metrics };
+        let access = Access::new(security.guard.clone(), open_metrics);
         match Port::listen(common.bind(), asked.unwrap_or(DEFAULT_PORT), "--http-port") {
             // A name server and a broker on one machine must both start.
             Err(cause) if asked.is_none() => {
@@ -104,7 +104,7 @@ impl RunningHttp {
             port => {
                 let Port { listener, address } = port?;
                 console = broker
-                    .map(|_| Console::start(address, &common.http.console_host))
+                    .map(|_| Console::start(address, &common.http.console_host, access.clone()))
                     .transpose()?;
                 let site = console.clone().map(|console| console as Arc<dyn Site>);
                 let door = Door::new(process.clone(), access, site);
@@ -156,11 +156,12 @@ impl Process {
 impl http::Node for Process {
     /// A replica whose log fails ends its process instead.
     fn health(&self) -> Result<(), &'static str> {
-        match self
-            .broker()
-            .is_some_and(|broker| broker.own_log().is_some_and(|log| log.has_failed()))
-        {
-            true => Err("a write to the disk has failed; check the disk and the log, and restart"),
+        let Some(broker) = self.broker() else { return Ok(()) };
+        if broker.own_log().is_some_and(|log| log.has_failed()) {
+            return Err("a write to the disk has failed; check the disk and the log, and restart");
+        }
+        match broker.has_lost_a_chore() {
+            true => Err("a bug has ended a background task; restart, and please report the log"),
             false => Ok(()),
         }
     }

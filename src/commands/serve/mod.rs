@@ -29,7 +29,7 @@ use tracing::info;
 use super::connection::interruption;
 use broker::RunningBroker;
 use broker_flags::BrokerFlags;
-pub use broker_flags::parse_name;
+pub use broker_flags::{parse_delay_levels, parse_name};
 use http::{HttpFlags, RunningHttp};
 use nameserver::{NameServerFlags, ReadyNameServer};
 use routes::{Directory, NameServers};

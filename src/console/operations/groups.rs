@@ -14,8 +14,8 @@ use crate::admin::dead_letters::DeadLetters;
 use crate::admin::progress::{self, Lag, Members};
 use crate::admin::receiving::{self, Receive};
 use crate::admin::reset::{self, Move, Wanted};
+use crate::admin::time;
 use crate::commands::consume::format;
-use crate::commands::time;
 use crate::console::problem::Problem;
 
 const WAIT_MAX: Duration = Duration::from_secs(10);
@@ -144,7 +144,7 @@ async fn plan(call: &Call, group: &str) -> Result<(Value, Vec<Move>)> {
     let outcome = json!({
         "group": group,
         // An age would mean a later time when it is confirmed.
-        "to": if let StartFrom::Time(at) = to { Some(time::utc(time::of(at))) } else { call.input.text("to") },
+        "to": if let StartFrom::Time(at) = to { Some(time::utc(Timestamp::from(at))) } else { call.input.text("to") },
         "repeated": moves.iter().map(Move::repeated).sum::<u64>(),
         "skipped": moves.iter().map(Move::skipped).sum::<u64>(),
         "queues": Vec::from_iter(rows),
@@ -155,8 +155,7 @@ async fn plan(call: &Call, group: &str) -> Result<(Value, Vec<Move>)> {
 
 pub async fn receive(call: &Call) -> Result<Value> {
     let (Call { cluster, input, .. }, topic) = (call, call.input.required("topic")?);
-    let [invisible, wait] =
-        ["invisible", "wait"].map(|key| input.read(key, humantime::parse_duration));
+    let [invisible, wait] = ["invisible", "wait"].map(|key| input.read(key, time::duration));
     let wait = wait?.unwrap_or_default();
     anyhow::ensure!(
         wait <= WAIT_MAX,

@@ -17,7 +17,7 @@ use crate::admin::cluster::each;
 use crate::admin::progress;
 use crate::admin::queues::Contents;
 use crate::admin::story::{Copy, Story};
-use crate::commands::time;
+use crate::admin::time;
 use crate::console::input::{Input, scalar};
 use crate::console::problem::Problem;
 use crate::console::text;
@@ -48,7 +48,7 @@ pub async fn list(call: &Call) -> Result<Value> {
         (Err(cause), _) | (_, Err(cause)) => return Err(cause),
     };
     if let Some(key) = call.input.text("key") {
-        let moment = |time: u64| SystemTime::UNIX_EPOCH + Duration::from_millis(time);
+        let moment = |time: u64| SystemTime::from(Timestamp(time));
         let stored =
             moment(since.map_or(0, |it| it.0))..moment(until.map_or(i64::MAX as u64, |it| it.0));
         let found = cluster.client.admin().find_by_key(&topic, key, stored).await?;
@@ -74,7 +74,7 @@ pub fn row(stored: Delivery) -> Value {
         "broker": message.queue().broker(),
         "queue": message.queue().id(),
         "offset": message.offset(),
-        "stored_at": time::utc(time::of(message.stored_at())),
+        "stored_at": time::utc(Timestamp::from(message.stored_at())),
         "first_topic": message.property(property::RETRY_TOPIC),
         "failures": message.delivery_count() - 1,
         "tag": message.tag(),
@@ -116,8 +116,7 @@ pub async fn send(call: &Call) -> Result<Value> {
     message = properties.iter().fold(message, |it, (name, value)| it.property(name, value));
     message = input.text("tag").into_iter().fold(message, Message::tag);
     message = input.text("sharding_key").into_iter().fold(message, Message::sharding_key);
-    message =
-        input.read("delay", humantime::parse_duration)?.into_iter().fold(message, Message::delay);
+    message = input.read("delay", time::duration)?.into_iter().fold(message, Message::delay);
     let receipt = call.cluster.client.producer(PRODUCER).send(message).await?;
     Ok(json!({
         "topic": topic,

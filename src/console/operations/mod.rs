@@ -24,7 +24,7 @@ use super::input::Input;
 use super::link::{Link, Visitor};
 use super::problem::Problem;
 use crate::admin::cluster::{Cluster, PerBroker};
-use crate::commands::time;
+use crate::admin::time;
 
 /// The rows of a list on one page.
 const PAGE: usize = 25;

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{Call, messages};
 use crate::admin::cluster::code_of;
-use crate::commands::time;
+use crate::admin::time;
 use crate::console::chart;
 use crate::console::input::encode;
 
@@ -89,7 +89,8 @@ pub async fn show(call: &Call) -> Result<Value> {
         let span = age.clamp(60_000, u64::from(seconds) * 1000);
         outcome["traffic_chart"] = chart::plot(&[series(0), series(1)], end, span);
         outcome["lag_chart"] = chart::plot(&[series(2)], end, span);
-        outcome["times"] = json!([span, span / 2, 0].map(|ago| time::utc(Timestamp(end - ago))));
+        outcome["times"] =
+            json!([span, span / 2, 0].map(|ago| time::utc(Timestamp(end.saturating_sub(ago)))));
     }
     Ok(outcome)
 }

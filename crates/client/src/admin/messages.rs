@@ -202,7 +202,7 @@ fn foreign(id: OffsetId, topic: &str) -> Error {
 }
 
 fn to_wire(time: SystemTime) -> i64 {
-    timestamp(time).0.try_into().unwrap_or(i64::MAX)
+    Timestamp::from(time).0.try_into().unwrap_or(i64::MAX)
 }
 
 /// The first and the last millisecond of a range.

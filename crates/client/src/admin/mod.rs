@@ -21,7 +21,6 @@ use tokio::time::{Instant, sleep};
 
 use crate::backoff::Backoff;
 use crate::cluster::Endpoint;
-use crate::delivery::system_time;
 use crate::error::{Error, Result};
 use crate::{Client, Queue, StartFrom};
 
@@ -225,7 +224,7 @@ impl Admin {
     pub async fn earliest_store_time(&self, queue: &Queue) -> Result<Option<SystemTime>> {
         let cluster = &self.client.cluster;
         let EarliestTime { timestamp } = cluster.look_up(request::EARLIEST_TIME, queue).await?;
-        Ok((timestamp > 0).then(|| system_time(Timestamp(timestamp as u64))))
+        Ok((timestamp > 0).then(|| SystemTime::from(Timestamp(timestamp as u64))))
     }
 
     /// How far a group has got in each queue of the topics that it has offsets for, in order.

@@ -27,7 +27,7 @@ impl Admin {
         let timestamp = match place {
             StartFrom::First => 0,
             StartFrom::Last => END,
-            StartFrom::Time(time) => timestamp(time).0.try_into().unwrap_or(i64::MAX),
+            StartFrom::Time(time) => Timestamp::from(time).0.try_into().unwrap_or(i64::MAX),
             StartFrom::Offset(_) => {
                 return Err(Error::invalid("an offset is of one queue; use `reset_offset`"));
             }

@@ -79,7 +79,7 @@ impl Cluster {
     }
 
     async fn offset_by_time(self: &Arc<Self>, queue: &Queue, time: SystemTime) -> Result<Offset> {
-        let timestamp = timestamp(time).0.try_into().unwrap_or(i64::MAX);
+        let timestamp = Timestamp::from(time).0.try_into().unwrap_or(i64::MAX);
         let request = |topic| {
             let header = OffsetByTime { topic, queue: queue.id(), timestamp, boundary: None };
             Frame::new(request::OFFSET_BY_TIME).with_header(&header)

@@ -11,7 +11,6 @@ use super::Engine;
 use super::lane::{Hold, Lane};
 use super::offset_file::OffsetFile;
 use super::progress::Progress;
-use crate::delivery::system_time;
 use crate::error::{Error, Result};
 use crate::{Queue, StartFrom};
 
@@ -28,7 +27,7 @@ impl Engine {
         let place = match (self.settings.start_from, wanted_since) {
             _ if self.is_retry_topic(queue.topic()) => StartFrom::First,
             // What was sent to a new queue before we heard of it must not be skipped.
-            (StartFrom::Last, Some(since)) => StartFrom::Time(system_time(since)),
+            (StartFrom::Last, Some(since)) => StartFrom::Time(SystemTime::from(since)),
             (place, _) => place,
         };
         let committed = match &self.offset_file {

@@ -38,11 +38,11 @@ impl PushConsumer {
     }
 
     /// Starts no more handlers until [`resume`](Self::resume). The consumer keeps its queues.
-    pub fn suspend(&self) {
+    pub fn pause(&self) {
         self.0.change(|backlog, _| backlog.is_suspended = true);
     }
 
-    /// Undoes [`suspend`](Self::suspend).
+    /// Undoes [`pause`](Self::pause).
     pub fn resume(&self) {
         self.0.change(|backlog, _| backlog.is_suspended = false);
     }

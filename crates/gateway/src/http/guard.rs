@@ -1,21 +1,58 @@
 //! Access control over HTTP. It stands before the router, so a path is closed unless it is named here.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
 
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kerolox_broker::access::{Actions, Denied, Guard, Resource};
+use kerolox_broker::access::{Actions, Caller, Denied, Guard, Resource};
+use parking_lot::Mutex;
 use tracing::warn;
 
 use super::Door;
+use super::guesses::Guesses;
 
+/// A cheap handle.
 #[derive(Clone)]
 pub struct Access {
-    pub guard: Guard,
-    pub are_metrics_open: bool,
+    guard: Guard,
+    are_metrics_open: bool,
+    guesses: Arc<Mutex<Guesses>>,
+}
+
+/// A status, and its cause.
+type Refusal = (StatusCode, String);
+
+impl Access {
+    pub fn new(guard: Guard, are_metrics_open: bool) -> Self {
+        Self { guard, are_metrics_open, guesses: Arc::default() }
+    }
+
+    /// Every password that comes over HTTP is tried here, so one limit holds for all paths.
+    pub fn try_password(&self, given: (&str, &str), peer: SocketAddr) -> Result<Caller, Refusal> {
+        let (address, now) = (peer.ip(), Instant::now());
+        let mut guesses = self.guesses.lock();
+        if !guesses.may_try(address, now) {
+            let text = "too many wrong passwords came from this address; wait for a minute";
+            return Err((StatusCode::TOO_MANY_REQUESTS, text.into()));
+        }
+        self.guard.log_in(Some(given), address).map_err(|denied| {
+            guesses.note_failure(address, now);
+            refusal(denied, peer)
+        })
+    }
+
+    fn admit(&self, headers: &HeaderMap, peer: SocketAddr) -> Result<(), Refusal> {
+        let caller = match basic(headers).as_deref().and_then(|pair| pair.split_once(':')) {
+            Some(given) => self.try_password(given, peer)?,
+            None => self.guard.log_in(None, peer.ip()).map_err(|denied| refusal(denied, peer))?,
+        };
+        caller.may(Actions::GET, Resource::Cluster).map_err(|denied| refusal(denied, peer))
+    }
 }
 
 pub(super) async fn admit(
@@ -31,11 +68,14 @@ pub(super) async fn admit(
         "/metrics" => access.are_metrics_open,
         _ => false,
     };
-    let given = basic(request.headers());
-    let caller = access.guard.log_in(given.as_deref().and_then(|it| it.split_once(':')), peer.ip());
-    match caller.and_then(|caller| caller.may(Actions::GET, Resource::Cluster)) {
-        Err(denied) if !is_open => refusal(&denied, peer),
-        _ => next.run(request).await,
+    let admitted = if is_open { Ok(()) } else { access.admit(request.headers(), peer) };
+    let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="Kerolox", charset="UTF-8""#)];
+    match admitted {
+        Ok(()) => next.run(request).await,
+        Err((status @ StatusCode::UNAUTHORIZED, text)) => {
+            (status, challenge, text + "\n").into_response()
+        }
+        Err((status, text)) => (status, text + "\n").into_response(),
     }
 }
 
@@ -46,15 +86,14 @@ pub fn basic(headers: &HeaderMap) -> Option<String> {
     String::from_utf8(pair).ok().filter(|_| scheme.eq_ignore_ascii_case("Basic"))
 }
 
-fn refusal(denied: &Denied, peer: SocketAddr) -> Response {
-    let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="Kerolox", charset="UTF-8""#)];
-    if *denied == Denied::Anonymous {
-        let remedy = "give a user name and a password, by HTTP's Basic scheme\n";
-        return (StatusCode::UNAUTHORIZED, challenge, remedy).into_response();
+fn refusal(denied: Denied, peer: SocketAddr) -> Refusal {
+    if denied == Denied::Anonymous {
+        let remedy = "give a user name and a password, by HTTP's Basic scheme";
+        return (StatusCode::UNAUTHORIZED, remedy.into());
     }
     warn!(%peer, remark = ?denied.to_string(), "denied access");
     match denied {
-        Denied::Forbidden(_) => (StatusCode::FORBIDDEN, format!("{denied}\n")).into_response(),
-        _ => (StatusCode::UNAUTHORIZED, challenge, format!("{denied}\n")).into_response(),
+        Denied::Forbidden(text) => (StatusCode::FORBIDDEN, text),
+        _ => (StatusCode::UNAUTHORIZED, denied.to_string()),
     }
 }

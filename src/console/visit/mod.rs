@@ -1,17 +1,17 @@
 //! One request, from its head to its answer.
 
+mod login;
+
 use std::cell::RefCell;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use http::header::{self, HeaderName, HeaderValue};
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode};
-use kerolox_broker::access::{Actions, Denied, Resource};
-use kerolox_gateway::http::{Body, basic, to_bytes};
+use kerolox_gateway::http::{Access, Body, to_bytes};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 use tracing::{info, warn};
@@ -23,8 +23,9 @@ use super::link::{Link, Visitor};
 use super::operations::Call;
 use super::problem::Problem;
 use super::render::{self, Preferences, Renderer};
+use super::response::{json, redirect, respond, with};
 use super::routes::{ROUTES, Route};
-use super::sessions::{self, Sessions};
+use super::sessions::Sessions;
 
 /// The names and values of the fields in a path.
 type PathFields<'p> = Vec<(&'static str, &'p str)>;
@@ -52,6 +53,7 @@ type Answer = Result<Response<Body>, Problem>;
 /// What all visits share.
 pub struct Desk {
     hosts: Hosts,
+    access: Access,
     /// It has the port in it, as browsers keep cookies by the host alone.
     session_cookie: String,
     link: Arc<OnceLock<Link>>,
@@ -71,10 +73,11 @@ struct Visit<'a> {
 }
 
 impl Desk {
-    pub fn new(hosts: Hosts, port: u16, link: Arc<OnceLock<Link>>) -> Self {
+    pub fn new(hosts: Hosts, port: u16, access: Access, link: Arc<OnceLock<Link>>) -> Self {
         let (sessions, examiner, renderer) = (RefCell::default(), Rc::default(), Renderer::new());
         Self {
             hosts,
+            access,
             session_cookie: format!("kerolox_{port}"),
             link,
             sessions,
@@ -230,79 +233,6 @@ impl<'a> Visit<'a> {
         link.ok_or_else(|| Problem::unavailable("the server is starting; try again in a moment"))
     }
 
-    fn token(&self) -> Option<&str> {
-        gate::cookie(&self.head.headers, &self.desk.session_cookie)
-    }
-
-    fn identify(&self) -> Result<Visitor, Problem> {
-        let pair = basic(&self.head.headers);
-        if let Some((name, password)) = pair.as_deref().and_then(|pair| pair.split_once(':')) {
-            return self.try_password(name.into(), password.into());
-        }
-        let find = |token| self.desk.sessions.borrow().find(token, Instant::now());
-        let remedy = "log in, or give a user name and a password by HTTP's Basic scheme";
-        let visitor = self.admit(self.token().and_then(find))?;
-        visitor.map_err(|_| Problem::new(StatusCode::UNAUTHORIZED, remedy))
-    }
-
-    fn try_password(&self, name: String, password: String) -> Result<Visitor, Problem> {
-        let (address, now) = (self.peer.ip(), Instant::now());
-        if !self.desk.sessions.borrow().may_try(address, now) {
-            let text = "too many wrong passwords came from this address; wait for a minute";
-            return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, text));
-        }
-        self.admit(Some((name, password)))?.map_err(|denied| {
-            warn!(peer = %self.peer, remark = ?denied.to_string(), "denied access");
-            self.desk.sessions.borrow_mut().note_failure(address, now);
-            Problem::new(StatusCode::UNAUTHORIZED, denied.to_string())
-        })
-    }
-
-    fn admit(
-        &self,
-        credentials: Option<(String, String)>,
-    ) -> Result<Result<Visitor, Denied>, Problem> {
-        let given = credentials.as_ref().map(|(name, password)| (&**name, &**password));
-        let caller = self.link()?.home.guard.log_in(given, self.peer.ip());
-        Ok(caller.map(|caller| Visitor { caller, address: self.peer, credentials }))
-    }
-
-    /// Logs in or out, or saves a preference.
-    fn set_cookie(&mut self, path: &str) -> Answer {
-        let (sessions, name) = (&self.desk.sessions, &self.desk.session_cookie);
-        let mut home = "/";
-        let cookie = match path {
-            "/login" => {
-                let user = self.input.text("user").unwrap_or_default();
-                let password = self.input.raw("password").unwrap_or_default();
-                let visitor = self.try_password(user.clone(), password.clone())?;
-                // Nobody is greeted by a refusal of the overview.
-                if visitor.caller.may(Actions::GET, Resource::Cluster).is_err() {
-                    home = "/messages";
-                }
-                let mut bytes = [0; 24];
-                getrandom::fill(&mut bytes).map_err(|it| Problem::unavailable(it.to_string()))?;
-                let token = BASE64_URL_SAFE_NO_PAD.encode(bytes);
-                let cookie = format!("{name}={token}; Max-Age={}", sessions::LIFETIME.as_secs());
-                sessions.borrow_mut().begin(token, (user, password), Instant::now());
-                let origin = gate::value(&self.head.headers, header::ORIGIN).unwrap_or_default();
-                cookie + if origin.starts_with("https:") { "; Secure" } else { "" }
-            }
-            "/logout" => {
-                sessions.borrow_mut().end(self.token().unwrap_or_default());
-                format!("{name}=; Max-Age=0")
-            }
-            _ => Preferences::cookie(&self.input)?,
-        };
-        let is_here = |path: &String| {
-            let is_plain = path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
-            is_plain && path.starts_with('/') && !path.starts_with("//")
-        };
-        let next = self.input.text("next").filter(|path| is_here(path) && path != "/");
-        let next = redirect(next.as_deref().unwrap_or(home));
-        Ok(with(next, header::SET_COOKIE, &format!("{cookie}; Path=/; HttpOnly; SameSite=Lax")))
-    }
-
     fn refusal(&mut self, Problem { status, text }: Problem) -> Response<Body> {
         let (path, is_look) = (self.head.uri.path(), self.head.method != Method::POST);
         match status {
@@ -361,23 +291,4 @@ fn filled(pattern: &str, outcome: &Value) -> String {
         _ => input::encode(&input::scalar(&outcome[part]).unwrap_or_default()),
     };
     pattern.split(['{', '}']).enumerate().map(part).collect()
-}
-
-fn respond(status: StatusCode, kind: &str, body: impl Into<Body>) -> Response<Body> {
-    let mut response = Response::new(body.into());
-    *response.status_mut() = status;
-    with(response, header::CONTENT_TYPE, kind)
-}
-
-pub fn json(status: StatusCode, value: &Value) -> Response<Body> {
-    respond(status, "application/json", crate::commands::output::json_line(value) + "\n")
-}
-
-fn redirect(path: &str) -> Response<Body> {
-    with(respond(StatusCode::SEE_OTHER, "text/plain", ""), header::LOCATION, path)
-}
-
-fn with(mut response: Response<Body>, name: HeaderName, value: &str) -> Response<Body> {
-    response.headers_mut().extend(HeaderValue::from_str(value).ok().map(|value| (name, value)));
-    response
 }

@@ -9,8 +9,6 @@ use chrono::{
 use kerolox_client::StartFrom;
 use kerolox_message::Timestamp;
 
-pub use crate::admin::queues::timestamp as of;
-
 /// The last moment that RFC 3339 can write: the end of the year 9999.
 const MILLIS_MAX: u64 = 253_402_300_799_999;
 
@@ -30,6 +28,14 @@ pub fn local(time: Timestamp) -> String {
     moment(time).with_timezone(&Local).format("%Y-%m-%d %H:%M:%S").to_string()
 }
 
+/// A length of time, in either letter case. Only a lone M is refused, as it may also mean months.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+        return Err("M could be minutes or months; write m or months".into());
+    }
+    humantime::parse_duration(&text.to_lowercase()).map_err(|cause| cause.to_string())
+}
+
 /// `first`, `last`, or a time.
 pub fn place(text: &str) -> Result<StartFrom, String> {
     place_at(text, Local::now())
@@ -42,7 +48,7 @@ pub fn place_at<Z: TimeZone>(text: &str, now: DateTime<Z>) -> Result<StartFrom, 
         _ => {
             let time =
                 parse_at(text, now).map_err(|cause| format!("{cause}; or first, or last"))?;
-            StartFrom::Time(std::time::UNIX_EPOCH + Duration::from_millis(time.0))
+            StartFrom::Time(time.into())
         }
     })
 }
@@ -152,6 +158,14 @@ mod tests {
         ] {
             assert_eq!(read(text).as_deref(), Ok("2026-01-31T06:30:00.000Z"), "{text:?}");
         }
+    }
+
+    #[test]
+    fn a_length_is_read_in_either_case_unless_that_changes_its_meaning() {
+        for text in ["90m", "1H 30min", " 5400S\r\n"] {
+            assert_eq!(duration(text), Ok(Duration::from_mins(90)), "{text:?}");
+        }
+        assert!(duration("1h 30M").unwrap_err().contains("minutes or months"));
     }
 
     #[test]
