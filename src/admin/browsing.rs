@@ -10,7 +10,7 @@ use kerolox_message::Timestamp;
 use kerolox_remoting::protocol::MessageQueue;
 
 use super::cluster::{Cluster, each};
-use super::queues::{self, Contents, PULL_MESSAGES_MAX, length, offset_at, timestamp};
+use super::queues::{self, Contents, PULL_MESSAGES_MAX, length, offset_at};
 
 /// When a message was stored, and where in the log, as many share a millisecond.
 pub type Mark = (Timestamp, u64);

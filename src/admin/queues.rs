@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 use kerolox_client::{Delivery, Queue};

@@ -2,14 +2,14 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use kerolox_client::StartFrom;
-use kerolox_message::name;
+use kerolox_message::{Timestamp, name};
 use kerolox_remoting::protocol::MessageQueue;
 use kerolox_remoting::protocol::consumer::{Offsets, ResetOffsets};
 use kerolox_remoting::{Frame, request};
 
 use super::cluster::{Cluster, distinct, each};
 use super::progress::{self, Members};
-use super::queues::{Contents, offset_at, timestamp};
+use super::queues::{Contents, offset_at};
 
 pub struct Wanted {
     pub to: StartFrom,

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use kerolox_broker::Settings;
 use kerolox_import::{Carried, Import, Phase, Report};
 use kerolox_message::Timestamp;
@@ -13,7 +13,6 @@ use kerolox_message::Timestamp;
 use super::config::JavaConf;
 use super::output::{Output, Record, note, record};
 use super::serve::{parse_delay_levels, parse_name};
-use crate::admin::time;
 
 #[derive(clap::Args)]
 pub struct Flags {

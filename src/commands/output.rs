@@ -15,7 +15,7 @@ use kerolox_message::Timestamp;
 use serde_json::json;
 use unicode_width::UnicodeWidthStr;
 
-use super::time;
+use crate::admin::time;
 
 #[derive(clap::Args)]
 pub struct Output {

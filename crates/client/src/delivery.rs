@@ -4,11 +4,11 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use kerolox_message::name::RETRY_PREFIX;
-use kerolox_message::{OffsetId, Record, RecordError, Records, Timestamp, property, sys_flag};
+use kerolox_message::{OffsetId, Record, RecordError, Records, property, sys_flag};
 
 use crate::error::{Error, Result};
 use crate::namespace::Namespace;
@@ -268,9 +268,9 @@ pub mod tests {
             position: Position(0xAB),
             flag: 0,
             sys_flag: 0,
-            born_at: Timestamp(u64::MAX),
+            born_at: kerolox_message::Timestamp(u64::MAX),
             born_host: host,
-            stored_at: Timestamp(2),
+            stored_at: kerolox_message::Timestamp(2),
             store_host: host,
             reconsume_times: 0,
             prepared_position: Position(0),

@@ -1,7 +1,7 @@
 //! `kerolox message`.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 use clap::builder::RangedU64ValueParser;

@@ -49,5 +49,5 @@ pub fn object(delivery: &Delivery) -> serde_json::Value {
 }
 
 fn time(at: SystemTime) -> String {
-    time::utc(Timestamp::from(at))
+    time::utc(at.into())
 }

@@ -12,7 +12,6 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::connection::{Connection, interruption};
-use super::time;
 use crate::admin::ONLOOKERS;
 use crate::admin::time;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use kerolox_client::{StartFrom, Wire};
-use kerolox_message::name;
+use kerolox_message::{Timestamp, name};
 use kerolox_remoting::protocol::admin::{GroupConfig, Progress};
 use serde_json::{Value, json};
 

@@ -55,7 +55,9 @@ impl Options {
 
 /// A missed target is reported. A run that breaks, or fails verification, is an error.
 pub fn run(options: &Options) -> Result<()> {
-    let mut sections = Vec::new();
+    let is_run = |case: &Case| case.contenders.iter().any(|&one| options.includes(case, one));
+    ensure!(CASES.iter().any(is_run), "none of these cases runs on any of these servers");
+    println!("{} {}\n", machine::describe()?, options.plan);
     let mut failures = 0;
     for case in CASES {
         let mut columns = Vec::new();
@@ -70,14 +72,12 @@ pub fn run(options: &Options) -> Result<()> {
         if columns.is_empty() {
             continue;
         }
-        sections.push(report::section(case, &columns));
+        println!("{}", report::section(case, &columns));
         if let (Some(directory), Some(chart)) = (&options.charts, chart::draw(case, &columns)) {
             fs::create_dir_all(directory)?;
             fs::write(directory.join(format!("{}.svg", case.name)), chart)?;
         }
     }
-    ensure!(!sections.is_empty(), "none of these cases runs on any of these servers");
-    println!("{} {}\n\n{}", machine::describe()?, options.plan, sections.join("\n"));
     ensure!(failures == 0, "{failures} of the runs failed");
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use futures_util::future::join_all;
-use kerolox_message::{OffsetId, property};
+use kerolox_message::{OffsetId, Timestamp, property};
 use kerolox_remoting::protocol::query::{Query, View};
 use kerolox_remoting::protocol::transaction::ResumeChecks;
 use kerolox_remoting::{Frame, request, status};
@@ -13,7 +13,7 @@ use kerolox_remoting::{Frame, request, status};
 use super::Admin;
 use crate::Delivery;
 use crate::cluster::Endpoint;
-use crate::delivery::{INFLATED_BYTES_MAX, timestamp};
+use crate::delivery::INFLATED_BYTES_MAX;
 use crate::error::{Error, Result};
 
 /// Apache RocketMQ gives no more.

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use kerolox_message::Timestamp;
 use kerolox_remoting::protocol::consumer::{Offsets, ResetOffsets};
 use kerolox_remoting::{Frame, request};
 
 use super::Admin;
 use crate::cluster::Endpoint;
-use crate::delivery::timestamp;
 use crate::error::{Error, Result};
 use crate::{Queue, StartFrom};
 

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use kerolox_message::Timestamp;
 use kerolox_remoting::protocol::offset::{AboutQueue, Offset, OffsetByTime};
 use kerolox_remoting::protocol::route::{ClusterInfo, MASTER_ID};
 use kerolox_remoting::{Frame, Header, request, status};
 
 use super::{Cluster, Endpoint};
-use crate::delivery::timestamp;
 use crate::error::{Error, Result};
 use crate::{Queue, StartFrom};
 

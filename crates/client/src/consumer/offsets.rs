@@ -27,7 +27,7 @@ impl Engine {
         let place = match (self.settings.start_from, wanted_since) {
             _ if self.is_retry_topic(queue.topic()) => StartFrom::First,
             // What was sent to a new queue before we heard of it must not be skipped.
-            (StartFrom::Last, Some(since)) => StartFrom::Time(SystemTime::from(since)),
+            (StartFrom::Last, Some(since)) => StartFrom::Time(since.into()),
             (place, _) => place,
         };
         let committed = match &self.offset_file {
