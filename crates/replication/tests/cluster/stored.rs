@@ -53,7 +53,8 @@ async fn expect_the_cluster(has_checkpoints: bool) {
     cluster.machine(2).id = 2;
 
     cluster.start(2).await;
-    let alone = cluster.process(2).node.status();
+    let status = async || Some(cluster.process(2).node.status()).filter(|it| !it.nodes.is_empty());
+    let alone = until("node 2 knows its members", status).await;
     let members = Vec::from_iter(alone.nodes.iter().map(|node| (node.id, node.address.clone())));
     assert_eq!(members, [1, 2, 3].map(|id| (id, address(id))));
     assert!(alone.nodes.iter().all(|node| node.role != Role::Learner));
