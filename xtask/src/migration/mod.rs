@@ -117,7 +117,7 @@ fn small_java(version: &str, more_conf: &[&str]) -> Java {
     Java {
         heap_mib: 256,
         broker_conf: conf.iter().chain(stores).chain(more_conf).map(|&line| line.into()).collect(),
-        jvm_options: [QUICK_JIT, "-XX:-BytecodeVerificationRemote"].map(String::from).into(),
+        jvm_options: vec![QUICK_JIT.into()],
         ..Java::new(version)
     }
 }

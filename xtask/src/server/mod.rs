@@ -31,7 +31,7 @@ use crate::process::Process;
 use crate::workspace;
 
 /// For a start or a clean stop. A JVM on a busy two-core machine needs a good part of it.
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(300);
 
 /// Which server to run, and with what settings.
 #[derive(Clone, Debug)]
