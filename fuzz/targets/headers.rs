@@ -59,6 +59,14 @@ fn check(input: &[u8]) {
     bytes.extend([head, body].concat());
     let Ok(frame) = within(16_384 + 16 * head.len(), || Frame::decode(&mut bytes)) else { return };
     let frame = frame.expect("all of it is there");
+    if format % 2 == 0 {
+        // A space keeps the header from the reader of compact ones.
+        let mut spaced = BytesMut::new();
+        spaced.put_u32((5 + head.len() + body.len()) as u32);
+        spaced.put_u32(1 + head.len() as u32);
+        spaced.extend([b" ", head, body].concat());
+        assert_eq!(Frame::decode(&mut spaced), Ok(Some(frame.clone())));
+    }
 
     TYPES.iter().for_each(|(check, _)| check(&frame));
     if let Ok(read) = send::Send::read(&frame) {

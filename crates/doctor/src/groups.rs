@@ -31,7 +31,10 @@ pub fn examine(facts: &Facts, group: &Group, findings: &mut Findings) {
         findings.add((Warning, "expired-unread"), name, problem, remedy);
     }
     if group.dead_letters > 0 {
-        let problem = format!("group {name} has {} dead letters", group.dead_letters);
+        let problem = match group.dead_letters {
+            1 => format!("group {name} has 1 dead letter"),
+            count => format!("group {name} has {count} dead letters"),
+        };
         let remedy = format!(
             "see them with `kerolox group dead-letters {name}`, mend the consumer, and run \
              `kerolox group redrive {name}`"

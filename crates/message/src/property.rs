@@ -40,6 +40,7 @@ const VALUE_END: u8 = 2;
 pub struct Properties<'a>(pub &'a str);
 
 impl<'a> Properties<'a> {
+    #[inline]
     pub fn iter(self) -> impl Iterator<Item = (&'a str, &'a str)> {
         self.pairs().filter_map(|pair| {
             let split = pair.bytes().position(|byte| byte == KEY_END)?;
@@ -58,6 +59,7 @@ impl<'a> Properties<'a> {
         self.pairs().filter_map(value_of).last()
     }
 
+    #[inline]
     fn pairs(self) -> impl Iterator<Item = &'a str> {
         let (text, mut start) = (self.0, 0);
         let ends = memchr::memchr_iter(VALUE_END, text.as_bytes()).chain([text.len()]);
@@ -73,6 +75,7 @@ impl<'a> Properties<'a> {
 }
 
 /// Appends one pair to encoded properties. Key and value must pass [`is_encodable`].
+#[inline]
 pub fn push(encoded: &mut String, key: &str, value: &str) {
     encoded.push_str(key);
     encoded.push(KEY_END.into());

@@ -1,6 +1,7 @@
 //! A header's `extFields`: text to text, kept in one buffer because every send carries a dozen.
 
 use std::fmt;
+use std::ops::Range;
 
 use crate::{FieldValue, Refusal, status};
 
@@ -9,21 +10,49 @@ pub(super) const FIELDS_MAX: usize = 256;
 
 #[derive(Clone, Default)]
 pub struct Fields {
-    /// Keys and values, back to back.
+    /// Holds every key and value.
     text: String,
     spans: Vec<Span>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Span {
-    key: usize,
-    value: usize,
-    end: usize,
+    key: Range<usize>,
+    value: Range<usize>,
 }
 
 impl Fields {
     pub fn with_capacity(fields: usize, bytes: usize) -> Self {
         Self { text: String::with_capacity(bytes), spans: Vec::with_capacity(fields) }
+    }
+
+    /// No fields yet, but a copy of `text` in which to [mark](Self::mark) them.
+    pub(super) fn over(text: &str) -> Self {
+        let mut fields = Self::with_capacity(16, text.len() + 256);
+        fields.text.push_str(text);
+        fields
+    }
+
+    #[inline]
+    pub(super) fn mark(&mut self, key: Range<usize>, value: Range<usize>) {
+        self.spans.push(Span { key, value });
+    }
+
+    /// Marks a key, whose value `append` adds to the end of a string.
+    #[inline]
+    pub(super) fn mark_with<T>(
+        &mut self,
+        key: Range<usize>,
+        append: impl FnOnce(&mut String) -> T,
+    ) -> T {
+        let start = self.text.len();
+        let outcome = append(&mut self.text);
+        self.mark(key, start..self.text.len());
+        outcome
+    }
+
+    pub(super) fn buffer(&self) -> &str {
+        &self.text
     }
 
     pub fn len(&self) -> usize {
@@ -34,15 +63,16 @@ impl Fields {
         self.spans.is_empty()
     }
 
+    #[inline]
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&str, &str)> {
-        self.spans.iter().map(|at| (&self.text[at.key..at.value], &self.text[at.value..at.end]))
+        self.spans.iter().map(|at| (&self.text[at.key.clone()], &self.text[at.value.clone()]))
     }
 
     /// Of two fields with one key, the later counts.
     #[inline]
     pub fn get(&self, wanted: &str) -> Option<&str> {
-        let has_key = |at: &&Span| self.text.as_bytes()[at.key..at.value] == *wanted.as_bytes();
-        self.spans.iter().rfind(has_key).map(|at| &self.text[at.value..at.end])
+        let has_key = |at: &&Span| self.text.as_bytes()[at.key.clone()] == *wanted.as_bytes();
+        self.spans.iter().rfind(has_key).map(|at| &self.text[at.value.clone()])
     }
 
     /// Reads a field as a type, or refuses it by name.
@@ -75,8 +105,7 @@ impl Fields {
     pub fn push_with(&mut self, key: &str, append: impl FnOnce(&mut String)) {
         let start = self.text.len();
         self.text.push_str(key);
-        append(&mut self.text);
-        self.spans.push(Span { key: start, value: start + key.len(), end: self.text.len() });
+        self.mark_with(start..self.text.len(), append);
     }
 }
 

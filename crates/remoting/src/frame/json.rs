@@ -6,6 +6,7 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, Visitor};
 
+use super::compact::{self, is_special};
 use super::fields::FIELDS_MAX;
 use super::{Fields, Format, Frame, Language, text};
 
@@ -26,8 +27,13 @@ struct Incoming {
 }
 
 pub(super) fn decode(header: &[u8]) -> Result<Frame, String> {
+    let header = text(header);
+    compact::decode(&header).map_or_else(|| decode_any(&header), Ok)
+}
+
+pub(super) fn decode_any(header: &str) -> Result<Frame, String> {
     let Incoming { code, language, version, opaque, flag, remark, fields } =
-        serde_json::from_str(&text(header)).map_err(|cause| cause.to_string())?;
+        serde_json::from_str(header).map_err(|cause| cause.to_string())?;
     Ok(Frame {
         code,
         language,
@@ -57,21 +63,36 @@ pub(super) fn encode(frame: &Frame, out: &mut Vec<u8>) {
         out.extend_from_slice(b",\"remark\":");
         put_text(out, &frame.remark);
     }
+    let are_plain = is_plain(frame.fields.buffer());
+    let put = |out: &mut Vec<u8>, text| {
+        if are_plain { put_plain(out, text) } else { put_text(out, text) }
+    };
     for (at, (key, value)) in frame.fields.iter().enumerate() {
-        out.extend_from_slice(if at == 0 { b",\"extFields\":{" } else { b"," });
-        put_text(out, key);
+        match at {
+            0 => out.extend_from_slice(b",\"extFields\":{"),
+            _ => out.push(b','),
+        }
+        put(out, key);
         out.push(b':');
-        put_text(out, value);
+        put(out, value);
     }
     out.extend_from_slice(if frame.fields.is_empty() { b"}" } else { b"}}" });
 }
 
+/// With no early exit, the compiler checks many bytes at a time.
+fn is_plain(text: &str) -> bool {
+    !text.bytes().fold(false, |found, byte| found | is_special(byte))
+}
+
 fn put_text(out: &mut Vec<u8>, text: &str) {
-    // With no early exit, the compiler checks many bytes at a time.
-    let is_special = |byte: u8| (byte < b' ') | (byte == b'"') | (byte == b'\\');
-    if text.bytes().fold(false, |found, byte| found | is_special(byte)) {
-        return serde_json::to_writer(out, text).expect("memory takes any write");
+    match is_plain(text) {
+        true => put_plain(out, text),
+        false => serde_json::to_writer(out, text).expect("memory takes any write"),
     }
+}
+
+#[inline]
+fn put_plain(out: &mut Vec<u8>, text: &str) {
     out.push(b'"');
     out.extend_from_slice(text.as_bytes());
     out.push(b'"');

@@ -1,6 +1,7 @@
 //! The frame: `length | header format | header length | header | body`, big-endian.
 
 mod binary;
+mod compact;
 mod fields;
 mod json;
 mod language;
