@@ -17,7 +17,7 @@ use kerolox_remoting::fastjson;
 use kerolox_remoting::protocol::admin::{TopicConfig, TopicTable};
 use xxhash_rust::xxh3::xxh3_64;
 
-libfuzzer_sys::fuzz_target!(init: sow("import", seeds()), |input: &[u8]| drop(check(input)));
+libfuzzer_sys::fuzz_target!(init: sow("import", seeds()), |input: &[u8]| _ = check(input));
 
 const COMMIT_LOG: &str = "commitlog/00000000000000000000";
 
@@ -178,7 +178,7 @@ fn seeds() -> Vec<Vec<u8>> {
     let modes = br#"{"messageRequestModeMap":{"t":{"g":{"mode":"POP"}}}}"#;
     let (timer, recall) = ("TIMER_OUT_MS\x019", "TIMER_OUT_MS\x019\x02TIMER_DEL_UNIQKEY\x01other");
     type Count = fn(Carried) -> u64;
-    let kinds: [(Count, Vec<(u8, Vec<u8>)>); 7] = [
+    let kinds: [(Count, Vec<_>); 7] = [
         (|it| it.users, vec![(6, user), (7, acl)]),
         (|it| it.delays, vec![message(2, "", "m"), (3, br#"{"offsetTable":{1:0}}"#.into())]),
         (
