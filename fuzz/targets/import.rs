@@ -17,7 +17,9 @@ use kerolox_remoting::fastjson;
 use kerolox_remoting::protocol::admin::{TopicConfig, TopicTable};
 use xxhash_rust::xxh3::xxh3_64;
 
-libfuzzer_sys::fuzz_target!(init: sow("import", seeds()), |input: &[u8]| _ = check(input));
+libfuzzer_sys::fuzz_target!(init: sow("import", seeds()), |input: &[u8]| {
+    check(input);
+});
 
 const COMMIT_LOG: &str = "commitlog/00000000000000000000";
 
