@@ -61,6 +61,7 @@ public final class Workload implements TransactionListener {
             producer.setRetryTimesWhenSendFailed(0);
         }
         producer.start();
+        awaitRoute();
         startConsumer();
         REPORTS.println("ready");
 
@@ -77,6 +78,20 @@ public final class Workload implements TransactionListener {
             client.setPollNameServerInterval(1_000);
         }
         return client;
+    }
+
+    /** On a busy machine a JVM's first request can time out, which would stop a consumer's start. */
+    private void awaitRoute() throws MQClientException {
+        for (int left = 10; ; left--) {
+            try {
+                producer.fetchPublishMessageQueues(topic);
+                return;
+            } catch (MQClientException e) {
+                if (left == 0) {
+                    throw e;
+                }
+            }
+        }
     }
 
     private void startConsumer() throws MQClientException {

@@ -86,6 +86,7 @@ public final class Offline implements TransactionListener {
         producer.setPollNameServerInterval(1_000);
         producer.setMqClientApiTimeout(30_000);
         producer.start();
+        admin.setMqClientApiTimeout(30_000);
         admin.start();
         var wire = new Wire(producer, broker);
         createTopics();

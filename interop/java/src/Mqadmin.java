@@ -13,6 +13,7 @@ import java.util.List;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import java.util.stream.Stream;
+import org.apache.rocketmq.acl.common.AclClientRPCHook;
 import org.apache.rocketmq.common.MQVersion;
 import org.apache.rocketmq.remoting.RPCHook;
 import org.apache.rocketmq.tools.command.MQAdminStartup;
@@ -25,6 +26,8 @@ final class Mqadmin {
     static final boolean IS_5 = MQVersion.CURRENT_VERSION >= MQVersion.Version.V5_0_0.ordinal();
 
     private static final long POLL_INTERVAL_MS = 300;
+    /** A class or a cause, and not a setting such as {@code pullTimeDelayMillsWhenException}. */
+    private static final Pattern EXCEPTION = Pattern.compile("(?<!When)Exception");
     private static final Pattern BODY_FILE = Pattern.compile("Message Body Path: (\\S+)");
 
     /** Where this thread's output goes, while it runs a command. */
@@ -79,7 +82,7 @@ final class Mqadmin {
     }
 
     private static boolean matches(String output, String... patterns) {
-        return !output.contains("Exception") && Stream.of(patterns)
+        return !EXCEPTION.matcher(output).find() && Stream.of(patterns)
                 .allMatch(pattern -> output.lines().anyMatch(line -> line.matches(pattern)));
     }
 
@@ -87,6 +90,7 @@ final class Mqadmin {
         var captured = new ByteArrayOutputStream();
         synchronized (Mqadmin.class) {
             setUp();
+            writeCredentials();
             CAPTURE.set(captured);
             try {
                 MQAdminStartup.main0(command.split(" "), user);
@@ -113,6 +117,17 @@ final class Mqadmin {
             System.setOut(capturing(System.out));
             System.setErr(capturing(System.err));
             isSetUp = true;
+        }
+    }
+
+    /** Version 4 takes them only from this file. */
+    private void writeCredentials() throws IOException {
+        Path file = Path.of(System.getProperty("user.home"), "conf", "tools.yml");
+        Files.deleteIfExists(file);
+        if (user instanceof AclClientRPCHook hook) {
+            var credentials = hook.getSessionCredentials();
+            Files.writeString(file, "accessKey: %s%nsecretKey: %s%n"
+                    .formatted(credentials.getAccessKey(), credentials.getSecretKey()));
         }
     }
 

@@ -38,7 +38,8 @@ final class MqadminScenarios {
         mqadmin("updateTopicPerm -c DefaultCluster -t %s -p 4", t).prints("update topic perm from 6 to 4 .*");
         mqadmin("topicRoute -t %s -l", t).comesToPrint(".* 3 2 4");
         mqadmin("deleteTopic -c DefaultCluster -t %s", t).prints("delete topic .* from NameServer success.");
-        Check.refused(17, "a deleted topic", () -> f.admin().examineTopicConfig(BROKER, t));
+        that(!f.admin().getAllTopicConfig(BROKER, 20_000).getTopicConfigTable().containsKey(t),
+                "the topic is gone");
     }
 
     @Scenario
