@@ -39,7 +39,7 @@ const LOGBACK: &str = r#"<configuration>
 /// An Apache RocketMQ name server and broker to start.
 #[derive(Clone, Debug)]
 pub struct Java {
-    /// A release such as `5.5.0` or `4.9.7`.
+    /// A release such as `5.5.1` or `4.9.7`.
     pub version: String,
     /// The broker's heap, both initial and maximum.
     pub heap_mib: u32,
@@ -53,7 +53,7 @@ pub struct Java {
 
 impl Java {
     /// The release that Kerolox is compared with.
-    pub const REFERENCE: &str = "5.5.0";
+    pub const REFERENCE: &str = "5.5.1";
 
     /// The given release, with a 1 GiB heap and otherwise its own defaults.
     pub fn new(version: &str) -> Self {
