@@ -83,6 +83,34 @@ async fn peers_that_never_read_are_cut_off() {
 }
 
 #[tokio::test]
+async fn idle_connections_keep_nothing_of_a_large_header() {
+    let server = Capped::start(Caps { memory_mib: 384, ..USUAL }, &[]).await;
+    let filler = "x".repeat(12 * MIB);
+    let properties = with(send("t", "refused"), &[("i", &format!("key\u{1}{filler}"))]);
+    let mut idle = Vec::new();
+    for request in [properties, heartbeat("g", 1, "*").with_remark(&filler)] {
+        let bytes = encode(&request);
+        for _ in 0..32 {
+            let mut socket = having_sent(server.broker, &bytes).await;
+            let answer = first_answer(&mut socket).await;
+            assert_eq!(answer.remark.contains("the properties have"), request.remark.is_empty());
+            idle.push(socket);
+        }
+    }
+    server.carries_on().await;
+}
+
+#[tokio::test]
+async fn a_parked_pull_is_charged_for_its_remark() {
+    let server = Capped::start(USUAL, &[]).await;
+    let parked = encode(&parked(pull("t", 0, "*")).with_remark("x".repeat(15 * MIB)));
+    let bytes = [parked.repeat(18), encode(&request(14, &[]))].concat();
+    let mut socket = having_sent(server.broker, &bytes).await;
+    assert!(first_answer(&mut socket).await.remark.contains("too much memory"));
+    server.carries_on().await;
+}
+
+#[tokio::test]
 async fn connections_that_park_all_they_can_leave_room_for_others() {
     let server = Capped::start(USUAL, &[]).await;
     // Each counts as 1 MiB, less a little.

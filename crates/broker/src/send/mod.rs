@@ -23,6 +23,12 @@ use crate::retry::Retries;
 use crate::state::{Outcome, QueueId, Reason};
 use crate::topics::Topics;
 
+/// A stage lives as long as its connection. Between sends it keeps no more memory than this.
+const SCRATCH_BYTES_MAX: usize = 4 << 10;
+
+/// And it sets aside no more than this for a burst that it has not seen.
+const RESERVED_BYTES_MAX: usize = 512 << 10;
+
 /// One message, or a batch that goes to consecutive offsets of one queue.
 #[derive(Clone, Copy, Debug)]
 pub struct Send<'a> {
@@ -93,6 +99,12 @@ impl Sends {
 
     /// Checks a send and adds it to `stage`, whole or not at all. Waits only to make a topic.
     pub async fn stage(&self, stage: &mut Stage, send: &Send<'_>) -> Result<(), Error> {
+        let outcome = self.check_and_add(stage, send).await;
+        stage.clear_scratch();
+        outcome
+    }
+
+    async fn check_and_add(&self, stage: &mut Stage, send: &Send<'_>) -> Result<(), Error> {
         let now = self.ledger.now();
         let wishes = self.prepare(stage, send, now)?;
         let mut hold = self.hold(send, &wishes, now)?;
@@ -197,8 +209,7 @@ impl Sends {
             return illegal("a batch cannot go to a retry topic; send its messages singly".into());
         }
 
-        stage.properties.clear();
-        stage.ends.clear();
+        stage.clear_scratch();
         let mut wishes = Wishes::default();
         for message in send.messages {
             wishes = self.stamp.complete(message.properties, &mut stage.properties)?;
@@ -227,7 +238,7 @@ impl Sends {
     /// Proposes what is staged, and empties the stage.
     pub fn submit(&self, stage: &mut Stage) -> Submitted {
         let commands = std::mem::take(&mut stage.commands);
-        stage.next_size = commands.size() + commands.size() / 4;
+        stage.next_size = (commands.size() + commands.size() / 4).min(RESERVED_BYTES_MAX);
         Submitted {
             pending: self.ledger.propose(commands, Priority::Message),
             patience: self.ledger.settings.send_patience,
@@ -246,6 +257,13 @@ impl Sends {
 impl Stage {
     pub fn is_empty(&self) -> bool {
         self.staged.is_empty()
+    }
+
+    fn clear_scratch(&mut self) {
+        self.properties.clear();
+        self.properties.shrink_to(SCRATCH_BYTES_MAX);
+        self.ends.clear();
+        self.ends.shrink_to(SCRATCH_BYTES_MAX / size_of::<usize>());
     }
 
     /// Gives how far past the first record each later one starts.

@@ -136,8 +136,8 @@ impl<S: Session> Front<S> {
 
     fn remember(&mut self, request: &Frame) {
         if matches!(request.code, request::HEARTBEAT | request::UNREGISTER_CLIENT) {
-            let is_kept =
-                request.code == request::HEARTBEAT && request.body.len() <= HEARTBEAT_BYTES_MAX;
+            let size = request.header_bytes() + request.body.len();
+            let is_kept = request.code == request::HEARTBEAT && size <= HEARTBEAT_BYTES_MAX;
             // Copied, as a request shares the connection's buffer.
             self.heartbeat =
                 is_kept.then(|| request.clone().with_body(Bytes::copy_from_slice(&request.body)));

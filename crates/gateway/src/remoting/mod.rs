@@ -214,9 +214,9 @@ impl Peer {
 
     fn room_for(&self, request: &Frame) -> Result<Charge, Fault> {
         // A filter takes many times its text once it is parsed.
-        let fields: usize = request.fields.iter().map(|(_, value)| 16 * value.len()).sum();
+        let parsed: usize = request.fields.iter().map(|(_, value)| 15 * value.len()).sum();
         let room = self.budget.charge();
-        match room.reserve(1024 + fields + request.body.len()) {
+        match room.reserve(1024 + parsed + request.header_bytes() + request.body.len()) {
             Ok(()) => Ok(room),
             Err(_) => refuse(status::UNAVAILABLE, SPENT),
         }

@@ -108,6 +108,11 @@ impl Frame {
         }
     }
 
+    /// The text of the header that a peer chose: its fields, their keys and its remark.
+    pub fn header_bytes(&self) -> usize {
+        self.fields.buffer().len() + self.remark.len()
+    }
+
     pub fn is_response(&self) -> bool {
         self.flags & RESPONSE != 0
     }
