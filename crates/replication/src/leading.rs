@@ -63,8 +63,8 @@ impl<O: Send + 'static> Log<O> for TenureLog<O> {
         // Full followers keep their reserve for the trim that will free them.
         let is_held_back =
             priority == Priority::Message && self.is_majority_full.load(Ordering::Relaxed);
-        self.intake
-            .propose(commands, !is_held_back && self.core.journal.replica.has_space_for(priority))
+        let has_space = !is_held_back && self.core.journal.replica.has_space_for(priority);
+        self.intake.propose(commands, priority, has_space)
     }
 
     fn is_current(&self) -> bool {

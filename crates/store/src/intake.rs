@@ -11,10 +11,13 @@ use tracing::error;
 
 use crate::commands::Layout;
 use crate::seam::Verdict;
-use crate::{Commands, LogError, Pending, StoreError};
+use crate::{Commands, LogError, Pending, Priority, StoreError};
 
 /// With more than this waiting, proposers are told to hold back. Each may add one more proposal.
 const BACKLOG_BYTES_MAX: usize = 16 << 20;
+
+/// Many proposers add up even so. With more than this waiting, their messages are refused.
+const REFUSING_BYTES: usize = 256 << 20;
 
 /// An entry ends with the proposal that takes it to this size.
 const ENTRY_BYTES_MAX: usize = 4 << 20;
@@ -73,7 +76,12 @@ impl<O> Default for Intake<O> {
 }
 
 impl<O: Send + 'static> Intake<O> {
-    pub fn propose(self: &Arc<Self>, commands: Commands, has_space: bool) -> Pending<O> {
+    pub fn propose(
+        self: &Arc<Self>,
+        commands: Commands,
+        priority: Priority,
+        has_space: bool,
+    ) -> Pending<O> {
         let (sender, verdict) = oneshot::channel();
         let mut state = self.state.lock();
         let id = state.next_id;
@@ -82,6 +90,9 @@ impl<O: Send + 'static> Intake<O> {
         match &state.ended {
             Some(cause) => proposal.decide(Err(cause.clone())),
             None if !has_space => proposal.decide(Err(LogError::DiskFull)),
+            None if priority == Priority::Message && state.backlog > REFUSING_BYTES => {
+                proposal.decide(Err(LogError::Overloaded));
+            }
             None => {
                 state.backlog += proposal.commands.size();
                 state.waiting.push_back(proposal);

@@ -307,7 +307,7 @@ impl Routes for Nowhere {
 }
 
 impl Log<Outcome> for Nowhere {
-    fn propose(&self, commands: Commands, _: Priority) -> Pending<Outcome> {
-        Arc::new(Intake::default()).propose(commands, false)
+    fn propose(&self, commands: Commands, priority: Priority) -> Pending<Outcome> {
+        Arc::new(Intake::default()).propose(commands, priority, false)
     }
 }

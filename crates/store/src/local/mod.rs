@@ -128,6 +128,6 @@ impl<O> Drop for LocalLog<O> {
 
 impl<O: Send + 'static> Log<O> for LocalLog<O> {
     fn propose(&self, commands: Commands, priority: Priority) -> Pending<O> {
-        self.intake.propose(commands, self.monitor.files.reserve.admits(priority))
+        self.intake.propose(commands, priority, self.monitor.files.reserve.admits(priority))
     }
 }

@@ -173,6 +173,23 @@ fn proposers_are_told_to_hold_back_while_the_backlog_is_large() {
 }
 
 #[test]
+fn a_huge_backlog_refuses_messages_and_nothing_else() {
+    let disk = SimulatedDisk::default();
+    let journal = Journal::open(&disk, quiet(Flush::Sync)).unwrap();
+    disk.stall(true);
+    let _first = journal.propose(&notes(0..1, 10), Priority::Message);
+    wait_until("the writer is stalled", || disk.has_stalled_sync());
+    let large = [0; 4].map(|_| journal.propose(&notes(0..1, 65 << 20), Priority::Message));
+    let message = journal.propose(&notes(1..2, 10), Priority::Message);
+    let upkeep = journal.propose(&notes(2..3, 10), Priority::Upkeep);
+    large.into_iter().for_each(|it| drop(block_on(it.outcomes_within(Duration::ZERO))));
+    disk.stall(false);
+
+    assert_eq!(block_on(message.outcomes()), Err(LogError::Overloaded));
+    assert!(block_on(upkeep.outcomes()).is_ok());
+}
+
+#[test]
 fn closing_commits_what_was_proposed_and_refuses_the_rest() {
     let disk = SimulatedDisk::default();
     let journal = Journal::open(&disk, quiet(Flush::Async)).unwrap();
