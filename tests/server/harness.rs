@@ -35,7 +35,8 @@ pub fn serve(data: &Path, flags: &[&str]) -> Command {
 pub fn command(role: &str, data: &Path, flags: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_kerolox"));
     command.arg(role).arg("--data-dir").arg(data).args(flags);
-    command.env("RUST_LOG", "error").env_remove("NAMESRV_ADDR").envs([CLUSTER_SECRET]);
+    command.env("RUST_LOG", "error").envs([CLUSTER_SECRET]);
+    command.env_remove("NAMESRV_ADDR").env_remove("ROCKETMQ_HOME");
     let ports = [
         ("--nameserver-port", "broker"),
         ("--broker-port", "nameserver"),

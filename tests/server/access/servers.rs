@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::PermissionsExt;
 
 use rustix::process::Signal;
 
@@ -53,6 +54,27 @@ async fn an_acl_file_is_read_again_and_a_bad_edit_changes_nothing() {
     assert!(
         !output.status.success() && str::from_utf8(&output.stderr).unwrap().contains(complaint)
     );
+}
+
+#[tokio::test]
+async fn acl_enable_finds_its_files_where_rocketmq_keeps_them_and_warns_of_open_ones() {
+    let conf = tempfile::tempdir().unwrap();
+    fs::create_dir(conf.path().join("acl")).unwrap();
+    for (file, name, mode) in [("plain_acl.yml", "alice", 0o600), ("acl/more.yml", "bob", 0o644)] {
+        let account = format!("accessKey: {name}, secretKey: {name}-secret, defaultTopicPerm: PUB");
+        fs::write(conf.path().join(file), format!("accounts: [{{{account}}}]")).unwrap();
+        fs::set_permissions(conf.path().join(file), PermissionsExt::from_mode(mode)).unwrap();
+    }
+    let file = conf.path().join("broker.conf");
+    fs::write(&file, "aclEnable=true").unwrap();
+
+    let (server, log) = Server::start_logging(&["-c", file.to_str().unwrap()]);
+    for name in ["alice", "bob"] {
+        sign_in(server.broker, name).await.ok(send("t", "m")).await;
+    }
+    assert_eq!(server.connect().await.call(send("t", "m")).await.code, 16);
+    assert!(log().contains("more.yml holds secrets"));
+    assert!(!log().contains("plain_acl.yml holds secrets"));
 }
 
 #[tokio::test]

@@ -2,6 +2,8 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
+use std::process::Command;
+use std::sync::Arc;
 use std::time::Duration;
 
 use kerolox_import::Import;
@@ -21,6 +23,17 @@ fn four() -> (JavaStore, [u64; 4]) {
         store.send("t", body, &[])
     });
     (store, positions)
+}
+
+fn import_of(store: &JavaStore) -> Import {
+    Import {
+        from: store.path(""),
+        commit_log: Vec::new(),
+        cluster_name: "c".into(),
+        broker_name: "b".into(),
+        delay_levels: Vec::new(),
+        now: Timestamp::now(),
+    }
 }
 
 fn spoil_body(store: &JavaStore, position: u64) {
@@ -128,14 +141,7 @@ fn whichever_bytes_are_spoilt_no_queued_message_goes_missing_in_silence() {
     store.put("config/timercheck", [0; 24]);
     store.put("timerlog/00000000000000000000", [&52_u32.to_be_bytes()[..], &[0; 48]].concat());
     store.crash(store.stored_at + SECOND);
-    let import = Import {
-        from: store.path(""),
-        commit_log: Vec::new(),
-        cluster_name: "c".into(),
-        broker_name: "b".into(),
-        delay_levels: Vec::new(),
-        now: Timestamp::now(),
-    };
+    let import = import_of(&store);
     let (mut refusals, mut successes) = (0, 0);
     for (name, used) in [
         ("commitlog/00000000000000000000", store.position + 8),
@@ -195,13 +201,23 @@ async fn after_a_power_cut_the_log_ends_at_the_first_flaw_past_what_was_synced()
 #[tokio::test]
 async fn no_broker_starts_on_an_interrupted_import_and_it_can_be_made_again() {
     let (store, _) = four();
-    store.import(&[]);
-    // As it is just before its last step.
-    fs::rename(store.data.path().join("broker"), store.data.path().join("importing")).unwrap();
-    let output = serve(store.data.path(), &[]).output().unwrap();
-    assert!(String::from_utf8_lossy(&output.stderr).contains("has not finished"), "{output:?}");
-
-    store.import(&[]);
-    assert_eq!(store.serve().connect().await.read("t").await, ["a", "b", "c", "d"]);
+    // What a kill would leave, at each report of progress.
+    let mut remains = Vec::new();
+    let progress = &mut |_, _| {
+        let copy = tempfile::tempdir().unwrap();
+        let mut command = Command::new("cp");
+        assert!(run(command.arg("-a").arg(store.data.path().join(".")).arg(copy.path())).0);
+        remains.push(Arc::new(copy));
+    };
+    import_of(&store).run(store.data.path(), progress).unwrap();
     store.refused(&["is not empty"]);
+
+    assert!(remains.len() >= 2, "it reads, and then verifies");
+    for data in remains {
+        let (is_success, printed) = run(&mut serve(data.path(), &[]));
+        assert!(!is_success && printed.contains("has not finished"), "{printed}");
+        assert!(store.import_into(data.path(), &[]).status.success());
+        let server = Server::start_in(data, &[]);
+        assert_eq!(server.connect().await.read("t").await, ["a", "b", "c", "d"]);
+    }
 }

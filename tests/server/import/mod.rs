@@ -125,6 +125,17 @@ async fn the_broker_keeps_the_name_in_its_file_and_its_log_may_lie_elsewhere() {
     assert_eq!(server.connect().await.read("t").await, ["a"]);
 }
 
+#[tokio::test]
+async fn a_person_sees_progress_and_then_a_table_and_may_name_the_broker() {
+    let mut store = JavaStore::new(&["t"]);
+    store.send("t", "a", &[]);
+    let output = store.import_into(store.data.path(), &["--broker-name", "west-2"]);
+    let [table, progress] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    assert!(progress.contains("reading the commit log: ") && progress.contains("verifying: "));
+    assert!(table.lines().any(|row| row.split_whitespace().eq(["messages", "1"])), "{table}");
+    assert!(text(&store.serve().route("t").await).contains(r#""brokerName":"west-2""#));
+}
+
 #[test]
 fn a_log_in_several_directories_comes_over_whole_or_what_is_lacking_is_counted() {
     let spread = || {
