@@ -15,7 +15,7 @@ use crate::bench::page_cache;
 use crate::bench::plan::{self, Plan, RATE, RATE_LEAST, RATE_MOST, SERVER_CPU, Setup, WARM_UP};
 
 const FROM_DISK: Figure = Figure::median("bytes from the disk per message", 0);
-const SERVED: Figure = Figure::median("from the disk, MiB/s", 0);
+const SERVED: Figure = Figure::median("bodies from the disk, MiB/s", 0);
 const DISK: Figure = Figure::median("the same files read straight through, MiB/s", 0);
 const SHARE: Figure = Figure::median("share of the disk's rate", 2);
 
@@ -60,7 +60,9 @@ fn read(contender: Contender, plan: &Plan) -> Result<Samples> {
         let (before, start) = (page_cache::disk_bytes(pid)?, Instant::now());
         plan::time_round(&setup, || load::read_back(&producer, Duration::ZERO), &mut samples)?;
         let bytes = page_cache::disk_bytes(pid)? - before;
-        samples.push(SERVED, bytes / MIB / start.elapsed().as_secs_f64());
+        // Not `bytes`, or a server would gain by reading what it does not serve.
+        let served = MESSAGES as f64 * SHAPE.body_bytes as f64;
+        samples.push(SERVED, served / MIB / start.elapsed().as_secs_f64());
         samples.push(FROM_DISK, bytes / MESSAGES as f64);
         page_cache::evict(data, pid)?;
         samples.push(DISK, page_cache::read_rate(data)? / MIB);

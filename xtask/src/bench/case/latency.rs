@@ -37,12 +37,13 @@ fn run(contender: Contender, plan: &Plan) -> Result<Samples> {
     let mut producer = Producer::new(server.address(), shape);
     let messages_max = shape.messages_max() / 2;
     let setup = Setup { server: &server, client_pid: process::id(), messages_max };
+    // Every server goes through this, so that each is timed on a store that it has filled.
+    let most = plan.measure(&setup, |limit| producer.send(limit))?.value(RATE);
     if contender == Java {
-        let most = plan.measure(&setup, |limit| producer.send(limit))?.value(RATE);
         JAVA_RATE.get_or_init(|| most.unwrap_or_default());
-        load::wait_until_readable(&producer)?;
-        rustix::fs::sync();
     }
+    load::wait_until_readable(&producer)?;
+    rustix::fs::sync();
     let rate = plan.rate.map(f64::from).or(JAVA_RATE.get().map(|most| most / 2.0));
     let rate = rate.context("without the server `java`, this case needs --rate")?;
 

@@ -35,6 +35,8 @@ pub const CASE: Case = Case {
     targets: &[
         Target::value(MEMORY, Async, Under(256.0)),
         Target::value(MEMORY, Sync, Under(256.0)),
+        Target::value(STORE, Async, Under(12.0)),
+        Target::value(STORE, Sync, Under(12.0)),
     ],
     run,
 };
@@ -58,8 +60,8 @@ fn run(contender: Contender, plan: &Plan) -> Result<Samples> {
     let starts = load::starts(server.address(), shape)?;
     let kept =
         load::read_part(&producer, |queue| starts[queue as usize]..u64::MAX, Duration::ZERO)?;
-    let has_trimmed = starts.iter().any(|&start| start > 0);
-    ensure!(!has_trimmed || kept.messages > 7_000_000, "only {} messages were kept", kept.messages);
+    ensure!(starts.iter().all(|&start| start > 0), "nothing was trimmed; give more --minutes");
+    ensure!(kept.messages > 7_000_000, "only {} messages were kept", kept.messages);
     eprintln!("  verified the {} messages that are kept", kept.messages);
     server.finish()?;
     Ok(samples)

@@ -33,6 +33,12 @@ const SHARE: Figure = Figure::median("10,000 of a million: share of the rate ove
 const MANY_CONNECTIONS: [Rows; 2] = [rows!("1,000"), rows!("10,000")];
 const MANY_GROUPS: [Rows; 2] = [rows!("100"), rows!("1,000")];
 
+const GROWTH: Figure = Figure::median("growth of the CPU per message", 2);
+
+/// The work for a message is the same at both sizes. The margin is for colder caches.
+const FLAT: &[Target] =
+    &[Target::value(GROWTH, Async, Under(1.5)), Target::value(GROWTH, Sync, Under(1.5))];
+
 /// Sends times groups, the same for both sizes.
 const DELIVERIES_PER_SECOND: f64 = 20_000.0;
 
@@ -57,8 +63,8 @@ pub const CONNECTIONS: Case = Case {
     name: "connections",
     title: "Sending over many connections, with one in flight on each",
     contenders: &[Async, Sync],
-    figures: MANY_CONNECTIONS.as_flattened(),
-    targets: &[],
+    figures: &with_growth(MANY_CONNECTIONS),
+    targets: FLAT,
     run: connections,
 };
 
@@ -66,8 +72,8 @@ pub const GROUPS: Case = Case {
     name: "groups",
     title: "Many groups that wait on one topic: 20,000 deliveries a second",
     contenders: &[Async, Sync],
-    figures: MANY_GROUPS.as_flattened(),
-    targets: &[],
+    figures: &with_growth(MANY_GROUPS),
+    targets: FLAT,
     run: groups,
 };
 
@@ -100,6 +106,7 @@ fn connections(contender: Contender, plan: &Plan) -> Result<Samples> {
         let shape = Shape { connections, in_flight: 1, ..Shape::STANDARD };
         adopt(&mut samples, rows, &send::run(contender, plan, shape)?);
     }
+    samples.push_ratio(GROWTH, MANY_CONNECTIONS[1][2], MANY_CONNECTIONS[0][2]);
     Ok(samples)
 }
 
@@ -114,7 +121,12 @@ fn groups(contender: Contender, plan: &Plan) -> Result<Samples> {
         adopt(&mut samples, rows, &plan.measure(&setup, |limit| flow.run(limit.duration))?);
         server.finish()?;
     }
+    samples.push_ratio(GROWTH, MANY_GROUPS[1][2], MANY_GROUPS[0][2]);
     Ok(samples)
+}
+
+const fn with_growth([[a, b, c, d], [e, f, g, h]]: [Rows; 2]) -> [Figure; 9] {
+    [a, b, c, d, e, f, g, h, GROWTH]
 }
 
 fn adopt(samples: &mut Samples, rows: Rows, measured: &Samples) {
