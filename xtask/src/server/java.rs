@@ -8,10 +8,13 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use kerolox_remoting::Frame;
+use kerolox_remoting::protocol::route::ClusterInfo;
+use kerolox_remoting::request::CLUSTER_INFO;
 
 use super::{Launch, Site};
-use crate::jvm;
+use crate::{jvm, wait, wire};
 
 const NAMESERVER_HEAP_MIB: u32 = 256;
 
@@ -136,6 +139,16 @@ impl Java {
             .arg(format!("org.apache.rocketmq.{module}.{main_class}"));
         Ok(command)
     }
+}
+
+/// A broker says that it has booted even if its first registration failed. The next is 10 s later.
+pub(super) fn await_registration(nameserver: SocketAddr, broker: SocketAddr) -> Result<()> {
+    wait::until(&format!("{broker} has registered with {nameserver}"), || {
+        let known: ClusterInfo = wire::call(nameserver, &Frame::new(CLUSTER_INFO))?.json()?;
+        let mut addresses = known.brokers.values().flat_map(|data| data.addresses.values());
+        ensure!(addresses.any(|address| *address == broker.to_string()), "it knows {known:?}");
+        Ok(())
+    })
 }
 
 fn write_conf(site: &Site, module: &str, conf: &[String]) -> Result<PathBuf> {

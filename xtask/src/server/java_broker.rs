@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use anyhow::Result;
 
-use super::{Java, PATIENCE, Site};
+use super::{Java, PATIENCE, Site, java};
 use crate::process::Process;
 
 pub struct JavaBroker {
@@ -25,7 +25,7 @@ impl JavaBroker {
 
     pub fn start_again(&mut self) -> Result<()> {
         self.process = Some(self.site.start(self.java.broker(&self.site, self.name_server)?)?);
-        Ok(())
+        java::await_registration(self.name_server, self.address())
     }
 
     pub fn address(&self) -> SocketAddr {

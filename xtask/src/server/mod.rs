@@ -112,6 +112,9 @@ impl Server {
         for launch in launches {
             self.processes.push(self.site.start(launch)?);
         }
+        if self.is_java() {
+            java::await_registration(self.site.ports.nameserver(), self.site.ports.broker())?;
+        }
         Ok(())
     }
 
