@@ -15,7 +15,7 @@ use kerolox_import::{Carried, Error, HALF_TOPIC, Import, SCHEDULE_TOPIC};
 use kerolox_message::{Position, QueueOffset, Record, Timestamp, name};
 use kerolox_remoting::fastjson;
 use kerolox_remoting::protocol::admin::{TopicConfig, TopicTable};
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 libfuzzer_sys::fuzz_target!(init: sow("import", seeds()), |input: &[u8]| {
     check(input);
@@ -143,7 +143,9 @@ fn table(entries: &[u8]) -> Vec<u8> {
     let mut file = Vec::new();
     let mut add_block = |entries: &[u8]| {
         let (at, contents) = (file.len(), [entries, &[0; 4]].concat());
-        file.extend([&contents[..], &[0], &(xxh3_64(&contents) as u32).to_le_bytes()].concat());
+        file.extend(
+            [&contents[..], &[0], &(XxHash3_64::oneshot(&contents) as u32).to_le_bytes()].concat(),
+        );
         varints(&[at, contents.len()])
     };
     let data = add_block(entries);

@@ -19,7 +19,7 @@ use kerolox_message::{Position, QueueOffset, Record, Timestamp};
 use kerolox_store::{
     Changes, Disk, Entry, Header, Inspection, SimulatedDisk, StateMachine, Store, StoreError,
 };
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use twox_hash::XxHash3_64;
 
 libfuzzer_sys::fuzz_target!(init: sow("segment_recovery", seeds()), |input: &[u8]| check(input));
 
@@ -37,7 +37,7 @@ const COMMAND: u8 = 5;
 /// A store with nothing in it.
 static EMPTY: LazyLock<SimulatedDisk> = LazyLock::new(|| {
     let mut identity = [&b"KEROLOX\n\0\0\0\x01"[..], &SALT.to_be_bytes()].concat();
-    identity.put_u64(xxh3_64(&identity));
+    identity.put_u64(XxHash3_64::oneshot(&identity));
     let disk = SimulatedDisk::default();
     disk.create("identity").unwrap().write_at(&identity, 0).unwrap();
     drop(Store::open(Arc::new(disk.clone())).unwrap());
@@ -152,9 +152,11 @@ fn name(start: u64) -> String {
 fn header(position: u64, index: u64, payload: &[u8], forgery: &[u8]) -> Vec<u8> {
     let mut header = b"KXE\x01".to_vec();
     header.put_u32(payload.len() as u32);
-    [1, index, position, xxh3_64(payload)].into_iter().for_each(|field| header.put_u64(field));
+    [1, index, position, XxHash3_64::oneshot(payload)]
+        .into_iter()
+        .for_each(|field| header.put_u64(field));
     header[3..].iter_mut().zip(forgery).for_each(|(byte, bits)| *byte ^= bits);
-    header.put_u64(xxh3_64_with_seed(&header, SALT ^ position));
+    header.put_u64(XxHash3_64::oneshot_with_seed(SALT ^ position, &header));
     header
 }
 

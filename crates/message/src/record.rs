@@ -12,7 +12,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 
 use bytes::{Buf, BufMut, TryGetError};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use twox_hash::XxHash3_64;
 
 use crate::name::TOPIC_BYTES_MAX;
 use crate::{Position, Properties, QueueOffset, Timestamp, sys_flag};
@@ -187,8 +187,8 @@ impl<'a> Iterator for Records<'a> {
 }
 
 fn checksum(record: &[u8]) -> [u8; 8] {
-    let seed = xxh3_64(&record[..POSITION_FIELD.start]);
-    xxh3_64_with_seed(&record[POSITION_FIELD.end..], seed).to_be_bytes()
+    let seed = XxHash3_64::oneshot(&record[..POSITION_FIELD.start]);
+    XxHash3_64::oneshot_with_seed(seed, &record[POSITION_FIELD.end..]).to_be_bytes()
 }
 
 fn get_host(input: &mut &[u8], is_v6: bool) -> Result<SocketAddr, RecordError> {

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use crate::NodeId;
 use crate::raft::{Id, Vote};
@@ -108,7 +108,7 @@ impl Wire {
         postcard::to_io(message, &mut frame).map_err(io::Error::other)?;
         let (mut prefix, body) = frame.split_at_mut(PREFIX_BYTES);
         prefix.put_u32(body.len().try_into().map_err(io::Error::other)?);
-        prefix.put_u64(xxh3_64(body));
+        prefix.put_u64(XxHash3_64::oneshot(body));
         for step in frame.chunks(STEP_BYTES) {
             within(patience, self.stream.write_all(step)).await?;
         }
@@ -133,7 +133,7 @@ impl Wire {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }
-        if checksum != xxh3_64(&body) {
+        if checksum != XxHash3_64::oneshot(&body) {
             return Err(invalid("a message failed its checksum; check the port and the network"));
         }
         postcard::from_bytes(&body).map_err(|_| invalid("a message is unknown; upgrade Kerolox"))

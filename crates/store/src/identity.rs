@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 
 use bytes::{Buf, BufMut};
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use crate::error::During;
 use crate::{Disk, StoreError};
@@ -34,7 +34,7 @@ fn read(disk: &dyn Disk) -> Result<Salt, StoreError> {
     disk.open(NAME).and_then(|file| file.read_at(&mut bytes, 0)).during("read", disk, NAME)?;
     let mut fields = &bytes[MAGIC.len()..];
     let (version, salt, checksum) = (fields.get_u32(), fields.get_u64(), fields.get_u64());
-    if !bytes.starts_with(MAGIC) || checksum != xxh3_64(&bytes[..SIZE - 8]) {
+    if !bytes.starts_with(MAGIC) || checksum != XxHash3_64::oneshot(&bytes[..SIZE - 8]) {
         let cause = "its checksum does not match".into();
         return Err(StoreError::Damaged { path: disk.path(NAME), offset: 0, cause });
     }
@@ -53,6 +53,6 @@ pub(crate) fn write(disk: &dyn Disk, Salt(salt): Salt) -> Result<(), StoreError>
     let mut bytes = MAGIC.to_vec();
     bytes.put_u32(FORMAT_VERSION);
     bytes.put_u64(salt);
-    bytes.put_u64(xxh3_64(&bytes));
+    bytes.put_u64(XxHash3_64::oneshot(&bytes));
     disk.replace(NAME, &bytes).during("create", disk, NAME)
 }

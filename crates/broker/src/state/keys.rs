@@ -8,7 +8,7 @@ use bytes::Bytes;
 use kerolox_message::{Position, Timestamp};
 use kerolox_store::{Changes, Checkpoint, Resident, StoreError, Table};
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use twox_hash::XxHash3_64;
 
 use super::TopicId;
 
@@ -25,22 +25,22 @@ pub(crate) struct KeyHash(u64);
 
 impl KeyHash {
     pub fn of(topic: TopicId, key: &str) -> Self {
-        Self(xxh3_64_with_seed(key.as_bytes(), topic.0))
+        Self(XxHash3_64::oneshot_with_seed(topic.0, key.as_bytes()))
     }
 
     /// Finds every queued copy of a message, whatever its topic.
     pub fn of_id(unique_id: &str) -> Self {
-        Self(xxh3_64_with_seed(unique_id.as_bytes(), u64::MAX))
+        Self(XxHash3_64::oneshot_with_seed(u64::MAX, unique_id.as_bytes()))
     }
 
     /// Finds the records of a message that is or was held.
     pub fn of_held(unique_id: &str) -> Self {
-        Self(xxh3_64_with_seed(unique_id.as_bytes(), u64::MAX - 1))
+        Self(XxHash3_64::oneshot_with_seed(u64::MAX - 1, unique_id.as_bytes()))
     }
 
     /// Finds a message by the position at which it was held, or lay before its import. No topic has the id 0.
     pub fn of_origin(id: Position) -> Self {
-        Self(xxh3_64_with_seed(&id.0.to_be_bytes(), 0))
+        Self(XxHash3_64::oneshot_with_seed(0, &id.0.to_be_bytes()))
     }
 
     pub fn bucket(self) -> u64 {

@@ -11,7 +11,7 @@ use kerolox_message::{Position, QueueOffset, Timestamp};
 use kerolox_store::{Changes, Checkpoint, Resident, Span, StoreError, Table};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use super::digests::{Digest, DigestTable, Digests};
 use super::{QueueId, TopicId};
@@ -98,7 +98,7 @@ impl QueueId {
 }
 
 pub(crate) fn tag_hash(tag: &str) -> u32 {
-    xxh3_64(tag.as_bytes()) as u32
+    XxHash3_64::oneshot(tag.as_bytes()) as u32
 }
 
 impl Queues {

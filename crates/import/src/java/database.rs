@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use super::names_in;
 use crate::error::failed;
@@ -145,7 +145,7 @@ fn block(file: &[u8], (at, size): (usize, usize), checksum: u8) -> Option<Bytes<
     let (&0, contents) = checked.split_last()? else { return None };
     let sum = match checksum {
         1 => masked_crc(checked),
-        4 => xxh3_64(contents) as u32,
+        4 => XxHash3_64::oneshot(contents) as u32,
         _ => return None,
     };
     let (entries, &count) = contents.split_last_chunk()?;

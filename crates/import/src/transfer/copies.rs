@@ -13,7 +13,7 @@ use kerolox_broker::topics::TopicConfig;
 use kerolox_message::{
     Permission, Position, Properties, QueueOffset, Record, Timestamp, name, property,
 };
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use twox_hash::XxHash3_64;
 
 use super::Destination;
 use crate::java::TIMER_SLOT;
@@ -300,8 +300,8 @@ fn digest(record: &Record<'_>) -> u64 {
         u64::from(record.flag as u32) << 32 | u64::from(record.sys_flag as u32),
         u64::from(record.reconsume_times) << 32 | u64::from(record.born_host.port()),
     ];
-    let seed = xxh3_64_with_seed(numbers.map(u64::to_le_bytes).as_flattened(), 0);
-    xxh3_64_with_seed(record.properties.0.as_bytes(), seed)
+    let seed = XxHash3_64::oneshot_with_seed(0, numbers.map(u64::to_le_bytes).as_flattened());
+    XxHash3_64::oneshot_with_seed(seed, record.properties.0.as_bytes())
 }
 
 #[cfg(test)]

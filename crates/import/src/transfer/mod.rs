@@ -11,7 +11,7 @@ use std::collections::HashMap;
 
 use kerolox_broker::load::Loader;
 use kerolox_message::{Position, Record, property};
-use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
+use twox_hash::{XxHash3_64, XxHash3_128};
 
 use catalog::{Receiver, Role};
 use copies::Copies;
@@ -189,8 +189,8 @@ struct Identity(u128);
 
 impl Identity {
     fn of(record: &Record<'_>, topic: &str) -> Self {
-        let seed = xxh3_64_with_seed(topic.as_bytes(), record.born_at.0);
+        let seed = XxHash3_64::oneshot_with_seed(record.born_at.0, topic.as_bytes());
         let id = record.properties.get(property::UNIQUE_ID).map_or(record.body, str::as_bytes);
-        Self(xxh3_128_with_seed(id, seed))
+        Self(XxHash3_128::oneshot_with_seed(seed, id))
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use kerolox_broker::load::Awaited;
 use kerolox_message::{Position, Record, Timestamp, property};
-use xxhash_rust::xxh3::xxh3_128_with_seed;
+use twox_hash::XxHash3_128;
 
 use super::{Copies, Destination, Step, number_in};
 use crate::Result;
@@ -126,5 +126,5 @@ impl<'a> Timers<'a> {
 }
 
 fn recall(name: &str, slot: u64) -> u128 {
-    xxh3_128_with_seed(name.as_bytes(), slot)
+    XxHash3_128::oneshot_with_seed(slot, name.as_bytes())
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use redb::{BackendError, StorageBackend};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use twox_hash::XxHash3_64;
 
 use crate::File;
 use crate::error::is_disk_full;
@@ -46,7 +46,7 @@ pub(super) struct Pages {
 
 impl Pages {
     fn checksum(&self, number: u64, page: &[u8]) -> [u8; CHECKSUM_BYTES] {
-        xxh3_64_with_seed(page, self.salt.0 ^ number).to_be_bytes()
+        XxHash3_64::oneshot_with_seed(self.salt.0 ^ number, page).to_be_bytes()
     }
 
     fn with_space(&self, mut write: impl FnMut() -> io::Result<()>) -> Result<(), BackendError> {

@@ -10,7 +10,7 @@
 use bytes::{Buf, BufMut};
 use kerolox_message::Position;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use twox_hash::XxHash3_64;
 
 use crate::identity::Salt;
 
@@ -73,7 +73,7 @@ impl Header {
         salt: Salt,
     ) -> Self {
         let (header, payload) = entry.split_at_mut(HEADER_BYTES);
-        let (payload_bytes, payload_checksum) = (payload.len(), xxh3_64(payload));
+        let (payload_bytes, payload_checksum) = (payload.len(), XxHash3_64::oneshot(payload));
         let (fields, checksum) = header.split_at_mut(HEADER_BYTES - 8);
         let mut out = &mut *fields;
         out.put_slice(MAGIC);
@@ -118,12 +118,12 @@ impl Header {
     }
 
     pub(super) fn covers(&self, payload: &[u8]) -> bool {
-        self.payload_checksum == xxh3_64(payload)
+        self.payload_checksum == XxHash3_64::oneshot(payload)
     }
 }
 
 fn salted(fields: &[u8], position: Position, salt: Salt) -> [u8; 8] {
-    xxh3_64_with_seed(fields, salt.0 ^ position.0).to_be_bytes()
+    XxHash3_64::oneshot_with_seed(salt.0 ^ position.0, fields).to_be_bytes()
 }
 
 #[cfg(test)]

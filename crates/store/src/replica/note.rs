@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use twox_hash::XxHash3_64;
 
 use crate::StoreError;
 use crate::checkpoint::encode;
@@ -42,5 +42,5 @@ pub(super) fn read<T: DeserializeOwned>(
 }
 
 fn checksum(files: &Files, bytes: &[u8]) -> [u8; 8] {
-    xxh3_64_with_seed(bytes, files.salt.0).to_be_bytes()
+    XxHash3_64::oneshot_with_seed(files.salt.0, bytes).to_be_bytes()
 }

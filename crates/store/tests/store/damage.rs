@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use kerolox_store::{Disk, Flush, Options, SimulatedDisk, Span, StoreError};
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use crate::each_seed;
 use crate::journal::{Journal, busy, notes, quiet, segments};
@@ -254,7 +254,7 @@ fn an_unknown_format_version_is_refused_before_anything_is_written() {
     let disk = killed_store();
     let mut identity = disk.contents("identity");
     identity[8..12].copy_from_slice(&2u32.to_be_bytes());
-    let checksum = xxh3_64(&identity[..20]);
+    let checksum = XxHash3_64::oneshot(&identity[..20]);
     identity[20..].copy_from_slice(&checksum.to_be_bytes());
     disk.open("identity").unwrap().write_at(&identity, 0).unwrap();
 
