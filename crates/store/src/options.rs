@@ -30,7 +30,7 @@ pub struct Options {
     pub segment_bytes: u64,
     /// A checkpoint starts after this much log. At three times as much, writes wait for it.
     pub checkpoint_bytes: u64,
-    /// How often an asynchronous log is synced, trimmed files go and a full disk is tried again.
+    /// How often at least an asynchronous log is synced, trimmed files go and a full disk is tried again.
     pub upkeep_interval: Duration,
 }
 

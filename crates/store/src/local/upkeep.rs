@@ -1,6 +1,6 @@
 //! The thread that syncs an asynchronous log, removes trimmed segments and refills the reserve.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kerolox_message::Position;
 use parking_lot::{Condvar, Mutex};
@@ -11,10 +11,14 @@ use crate::StoreError;
 use crate::log::{Segments, Syncer};
 use crate::reserve::Reserve;
 
+/// A sync starts early after this much log. A large one keeps a core from the sends: with 18 MiB
+/// to a sync, their p99 was three times as long.
+const SYNC_BYTES: usize = 2 << 20;
+
 pub(super) struct Upkeep {
     interval: Duration,
     state: Mutex<State>,
-    stopped: Condvar,
+    due: Condvar,
 }
 
 #[derive(Clone, Copy)]
@@ -22,23 +26,34 @@ struct State {
     /// What the state machine needs of the log, once it has applied it up to `applied`.
     log_start: Position,
     applied: Position,
+    /// Where the log ended when the last sync began.
+    last_sync: Position,
     is_stopped: bool,
+}
+
+impl State {
+    fn is_due_early(&self) -> bool {
+        self.is_stopped || self.applied >= self.last_sync + SYNC_BYTES
+    }
 }
 
 impl Upkeep {
     pub fn new(interval: Duration, log_start: Position, applied: Position) -> Self {
-        let state = Mutex::new(State { log_start, applied, is_stopped: false });
-        Self { interval, state, stopped: Condvar::new() }
+        let state = Mutex::new(State { log_start, applied, last_sync: applied, is_stopped: false });
+        Self { interval, state, due: Condvar::new() }
     }
 
     pub fn note_log_start(&self, log_start: Position, applied: Position) {
         let mut state = self.state.lock();
         (state.log_start, state.applied) = (log_start, applied);
+        if state.is_due_early() {
+            self.due.notify_one();
+        }
     }
 
     pub fn stop(&self) {
         self.state.lock().is_stopped = true;
-        self.stopped.notify_one();
+        self.due.notify_one();
     }
 
     pub fn run(
@@ -49,13 +64,9 @@ impl Upkeep {
         checkpointer: &Checkpointer,
     ) -> Result<(), StoreError> {
         loop {
-            let mut guard = self.state.lock();
-            self.stopped.wait_while_for(&mut guard, |state| !state.is_stopped, self.interval);
-            let State { log_start, applied, is_stopped } = *guard;
-            drop(guard);
-
             // The command that trimmed is durable before any file goes, and replay keeps its own.
-            syncer.sync_through(applied)?;
+            let State { log_start, applied, is_stopped, .. } =
+                self.sync_until(Instant::now() + self.interval, syncer)?;
             // The last byte that was synced stays too: a later segment's name may not be durable.
             let last_synced = Position(applied.0.saturating_sub(1));
             let kept = log_start.min(checkpointer.saved()).min(last_synced);
@@ -66,6 +77,22 @@ impl Upkeep {
                 return Ok(());
             }
             reserve.refill();
+        }
+    }
+
+    /// Syncs whenever that is due, and at the deadline. Gives the state that was synced last.
+    fn sync_until(&self, deadline: Instant, syncer: &Syncer) -> Result<State, StoreError> {
+        loop {
+            let mut guard = self.state.lock();
+            self.due.wait_while_until(&mut guard, |state| !state.is_due_early(), deadline);
+            guard.last_sync = guard.applied;
+            let state = *guard;
+            drop(guard);
+
+            syncer.sync_through(state.applied)?;
+            if state.is_stopped || Instant::now() >= deadline {
+                return Ok(state);
+            }
         }
     }
 }

@@ -148,6 +148,14 @@ fn an_asynchronous_commit_survives_a_kill_at_once_and_a_power_cut_once_synced() 
 }
 
 #[test]
+fn an_asynchronous_log_is_synced_early_once_much_is_written() {
+    let disk = SimulatedDisk::default();
+    let journal = Journal::open(&disk, quiet(Flush::Async)).unwrap();
+    journal.add(&[Note::new(0, 2 << 20)]);
+    wait_until("the log is synced", || disk.is_synced(&segments(&disk)[0]));
+}
+
+#[test]
 fn trimmed_segments_are_removed_and_the_rest_stay() {
     let disk = SimulatedDisk::default();
     let journal = Journal::open(&disk, busy(Flush::Sync)).unwrap();
