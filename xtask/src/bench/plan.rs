@@ -21,6 +21,7 @@ pub const SLOWEST: Figure = Figure::compared("slowest, ms", 1);
 pub const SERVER_CPU: Figure = Figure::compared("server CPU per message, µs", 2);
 pub const CLIENT_CPU: Figure = Figure::plain("client CPU per message, µs", 2, Summary::Median);
 pub const PEAK_MEMORY: Figure = Figure::compared("peak memory, MiB", 1);
+pub const STOLEN: Figure = Figure::median("taken by the host, % of a core", 1);
 pub const REFUSED: Figure = Figure::plain("refused sends", 0, Summary::Total);
 pub const WARM_UP: Figure = Figure::plain("warm-up, s", 0, Summary::Total);
 
@@ -107,7 +108,9 @@ pub fn time_round(
 ) -> Result<()> {
     let (server, client) = (setup.server.pids(), [setup.client_pid]);
     let (server_before, client_before) = (usage::cpu(&server)?, usage::cpu(&client)?);
+    let stolen_before = usage::stolen()?;
     let round = load()?;
+    let stolen = usage::stolen()?.saturating_sub(stolen_before);
     let server_cpu = usage::cpu(&server)? - server_before;
     let client_cpu = usage::cpu(&client)? - client_before;
     ensure!(round.messages > 0, "a round moved no message; {} were refused", round.refused);
@@ -125,6 +128,7 @@ pub fn time_round(
     }
     samples.push(SERVER_CPU, micros_each(server_cpu));
     samples.push(CLIENT_CPU, micros_each(client_cpu));
+    samples.push(STOLEN, 100.0 * stolen.div_duration_f64(round.elapsed));
     samples.push(REFUSED, round.refused as f64);
     Ok(())
 }

@@ -37,6 +37,13 @@ fn cpu_in(stat: &str) -> Result<Duration> {
     Ok(Duration::from_secs_f64(ticks / rustix::param::clock_ticks_per_second() as f64))
 }
 
+/// How long a virtual machine's cores have had work, and been kept from it by their host.
+pub fn stolen() -> Result<Duration> {
+    let stat = fs::read_to_string("/proc/stat")?;
+    let ticks: f64 = stat.split_whitespace().nth(8).context("/proc/stat is short")?.parse()?;
+    Ok(Duration::from_secs_f64(ticks / rustix::param::clock_ticks_per_second() as f64))
+}
+
 /// Anonymous resident memory, which leaves out the page cache whether it is mapped or not.
 pub fn memory_mib(pid: u32) -> Result<f64> {
     Ok(kib_field(&format!("/proc/{pid}/status"), "RssAnon")? / 1024.0)

@@ -6,7 +6,8 @@ use std::{process, thread};
 
 use anyhow::{Result, ensure};
 
-use super::{Case, backlog, send};
+use super::backlog::{self, FROM_DISK};
+use super::{Case, send};
 use crate::bench::contender::Contender::{self, Async, Java, Sync};
 use crate::bench::figure::Bound::{AtLeast, AtMost};
 use crate::bench::figure::{Figure, Samples, Target};
@@ -14,7 +15,6 @@ use crate::bench::load::{self, Flow, Shape};
 use crate::bench::page_cache;
 use crate::bench::plan::{self, Plan, RATE, RATE_LEAST, RATE_MOST, SERVER_CPU, Setup, WARM_UP};
 
-const FROM_DISK: Figure = Figure::median("bytes from the disk per message", 0);
 const SERVED: Figure = Figure::median("bodies from the disk, MiB/s", 0);
 const DISK: Figure = Figure::median("the same files read straight through, MiB/s", 0);
 const SHARE: Figure = Figure::median("share of the disk's rate", 2);

@@ -11,7 +11,9 @@ use crate::bench::contender::Contender::{self, Async, Java, Sync};
 use crate::bench::figure::Bound::AtMost;
 use crate::bench::figure::{Samples, Target};
 use crate::bench::load::{self, Flow, Producer, Shape};
-use crate::bench::plan::{self, P50, P99, P999, Plan, RATE, REFUSED, SERVER_CPU, SLOWEST, Setup};
+use crate::bench::plan::{
+    self, P50, P99, P999, Plan, RATE, REFUSED, SERVER_CPU, SLOWEST, STOLEN, Setup,
+};
 
 /// One stretch, as a median of rounds would hide a stall in one of them.
 const TIMED: Duration = Duration::from_secs(30);
@@ -23,7 +25,7 @@ pub const CASE: Case = Case {
     name: "latency",
     title: "From the intended send time until a consumer has it: 1 KiB at a fixed rate, for 30 s",
     contenders: &[Java, Async, Sync],
-    figures: &[RATE, P50, P99, P999, SLOWEST, SERVER_CPU, REFUSED],
+    figures: &[RATE, P50, P99, P999, SLOWEST, SERVER_CPU, STOLEN, REFUSED],
     targets: &[
         Target::ratio(P99, Async, Java, AtMost(0.333)),
         Target::ratio(P999, Async, Java, AtMost(0.333)),

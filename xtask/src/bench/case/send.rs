@@ -13,7 +13,7 @@ use crate::bench::figure::{Figure, Samples, Target};
 use crate::bench::load::{self, Producer, Shape};
 use crate::bench::plan::{
     CLIENT_CPU, P50, P99, PEAK_MEMORY, Plan, RATE, RATE_LEAST, RATE_MOST, REFUSED, SERVER_CPU,
-    Setup, WARM_UP,
+    STOLEN, Setup, WARM_UP,
 };
 use crate::bench::usage;
 
@@ -34,6 +34,7 @@ pub const CASE: Case = Case {
         P99,
         SERVER_CPU,
         CLIENT_CPU,
+        STOLEN,
         IDLE_MEMORY,
         PEAK_MEMORY,
         REFUSED,
