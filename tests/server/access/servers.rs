@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::fs::PermissionsExt;
 
 use rustix::process::Signal;
 
