@@ -209,7 +209,9 @@ async fn no_broker_starts_on_an_interrupted_import_and_it_can_be_made_again() {
         assert!(run(command.arg("-a").arg(store.data.path().join(".")).arg(copy.path())).0);
         remains.push(Arc::new(copy));
     };
-    import_of(&store).run(store.data.path(), progress).unwrap();
+    // It blocks, which the runtime's thread may not.
+    let import = || import_of(&store).run(store.data.path(), progress).unwrap();
+    std::thread::scope(|scope| drop(scope.spawn(import)));
     store.refused(&["is not empty"]);
 
     assert!(remains.len() >= 2, "it reads, and then verifies");

@@ -68,10 +68,10 @@ pub fn run(
     progress: Progress<'_>,
 ) -> Result<(Report, Expected)> {
     let (start, bytes) = (store.commit_log.start(), store.used_bytes());
-    let mut told = Position(0);
+    let mut told: Option<Position> = None;
     let mut tell = |phase, position: Position| {
-        if position.0.abs_diff(told.0) >= STEP_BYTES {
-            told = position;
+        if told.is_none_or(|told| position.0.abs_diff(told.0) >= STEP_BYTES) {
+            told = Some(position);
             progress(phase, (position.0 - start.0) as f64 / bytes as f64);
         }
     };
