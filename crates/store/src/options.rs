@@ -30,7 +30,8 @@ pub struct Options {
     pub segment_bytes: u64,
     /// A checkpoint starts after this much log. At three times as much, writes wait for it.
     pub checkpoint_bytes: u64,
-    /// How often at least an asynchronous log is synced, trimmed files go and a full disk is tried again.
+    /// How often trimmed files go and a full disk is tried again. An asynchronous log is synced at
+    /// least as often.
     pub upkeep_interval: Duration,
 }
 

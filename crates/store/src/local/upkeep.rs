@@ -11,8 +11,7 @@ use crate::StoreError;
 use crate::log::{Segments, Syncer};
 use crate::reserve::Reserve;
 
-/// A sync starts early after this much log. A large one keeps a core from the sends: with 18 MiB
-/// to a sync, their p99 was three times as long.
+/// A sync starts early after this much log. A large one keeps a core from the sends for longer.
 const SYNC_BYTES: usize = 2 << 20;
 
 pub(super) struct Upkeep {
