@@ -51,7 +51,7 @@ public final class Offline implements TransactionListener {
     private final boolean isVersion5;
     private final boolean wasKilled;
     private final TransactionMQProducer producer = new TransactionMQProducer("shop");
-    private final DefaultMQAdminExt admin = new DefaultMQAdminExt();
+    private final DefaultMQAdminExt admin = new DefaultMQAdminExt(30_000);
     private final Queue<String> checked = new ConcurrentLinkedQueue<>();
 
     /** What the group {@code billing} has yet to get, each with the earliest time for it. */
