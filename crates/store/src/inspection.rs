@@ -106,6 +106,7 @@ impl Inspection {
                 visit(&header, &payload, &flaws)?;
                 intact = next;
             }
+            segments.check_apart(start, intact)?;
         }
         flaws.extend(flaw(intact..self.end()?.max(self.saved), self.saved));
         flaws.iter_mut().for_each(|flaw| flaw.is_torn = flaw.bytes.start >= durable);

@@ -54,6 +54,7 @@ pub(crate) fn recover(
             apply(header, &payload)?;
             cursor = header.end();
         }
+        segments.check_apart(last.start, cursor.position)?;
         if segments.around(last.start).1 != Some(cursor.position) {
             break;
         }

@@ -164,6 +164,15 @@ impl Segments {
         outcome.or_else(|cause| Err(cause).during(action, &*self.disk, &self.shelf.name(start)))
     }
 
+    /// Fails if the segment at `start`, whose entries reach `end`, has another's start within it.
+    /// Reads past that point would go to the wrong file.
+    pub fn check_apart(&self, start: Position, end: Position) -> Result<(), StoreError> {
+        match self.around(start).1.filter(|&next| next < end) {
+            Some(next) => Err(self.damage(next, "it starts inside the segment before it")),
+            None => Ok(()),
+        }
+    }
+
     pub fn damage(&self, position: Position, cause: impl ToString) -> StoreError {
         let (path, offset) = self.place(position);
         StoreError::Damaged { path, offset, cause: cause.to_string() }

@@ -1,8 +1,9 @@
 //! What recovery makes of bytes that are not as they were written.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use kerolox_store::{Disk, Flush, Options, SimulatedDisk, Span, StoreError};
+use kerolox_store::{Disk, Flush, Inspection, Options, SimulatedDisk, Span, StoreError};
 use twox_hash::XxHash3_64;
 
 use crate::each_seed;
@@ -207,6 +208,26 @@ fn a_missing_segment_after_the_checkpoint_is_refused() {
     let disk = killed_store();
     disk.remove(segments(&disk).iter().nth_back(1).unwrap()).unwrap();
     assert!(matches!(refusal(&disk), StoreError::Damaged { .. }));
+}
+
+#[test]
+fn a_segment_that_starts_inside_another_is_refused_by_a_start_and_by_a_check() {
+    for size in [0, 1, 1000] {
+        let disk = SimulatedDisk::default();
+        let journal = Journal::open(&disk, quiet(Flush::Sync)).unwrap();
+        journal.add(&notes(0..3, 200));
+        let (disk, stray) = (disk.kill(), "00000000000000000472.log");
+        disk.create(stray).unwrap().resize(size).unwrap();
+
+        let inspection = Inspection::begin(Arc::new(disk.clone())).unwrap();
+        let walked = inspection.walk(|_, _, _| Ok::<_, StoreError>(()));
+        for cause in [walked.unwrap_err(), refusal(&disk)] {
+            assert!(matches!(cause, StoreError::Damaged { path, .. } if path == Path::new(stray)));
+        }
+        disk.remove(stray).unwrap();
+        let journal = Journal::open(&disk, quiet(Flush::Sync)).unwrap();
+        assert_eq!(journal.checked_notes(), notes(0..3, 200));
+    }
 }
 
 #[test]
