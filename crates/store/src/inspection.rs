@@ -52,10 +52,10 @@ impl Inspection {
     /// Reads every page of the checkpoint that is in use.
     pub fn begin(disk: Arc<dyn Disk>) -> Result<Self, StoreError> {
         let name = checkpoint::NAME;
-        let verified = Store::open_untouched(disk.clone()).and_then(|store| {
-            let mut export = store.checkpoint.export()?;
-            while export.next_piece()?.is_some() {}
-            Ok((export.mark.cursor.position, store))
+        let open = || Store::open_untouched(disk.clone());
+        let verified = open().and_then(|store| store.checkpoint.verify()).and_then(|()| {
+            let store = open()?;
+            Ok((store.checkpoint.mark()?.cursor.position, store))
         });
         let (is_replica, has_checkpoint) = (disk.has(replica::SEAT)?, disk.has(name)?);
         let (checkpoint_fault, (saved, store)) = match verified {

@@ -110,6 +110,13 @@ impl Checkpoint {
         Ok(Self(Arc::new(Shared { database, disk })))
     }
 
+    /// Reads every page that is in use, even redb's lists of free ones, which otherwise only a
+    /// commit reads. It may write, and needs the only handle.
+    pub(crate) fn verify(self) -> Result<(), StoreError> {
+        let mut shared = Arc::into_inner(self.0).expect("a store that was just opened is unshared");
+        shared.database.check_integrity().map(drop).map_err(|cause| failure(&*shared.disk, cause))
+    }
+
     pub fn mark(&self) -> Result<Mark, StoreError> {
         self.mark_in(&self.check(self.0.database.begin_read())?)
     }

@@ -192,6 +192,27 @@ fn a_flipped_bit_is_reported_or_harmless() {
 }
 
 #[test]
+fn a_check_finds_each_damaged_page_that_a_later_checkpoint_would_meet() {
+    for store in [killed_store(), closed_store()] {
+        let bytes = store.contents("checkpoint");
+        let pages = bytes.chunks(4104).enumerate();
+        let mut faults = 0;
+        for (number, _) in pages.filter(|(_, page)| page.iter().any(|&byte| byte != 0)) {
+            let disk = store.kill();
+            disk.flip_bit("checkpoint", number * 4104 + 100);
+            if Inspection::begin(Arc::new(disk.clone())).unwrap().checkpoint_fault.is_some() {
+                faults += 1;
+                continue;
+            }
+            let journal = Journal::open(&disk, quiet(Flush::Sync)).unwrap();
+            journal.add(&notes(45..50, 500));
+            journal.log.close().unwrap_or_else(|cause| panic!("page {number}: {cause}"));
+        }
+        assert!(faults > 0);
+    }
+}
+
+#[test]
 fn a_log_that_ends_before_the_checkpoint_is_refused() {
     let disk = closed_store();
     let last = segments(&disk).pop().unwrap();
