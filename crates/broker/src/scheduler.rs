@@ -106,15 +106,17 @@ impl Scheduler {
                     return Ok((round, Some(turn)));
                 }
                 // One that was postponed meanwhile has another turn.
-                let held =
-                    self.ledger.shared.held.get(Position(id))?.filter(|held| held.due.0 == due);
+                let find = || self.ledger.shared.held.get(Position(id));
+                let held = find()?.filter(|held| held.due.0 == due);
                 match held.map_or(Ok(()), |held| self.take_turn(held, now, &mut round)) {
+                    // Retention has just moved it. The next round starts with it, so none overtakes.
+                    Err(StoreError::NotRetained(_)) if find()? != held => {
+                        return Ok((round, Some(turn)));
+                    }
                     // It stays held, and is tried again after a restart. The others go on.
-                    Err(cause @ StoreError::Damaged { .. }) => {
+                    Err(cause @ (StoreError::Damaged { .. } | StoreError::NotRetained(_))) => {
                         error!("a held message is not delivered: {cause}")
                     }
-                    // It was moved meanwhile, which set the alarm for it again.
-                    Err(StoreError::NotRetained(_)) => {}
                     outcome => outcome?,
                 }
                 first = [due, id + 1];
