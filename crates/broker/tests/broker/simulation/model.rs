@@ -43,6 +43,10 @@ impl Model {
         &self.possible[0]
     }
 
+    pub fn is_in_doubt(&self) -> bool {
+        self.possible.len() > 1
+    }
+
     /// Takes the answer to an action, or `None` if it broke off. Gives whether the broker should
     /// be looked at before the next.
     pub fn act(

@@ -302,6 +302,12 @@ impl Run {
         loop {
             self.unblocked(f.pops.acknowledge(&overdue)).await;
             let facts = self.unblocked(observe(f, &self.model.handles)).await?;
+            // A chore in the middle of a look can make it fit a world that the broker never was in.
+            if self.model.is_in_doubt()
+                && facts != self.unblocked(observe(f, &self.model.handles)).await?
+            {
+                continue;
+            }
             let Err(complaint) = self.model.narrow(&facts) else { return Ok(()) };
             self.check_health(f)?;
             rounds += 1;
