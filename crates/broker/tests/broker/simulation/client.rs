@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kerolox_broker::access::{Actions, Caller, Decision, Guard, Rule, Tier, Traits};
 use kerolox_broker::groups::GroupConfig;
-use kerolox_broker::pull::{self, Pulled, Status, Wants};
+use kerolox_broker::pull::{self, Pull, Pulled, Status, Wants};
 use kerolox_broker::query::Query;
 use kerolox_broker::reset::{Reset, Target};
 use kerolox_broker::retry::Again;
@@ -117,11 +117,17 @@ async fn request_of(
                 true => Selector::parse(Dialect::Sql, &format!("shade = '{shade}'"))?,
                 false => Selector::parse(Dialect::Tags, shade)?,
             };
-            let pulled = pull(broker, reader, offset, selector).await?;
-            return Ok(match pulled.status {
-                Status::OffsetMoved => Answer::OffsetMoved(pulled.next.0),
-                _ => Answer::Messages(parcels(reader.1, &pulled.records)?),
-            });
+            // An answer ends early where the disk fails, and the next gives the cause.
+            let (mut pull, mut found) = (open(broker, reader, offset, selector).await?, Vec::new());
+            loop {
+                let Pulled { status, next, max, records, .. } = pull.read().await?;
+                found.extend(parcels(reader.1, &records)?);
+                match status {
+                    Status::OffsetMoved => return Ok(Answer::OffsetMoved(next.0)),
+                    _ if next == max => return Ok(Answer::Messages(found)),
+                    _ => {}
+                }
+            }
         }
         Action::Commit(Reader(group, Queue(topic, queue)), offset) => {
             broker
@@ -253,16 +259,16 @@ impl From<Handle> for pop::Handle {
     }
 }
 
-async fn pull(
+async fn open(
     broker: &Broker,
     Reader(group, Queue(topic, queue)): Reader,
     offset: u64,
     selector: Selector,
-) -> Result<Pulled, Error> {
+) -> Result<Pull, Error> {
     let wants = Wants { selector: Arc::new(selector), ..wish(pull::MESSAGES_MAX).wants };
     let (offset, commit, is_broadcast) = (Some(QueueOffset(offset)), None, false);
     let request = pull::Request { group, topic, queue, offset, commit, is_broadcast, wants };
-    broker.pulls.open(request).await?.read().await
+    broker.pulls.open(request).await
 }
 
 /// Each with its offset.
@@ -302,8 +308,8 @@ async fn observe_queue(broker: &Broker, queue: Queue, all: &mut Vec<Fact>) -> Re
     all.extend((max > 0).then_some(Fact::Bounds { queue, min, max }));
     let mut next = min;
     while next < max {
-        let pulled =
-            pull(broker, Reader(name::TOOLS_GROUP, queue), next, Selector::default()).await?;
+        let reader = Reader(name::TOOLS_GROUP, queue);
+        let pulled = open(broker, reader, next, Selector::default()).await?.read().await?;
         let found = parcels(queue, &pulled.records)?;
         all.extend(found.into_iter().map(|(at, parcel)| Fact::Queued(queue, at, parcel)));
         next = pulled.next.0.max(next + 1);
