@@ -51,7 +51,8 @@ impl Scheduler {
         // The scheduler of an earlier tenure may have been stopped with the alarm in its hand.
         held.set_alarm(Turn::default());
         loop {
-            let wait = held.earliest_due().since(self.ledger.now());
+            let [due, _] = held.alarm();
+            let wait = Timestamp(due).since(self.ledger.now());
             if !wait.is_zero() {
                 let _ = timeout(wait.min(SLEEP_MAX), held.alarm_moved_up()).await;
                 continue;
@@ -87,10 +88,15 @@ impl Scheduler {
             last.await?;
             last = self.ledger.submit(copies, Priority::Message);
             match next {
-                Some(turn @ [due, _]) if Timestamp(due) <= self.ledger.now() => first = turn,
+                Some(turn) if self.is_next(turn) => first = turn,
                 _ => return Ok(last.await.map(|_| next)?),
             }
         }
+    }
+
+    /// It is due, and no turn has been put before it since the alarm was taken.
+    fn is_next(&self, turn @ [due, _]: Turn) -> bool {
+        Timestamp(due) <= self.ledger.now() && turn <= self.ledger.shared.held.alarm()
     }
 
     fn plan(&self, mut first: Turn, now: Timestamp) -> Result<(Round, Option<Turn>), Error> {

@@ -97,8 +97,8 @@ impl HeldIndex {
         Ok(self.schedule.first(first..NO_TURN, limit)?.into_iter().map(|(turn, ())| turn).collect())
     }
 
-    pub fn earliest_due(&self) -> Timestamp {
-        Timestamp(self.alarm.earliest.lock()[0])
+    pub fn alarm(&self) -> Turn {
+        *self.alarm.earliest.lock()
     }
 
     /// Gives the turn to scan from, and clears the alarm. The caller sets it for what it leaves.

@@ -236,3 +236,24 @@ async fn checks_are_counted_on_a_full_disk() {
     .await;
     assert_eq!(producer.counts()[..2], ["1", "2"]);
 }
+
+#[tokio::test]
+async fn a_timer_that_is_stored_while_a_check_is_being_logged_is_not_overtaken() {
+    let (f, producer) = (Fixture::new().await, Arc::new(Producer::default()));
+    producer.join(&f).await;
+    prepare(&f, "half", "").await;
+    let [sooner, later] = [10, 20].map(|seconds| property("TIMER_DELAY_SEC", seconds));
+    f.try_send("orders", 0, "later", &later).await.unwrap();
+
+    f.disk.stall(true);
+    let (sent, ()) = tokio::join!(f.try_send("orders", 0, "sooner", &sooner), async {
+        f.until("the disk is stalled", async || f.disk.has_stalled_sync()).await;
+        f.advance(6 * SECOND);
+        f.until("the producer is asked", async || !producer.counts().is_empty()).await;
+        f.advance(14 * SECOND);
+        f.disk.stall(false);
+    });
+    sent.unwrap();
+    f.until_offsets("orders", 0..2).await;
+    assert_eq!(f.bodies("orders").await, ["sooner", "later"]);
+}
