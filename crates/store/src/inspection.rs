@@ -78,12 +78,8 @@ impl Inspection {
 
     /// Where the last segment ends.
     pub fn end(&self) -> Result<Position, StoreError> {
-        self.store.files.segments.starts().pop().map_or(Ok(Position(0)), |last| self.end_of(last))
-    }
-
-    fn end_of(&self, start: Position) -> Result<Position, StoreError> {
         let segments = &self.store.files.segments;
-        Ok(Position(start.0 + segments.check("read", start, segments.open(start)?.file.size())?))
+        segments.starts().pop().map_or(Ok(Position(0)), |last| segments.end_of(last))
     }
 
     /// Hands `visit` each intact entry, with the flaws before it, and gives all flaws.
@@ -92,11 +88,12 @@ impl Inspection {
         mut visit: impl FnMut(&Header, &[u8], &[Flaw]) -> Result<(), E>,
     ) -> Result<Vec<Flaw>, E> {
         let (segments, salt) = (&*self.store.files.segments, self.store.files.salt);
+        segments.check_apart(Position(0))?;
         // The end of the last intact entry, and how far the log is known to have been synced.
         let (mut intact, mut durable) = (self.start().min(self.saved), self.saved);
         let mut flaws = Vec::new();
         for start in segments.starts() {
-            let segment_end = self.end_of(start)?;
+            let segment_end = segments.end_of(start)?;
             let entries = Entries { segments, salt, extent: start..segment_end };
             let mut next = start;
             while let Some(header) = next_header(&entries, next..segment_end) {
@@ -106,7 +103,6 @@ impl Inspection {
                 visit(&header, &payload, &flaws)?;
                 intact = next;
             }
-            segments.check_apart(start, intact)?;
         }
         flaws.extend(flaw(intact..self.end()?.max(self.saved), self.saved));
         flaws.iter_mut().for_each(|flaw| flaw.is_torn = flaw.bytes.start >= durable);

@@ -35,6 +35,7 @@ pub(crate) fn recover(
     mut apply: impl FnMut(Header, &[u8]) -> Result<(), StoreError>,
 ) -> Result<Appender, StoreError> {
     let mut last = first_segment(segments, checkpoint.position)?;
+    segments.check_apart(last.start)?;
     let mut tail = vec![last.clone()];
     let mut cursor = checkpoint;
     let mut durable = checkpoint.position;
@@ -54,7 +55,6 @@ pub(crate) fn recover(
             apply(header, &payload)?;
             cursor = header.end();
         }
-        segments.check_apart(last.start, cursor.position)?;
         if segments.around(last.start).1 != Some(cursor.position) {
             break;
         }

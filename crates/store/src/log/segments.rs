@@ -164,13 +164,23 @@ impl Segments {
         outcome.or_else(|cause| Err(cause).during(action, &*self.disk, &self.shelf.name(start)))
     }
 
-    /// Fails if the segment at `start`, whose entries reach `end`, has another's start within it.
-    /// Reads past that point would go to the wrong file.
-    pub fn check_apart(&self, start: Position, end: Position) -> Result<(), StoreError> {
-        match self.around(start).1.filter(|&next| next < end) {
-            Some(next) => Err(self.damage(next, "it starts inside the segment before it")),
-            None => Ok(()),
+    /// Where the file of the segment at `start` ends.
+    pub fn end_of(&self, start: Position) -> Result<Position, StoreError> {
+        Ok(Position(start.0 + self.check("read", start, self.open(start)?.file.size())?))
+    }
+
+    /// Fails if a segment at or after `from` starts inside the one before it, whose bytes it would
+    /// hide. No crash leaves that: a segment is cut durably before another follows it.
+    pub fn check_apart(&self, from: Position) -> Result<(), StoreError> {
+        for pair in self.starts().windows(2).filter(|pair| pair[1] >= from) {
+            let (earlier, later) = (pair[0], pair[1]);
+            if self.end_of(earlier)? > later {
+                let (name, size) = (self.shelf.name(earlier), later.0 - earlier.0);
+                let cause = format!("it starts inside {name}, which is over {size} bytes long");
+                return Err(self.damage(later, cause));
+            }
         }
+        Ok(())
     }
 
     pub fn damage(&self, position: Position, cause: impl ToString) -> StoreError {

@@ -233,21 +233,31 @@ fn a_missing_segment_after_the_checkpoint_is_refused() {
 
 #[test]
 fn a_segment_that_starts_inside_another_is_refused_by_a_start_and_by_a_check() {
-    for size in [0, 1, 1000] {
-        let disk = SimulatedDisk::default();
-        let journal = Journal::open(&disk, quiet(Flush::Sync)).unwrap();
-        journal.add(&notes(0..3, 200));
-        let (disk, stray) = (disk.kill(), "00000000000000000472.log");
-        disk.create(stray).unwrap().resize(size).unwrap();
+    let disk = SimulatedDisk::default();
+    let journal = Journal::open(&disk, quiet(Flush::Sync)).unwrap();
+    let mut spans = journal.add(&notes(0..2, 200));
+    journal.log.close().unwrap();
+    let journal = Journal::open(&disk, quiet(Flush::Sync)).unwrap();
+    spans.extend(journal.add(&notes(2..4, 200)));
 
-        let inspection = Inspection::begin(Arc::new(disk.clone())).unwrap();
-        let walked = inspection.walk(|_, _, _| Ok::<_, StoreError>(()));
-        for cause in [walked.unwrap_err(), refusal(&disk)] {
-            assert!(matches!(cause, StoreError::Damaged { path, .. } if path == Path::new(stray)));
+    // Before the checkpoint, at it and after it: between entries, in a header and in a payload.
+    let entries = spans[1..].iter().map(|span| span.position.0 - LEAD_BYTES);
+    for start in entries.flat_map(|entry| [entry, entry + 10, entry + 100]) {
+        for size in [0, 1, 1000] {
+            let (disk, stray) = (disk.kill(), format!("{start:020}.log"));
+            disk.create(&stray).unwrap().resize(size).unwrap();
+
+            let inspection = Inspection::begin(Arc::new(disk.clone())).unwrap();
+            let walked = inspection.walk(|_, _, _| Ok::<_, StoreError>(()));
+            for cause in [walked.unwrap_err(), refusal(&disk)] {
+                assert!(
+                    matches!(cause, StoreError::Damaged { path, .. } if path == Path::new(&stray))
+                );
+            }
+            disk.remove(&stray).unwrap();
+            let journal = Journal::open(&disk, quiet(Flush::Sync)).unwrap();
+            assert_eq!(journal.checked_notes(), notes(0..4, 200));
         }
-        disk.remove(stray).unwrap();
-        let journal = Journal::open(&disk, quiet(Flush::Sync)).unwrap();
-        assert_eq!(journal.checked_notes(), notes(0..3, 200));
     }
 }
 
