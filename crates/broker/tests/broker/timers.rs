@@ -110,6 +110,26 @@ async fn a_timer_that_retention_has_moved_is_still_recalled_or_delivered() {
 }
 
 #[tokio::test]
+async fn a_timer_that_retention_moves_as_it_falls_due_is_not_overtaken() {
+    let mut f = Fixture::with(|s| (s.retention, s.store.segment_bytes) = (HOUR, 2000)).await;
+    f.try_send("orders", 0, "sooner", &property("TIMER_DELAY_SEC", 10)).await.unwrap();
+    for _ in 0..4 {
+        f.send("filler", [0; 2000]).await;
+    }
+    f.try_send("orders", 0, "later", &property("TIMER_DELAY_SEC", 20)).await.unwrap();
+    // After a start, the first segment is not open.
+    f.restart(Stop::Clean).await;
+    f.disk.stall_next_open(&f.segments()[0]);
+
+    f.advance(20 * SECOND);
+    f.until("the scheduler reads the timer", async || f.disk.has_stalled_open()).await;
+    f.outlive_first_segment().await;
+    f.disk.stall(false);
+    f.until_offsets("orders", 0..2).await;
+    assert_eq!(f.bodies("orders").await, ["sooner", "later"]);
+}
+
+#[tokio::test]
 async fn a_power_cut_while_timers_fire_and_are_recalled_loses_and_repeats_none() {
     each_seed(40, async |rng| {
         let mut f = Fixture::with(|s| s.store.checkpoint_bytes = 1 << rng.u8(9..14)).await;

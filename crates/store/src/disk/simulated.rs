@@ -37,6 +37,8 @@ struct State {
     fails_syncs: bool,
     is_stalled: bool,
     stalled_syncs: usize,
+    name_to_stall: Option<String>,
+    has_stalled_open: bool,
     pace: Option<(Rng, Duration)>,
 }
 
@@ -163,8 +165,19 @@ impl SimulatedDisk {
 
     /// While the disk is stalled, syncs wait.
     pub fn stall(&self, is_stalled: bool) {
-        self.0.state.lock().is_stalled = is_stalled;
+        let mut state = self.0.state.lock();
+        state.is_stalled = is_stalled;
+        state.has_stalled_open &= is_stalled;
         self.0.unstalled.notify_all();
+    }
+
+    /// The next to open this file waits for `stall(false)`. All else goes on.
+    pub fn stall_next_open(&self, name: &str) {
+        self.0.state.lock().name_to_stall = Some(name.into());
+    }
+
+    pub fn has_stalled_open(&self) -> bool {
+        self.0.state.lock().has_stalled_open
     }
 
     /// Has work for this disk run on the runtime's own thread, after a random delay of up to
@@ -265,7 +278,12 @@ impl Disk for SimulatedDisk {
     }
 
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        Ok(self.file(self.powered()?.inode(name)?))
+        let mut state = self.powered()?;
+        if state.name_to_stall.take_if(|it| it == name).is_some() {
+            state.has_stalled_open = true;
+            self.0.unstalled.wait_while(&mut state, |state| state.has_stalled_open);
+        }
+        Ok(self.file(state.inode(name)?))
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
