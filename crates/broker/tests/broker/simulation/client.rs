@@ -119,13 +119,15 @@ async fn request_of(
             };
             // An answer ends early where the disk fails, and the next gives the cause.
             let (mut pull, mut found) = (open(broker, reader, offset, selector).await?, Vec::new());
+            let mut reached = None;
             loop {
                 let Pulled { status, next, max, records, .. } = pull.read().await?;
                 found.extend(parcels(reader.1, &records)?);
                 match status {
                     Status::OffsetMoved => return Ok(Answer::OffsetMoved(next.0)),
                     _ if next == max => return Ok(Answer::Messages(found)),
-                    _ => {}
+                    _ if Some(next) > reached => reached = Some(next),
+                    _ => return Err(Halt::Wrong("a pull gets no further".into())),
                 }
             }
         }

@@ -303,9 +303,11 @@ impl Run {
             self.unblocked(f.pops.acknowledge(&overdue)).await;
             let facts = self.unblocked(observe(f, &self.model.handles)).await?;
             // A chore in the middle of a look can make it fit a world that the broker never was in.
-            if self.model.is_in_doubt()
-                && facts != self.unblocked(observe(f, &self.model.handles)).await?
-            {
+            let is_changing = self.model.is_in_doubt()
+                && facts != self.unblocked(observe(f, &self.model.handles)).await?;
+            if is_changing && Instant::now() > deadline + MINUTE {
+                return Err(Halt::Wrong("its facts never stop changing".into()));
+            } else if is_changing {
                 continue;
             }
             let Err(complaint) = self.model.narrow(&facts) else { return Ok(()) };
