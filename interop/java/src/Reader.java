@@ -25,6 +25,17 @@ final class Reader extends DefaultMQPullConsumer {
     /** Waits until the queue holds exactly {@code count} messages, and returns them. */
     List<MessageExt> readAll(MessageQueue queue, int count) throws Exception {
         awaitLength(queue, count);
+        List<MessageExt> messages = readAtLeast(queue, count);
+        equal(count, messages.size(), "the number of messages pulled");
+        return messages;
+    }
+
+    /** What a queue holds now, for one that may grow while it is read. */
+    List<MessageExt> readSoFar(MessageQueue queue) throws Exception {
+        return readAtLeast(queue, length(queue));
+    }
+
+    private List<MessageExt> readAtLeast(MessageQueue queue, long count) throws Exception {
         List<MessageExt> messages = new ArrayList<>();
         while (messages.size() < count) {
             PullResult result = pull(queue, "*", messages.size(), 32);
@@ -32,7 +43,7 @@ final class Reader extends DefaultMQPullConsumer {
             that(!result.getMsgFoundList().isEmpty(), "the client can decode what it pulled");
             messages.addAll(result.getMsgFoundList());
         }
-        equal(LongStream.range(0, count).boxed().toList(),
+        equal(LongStream.range(0, messages.size()).boxed().toList(),
                 messages.stream().map(MessageExt::getQueueOffset).toList(), "queue offsets");
         return messages;
     }

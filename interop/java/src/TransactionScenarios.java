@@ -176,7 +176,7 @@ final class TransactionScenarios {
     private static Optional<MessageExt> abandoned(Fixture f, SendResult sent) throws Exception {
         var queue = new MessageQueue(ABANDONED, Fixture.BROKER_NAME, 0);
         f.route(ABANDONED);
-        return f.reader().readAll(queue, (int) f.reader().length(queue)).stream()
+        return f.reader().readSoFar(queue).stream()
                 .filter(message -> message.getMsgId().equals(sent.getMsgId()))
                 .findFirst();
     }
