@@ -4,7 +4,7 @@
 //! client trusts its lock for 30 s whether or not the broker restarts. Renewals are not logged: a
 //! restart renews every lease.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,14 +36,17 @@ impl Lease {
     }
 }
 
-#[derive(Default)]
-struct Leases(BTreeMap<Key, Lease>);
+struct Leases {
+    held: BTreeMap<Key, Lease>,
+    /// Leases whose end the log has refused, as on a full disk. It still names their owners.
+    unreleased: BTreeSet<Key>,
+}
 
 impl Leases {
     /// Grants or renews a lease, if it can. Says whether that must be logged.
     fn acquire(&mut self, key: Key, client: &Name, now: Timestamp) -> Option<bool> {
-        let is_full = self.0.len() >= LOCKS_MAX;
-        match self.0.get_mut(&key) {
+        let is_full = self.held.len() + self.unreleased.len() >= LOCKS_MAX;
+        match self.held.get_mut(&key) {
             Some(lease) if lease.owner == *client => {
                 lease.renewed_at = now;
                 return Some(!lease.is_logged);
@@ -51,14 +54,22 @@ impl Leases {
             Some(lease) if !lease.has_ended(now) => return None,
             None if is_full => return None,
             _ => self
-                .0
+                .held
                 .insert(key, Lease { owner: client.clone(), renewed_at: now, is_logged: false }),
         };
         Some(true)
     }
 
     fn owned_by(&mut self, key: Key, client: &str) -> Option<&mut Lease> {
-        self.0.get_mut(&key).filter(|lease| *lease.owner == *client)
+        self.held.get_mut(&key).filter(|lease| *lease.owner == *client)
+    }
+
+    /// Forgets the leases that have ended. Gives each key whose release is to be logged.
+    fn expire(&mut self, now: Timestamp) -> Vec<Key> {
+        let refused = std::mem::take(&mut self.unreleased).into_iter();
+        let mut keys: Vec<Key> = refused.filter(|key| !self.held.contains_key(key)).collect();
+        keys.extend(self.held.extract_if(.., |_, lease| lease.has_ended(now)).map(|(key, _)| key));
+        keys
     }
 }
 
@@ -74,9 +85,10 @@ impl Locks {
     pub(crate) fn new(ledger: Ledger, groups: Groups) -> Self {
         let renewed_at = ledger.now();
         let lease = |owner: &Name| Lease { owner: owner.clone(), renewed_at, is_logged: true };
-        let leases =
+        let held =
             ledger.state().progress.locks().map(|(key, owner)| (*key, lease(owner))).collect();
-        Self { ledger, groups, leases: Arc::new(Mutex::new(Leases(leases))) }
+        let leases = Leases { held, unreleased: BTreeSet::new() };
+        Self { ledger, groups, leases: Arc::new(Mutex::new(leases)) }
     }
 
     /// Decides at once which of the queues the client gets. The future that it returns says which,
@@ -126,33 +138,39 @@ impl Locks {
         let group = self.ledger.state().catalog.find_group(group).map(|group| group.id);
         let keys = group.map(|group| self.keys(group, queues)).unwrap_or_default();
         let mut leases = self.leases.lock();
-        let mut commands = Vec::new();
+        let mut freed = Vec::new();
         for key in keys.into_iter().flatten() {
             if leases.owned_by(key, client).is_some() {
-                leases.0.remove(&key);
-                commands.push(set_lock(key, None));
+                leases.held.remove(&key);
+                freed.push(key);
             }
         }
-        let logged = self.ledger.commit(commands);
-        async move { Ok(logged.await.map(drop)?) }
+        self.release(freed)
     }
 
     /// Whether any member of the group holds a lock, which marks the group as ordered.
     pub(crate) fn any_held_by(&self, group: GroupId) -> bool {
         let keys = (group, TopicId(0).queue(0))..=(group, TopicId(u64::MAX).queue(u32::MAX));
         let now = self.ledger.now();
-        self.leases.lock().0.range(keys).any(|(_, lease)| !lease.has_ended(now))
+        self.leases.lock().held.range(keys).any(|(_, lease)| !lease.has_ended(now))
     }
 
     /// Forgets the leases that have ended, so that a restart does not renew them.
     pub(crate) fn expire(&self) -> impl Future<Output = ()> + use<> {
-        let now = self.ledger.now();
         let mut leases = self.leases.lock();
-        let ended = leases.0.extract_if(.., |_, lease| lease.has_ended(now));
-        let logged =
-            self.ledger.commit(ended.map(|(key, _)| set_lock(key, None)).collect::<Vec<_>>());
-        // If that fails, a restart brings them back for one more lease.
-        async move { drop(logged.await) }
+        let released = self.release(leases.expire(self.ledger.now()));
+        // The next turn tries again, and the log reports its own failures.
+        async move { drop(released.await) }
+    }
+
+    /// Logs that nobody owns these queues. The caller holds the lock of the leases.
+    fn release(&self, keys: Vec<Key>) -> impl Future<Output = Result<(), Error>> + use<> {
+        let commands: Vec<_> = keys.iter().map(|&key| set_lock(key, None)).collect();
+        let (logged, leases) = (self.ledger.commit(commands), self.leases.clone());
+        async move {
+            logged.await.inspect_err(|_| leases.lock().unreleased.extend(keys))?;
+            Ok(())
+        }
     }
 
     /// A queue that does not exist has no key.

@@ -1,5 +1,7 @@
 //! Queue locks of ordered consumers.
 
+use kerolox_message::QueueOffset;
+
 use crate::fixture::*;
 
 async fn lock(f: &Fixture, client: &str, queue: u32) -> bool {
@@ -46,4 +48,42 @@ async fn a_lock_that_could_not_be_logged_is_not_granted_by_asking_again() {
     for _ in 0..2 {
         assert!(f.locks.lock("billing", "first", &[("orders", 0)]).await.unwrap().await.is_err());
     }
+}
+
+async fn shown_owners(f: &Fixture) -> Vec<Option<String>> {
+    let standings = f.stats.progress("billing", vec!["orders".into()]).await.unwrap();
+    standings.iter().map(|it| it.locked_by.as_deref().map(String::from)).collect()
+}
+
+#[tokio::test]
+async fn a_lock_that_ends_on_a_full_disk_is_released_once_there_is_space() {
+    let mut f = Fixture::new().await;
+    f.put_topic("orders", 3).await;
+    for queue in 0..3 {
+        assert!(lock(&f, "first", queue).await);
+    }
+    f.disk.leave_free(Some(0));
+    // This uses up the reserve.
+    for offset in (1..).map(QueueOffset) {
+        if f.offsets.commit("billing", "orders", 0, offset).await.unwrap().durable().await.is_err()
+        {
+            break;
+        }
+    }
+
+    // Two are given up, and the third lapses.
+    assert!(f.locks.unlock("billing", "first", &[("orders", 0), ("orders", 1)]).await.is_err());
+    f.advance(2 * MINUTE);
+    for _ in 0..5 {
+        f.nudge().await;
+    }
+    assert!(shown_owners(&f).await.iter().all(Option::is_some));
+
+    // A release that is tried again must not undo a later grant.
+    f.disk.leave_free(None);
+    assert!(lock(&f, "second", 1).await);
+    let expected = [None, Some("second".into()), None];
+    f.until("the rest are released", async || shown_owners(&f).await == expected).await;
+    f.restart(Stop::PowerCut(0)).await;
+    assert_eq!(shown_owners(&f).await, expected);
 }
