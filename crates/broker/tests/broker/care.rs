@@ -266,3 +266,35 @@ async fn a_backup_is_of_its_first_moment_though_checkpoints_and_retention_go_on(
     assert_eq!(orders(&copy).await, Vec::from_iter(0..41));
     assert_eq!(copy.offsets_in("filler", 0), 0..0);
 }
+
+/// A kill can leave a checkpoint written but not synced. It covers the damage only until a power cut.
+#[tokio::test]
+async fn an_interrupted_salvage_costs_more_only_if_the_checkpoint_was_never_synced() {
+    let mut has_cost_more = false;
+    for operations in 0.. {
+        let (f, at) = with_orders().await;
+        f.disk.lose_power_after(operations);
+        let is_synced = f.close().await.is_ok();
+        let killed = f.disk.kill();
+        spoil(&killed, at[5]);
+        if check(&killed.kill()).cut_bytes > 0 {
+            continue;
+        }
+        for step in 0..60 {
+            let disk = killed.kill();
+            let report = check(&disk);
+            disk.lose_power_after(step / 2);
+            drop(care::salvage(Arc::new(disk.clone()), report).await);
+            let report = check(&disk.cut_power(step));
+            if report.cut_bytes > 0 {
+                assert!(!is_synced, "a synced checkpoint was undone at step {step}");
+                assert_eq!(losses(&report), [(Cause::AfterDamage, None, 32)]);
+                has_cost_more = true;
+            }
+        }
+        if is_synced {
+            break;
+        }
+    }
+    assert!(has_cost_more);
+}

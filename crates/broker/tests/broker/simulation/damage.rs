@@ -36,15 +36,17 @@ impl Run {
         if report.is_sound() && is_reported {
             return Err("the check finds no damage".into());
         }
-        if report.needs_rescue || report.cut_bytes > 0 {
-            self.story.push("restore".into());
-            return Ok(());
-        }
-        if let Some((_, record)) = hit.filter(|_| !report.losses.is_empty()) {
-            self.count(Event::MessageSalvaged);
-            self.model.allow_loss_of(Id::of(&record));
-        }
+        let mut lost = hit.filter(|_| !report.losses.is_empty());
         while !report.is_sound() {
+            // A later report may say so too, if a power cut has undone an unsynced checkpoint.
+            if report.needs_rescue || report.cut_bytes > 0 {
+                self.story.push("restore".into());
+                return Ok(());
+            }
+            if let Some((_, record)) = lost.take() {
+                self.count(Event::MessageSalvaged);
+                self.model.allow_loss_of(Id::of(&record));
+            }
             self.story.push(format!("salvage, with the loss of {:?}", report.losses));
             let is_interrupted = self.rng.u8(..4) == 0;
             if is_interrupted {
