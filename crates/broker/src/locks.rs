@@ -38,7 +38,7 @@ impl Lease {
 
 struct Leases {
     held: BTreeMap<Key, Lease>,
-    /// Leases whose end the log has refused, as on a full disk. It still names their owners.
+    /// Leases whose end the log has refused, as on a full disk. It may still name an owner.
     unreleased: BTreeSet<Key>,
 }
 
@@ -184,4 +184,17 @@ impl Locks {
 
 fn set_lock((group, queue): Key, owner: Option<Name>) -> Command {
     Command::SetLock { group, queue, owner }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_release_is_tried_again_unless_the_queue_has_a_new_owner() {
+        let [free, taken] = [0, 1].map(|number| (GroupId(1), TopicId(1).queue(number)));
+        let mut leases = Leases { held: BTreeMap::new(), unreleased: [free, taken].into() };
+        assert_eq!(leases.acquire(taken, &"second".into(), Timestamp(0)), Some(true));
+        assert_eq!(leases.expire(Timestamp(0)), [free]);
+    }
 }

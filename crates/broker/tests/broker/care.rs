@@ -278,18 +278,25 @@ async fn an_interrupted_salvage_costs_more_only_if_the_checkpoint_was_never_sync
         let killed = f.disk.kill();
         spoil(&killed, at[5]);
         if check(&killed.kill()).cut_bytes > 0 {
+            assert!(!is_synced, "a clean stop covers the whole log");
             continue;
         }
-        for step in 0..60 {
+        // Each power cut comes later, until a salvage has finished before it.
+        for step in 0.. {
+            assert!(step < 1000, "no salvage finishes");
             let disk = killed.kill();
             let report = check(&disk);
             disk.lose_power_after(step / 2);
-            drop(care::salvage(Arc::new(disk.clone()), report).await);
+            let is_done = care::salvage(Arc::new(disk.clone()), report).await.is_ok();
             let report = check(&disk.cut_power(step));
             if report.cut_bytes > 0 {
                 assert!(!is_synced, "a synced checkpoint was undone at step {step}");
                 assert_eq!(losses(&report), [(Cause::AfterDamage, None, 32)]);
                 has_cost_more = true;
+            }
+            if is_done {
+                assert!(report.is_sound());
+                break;
             }
         }
         if is_synced {

@@ -36,17 +36,16 @@ impl Run {
         if report.is_sound() && is_reported {
             return Err("the check finds no damage".into());
         }
-        let mut lost = hit.filter(|_| !report.losses.is_empty());
+        let lost = hit.filter(|_| !report.losses.is_empty());
+        // A power cut can undo a checkpoint that was never synced, and so uncover the damage.
+        let is_checkpoint_synced = damaged.is_synced("checkpoint");
+        let mut may_cost_more = true;
         while !report.is_sound() {
-            // A later report may say so too, if a power cut has undone an unsynced checkpoint.
             if report.needs_rescue || report.cut_bytes > 0 {
                 self.story.push("restore".into());
-                return Ok(());
+                return may_cost_more.then_some(()).ok_or("the salvage has done harm".into());
             }
-            if let Some((_, record)) = lost.take() {
-                self.count(Event::MessageSalvaged);
-                self.model.allow_loss_of(Id::of(&record));
-            }
+            may_cost_more = !is_checkpoint_synced;
             self.story.push(format!("salvage, with the loss of {:?}", report.losses));
             let is_interrupted = self.rng.u8(..4) == 0;
             if is_interrupted {
@@ -61,6 +60,10 @@ impl Run {
             if salvaged.is_ok() && !report.is_sound() {
                 return Err("the salvage has left damage".into());
             }
+        }
+        if let Some((_, record)) = lost {
+            self.count(Event::MessageSalvaged);
+            self.model.allow_loss_of(Id::of(&record));
         }
         self.disk = damaged;
         Ok(())
