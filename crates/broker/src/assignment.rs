@@ -7,7 +7,7 @@ use std::sync::Arc;
 use kerolox_message::name;
 
 use crate::clients::Clients;
-use crate::command::Command;
+use crate::format::command::Command;
 use crate::groups::Groups;
 use crate::ledger::Ledger;
 use crate::topics::{QUEUES_MAX, Routes};

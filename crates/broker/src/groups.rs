@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use kerolox_message::name;
-use serde::{Deserialize, Serialize};
 
-use crate::command::Command;
+pub use crate::format::GroupConfig;
+use crate::format::command::Command;
 use crate::ledger::Ledger;
 use crate::state::GroupId;
 use crate::topics::{AttributeChanges, Attributes, QUEUES_MAX, change_attributes};
@@ -15,24 +15,6 @@ use crate::{Error, Name};
 const GROUPS_MAX: usize = 250_000;
 
 const ATTRIBUTE_BYTES_MAX: usize = 4096;
-
-/// Part of the storage format.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct GroupConfig {
-    pub may_consume: bool,
-    pub may_broadcast: bool,
-    /// Whether members hear at once when another joins or leaves.
-    pub notifies_members: bool,
-    /// With none, a message that is sent back for a retry is dropped.
-    pub retry_queues: u32,
-    /// For clients that do not state their own limit.
-    pub retries_max: i32,
-    /// The rest are kept for clients and tools.
-    pub is_ordered: bool,
-    pub starts_from_min: bool,
-    pub consume_timeout_minutes: u32,
-    pub attributes: Attributes,
-}
 
 impl Default for GroupConfig {
     fn default() -> Self {

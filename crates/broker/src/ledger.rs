@@ -8,7 +8,7 @@ use kerolox_store::{Commands, Log, LogError, LogReader, Pending, Priority};
 use parking_lot::RwLockReadGuard;
 use tokio::sync::Semaphore;
 
-use crate::command::{self, Command};
+use crate::format::command::{self, Command};
 use crate::run_cache::RunCache;
 use crate::state::{Outcome, Shared, State};
 use crate::{Clock, Error, Settings};

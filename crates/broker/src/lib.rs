@@ -5,7 +5,7 @@
 //!                  └──────────── reads <──── State, queue index, log
 //! ```
 //!
-//! A feature validates and decides, and every lasting change is a [command](command). Only
+//! A feature validates and decides, and every lasting change is a [command](format::command). Only
 //! [`state`] applies commands. Connections, membership and parked pulls are not in the log.
 //!
 //! Internal to Kerolox: only `kerolox-client` is a public API.
@@ -16,8 +16,8 @@ pub mod assignment;
 mod batch;
 pub mod care;
 pub mod clients;
-mod command;
 mod error;
+mod format;
 pub mod groups;
 mod index;
 mod ledger;

@@ -12,7 +12,7 @@ use kerolox_message::Timestamp;
 use parking_lot::Mutex;
 
 use crate::clients::check_client_id;
-use crate::command::Command;
+use crate::format::command::Command;
 use crate::groups::Groups;
 use crate::ledger::Ledger;
 use crate::state::{GroupId, QueueId, TopicId};

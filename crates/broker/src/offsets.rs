@@ -12,7 +12,7 @@ use kerolox_store::LogError;
 use parking_lot::Mutex;
 
 use crate::Error;
-use crate::command::Command;
+use crate::format::command::Command;
 use crate::groups::Groups;
 use crate::ledger::Ledger;
 use crate::state::{GroupId, QueueId, Reader, State};

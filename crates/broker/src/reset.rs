@@ -7,7 +7,7 @@
 use kerolox_message::{QueueOffset, Timestamp};
 
 use crate::Error;
-use crate::command::Command;
+use crate::format::command::Command;
 use crate::ledger::Ledger;
 use crate::offsets::Offsets;
 use crate::stats::{Boundary, Stats};

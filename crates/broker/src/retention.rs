@@ -16,7 +16,7 @@ use kerolox_store::{Commands, Priority, StoreError};
 use tracing::error;
 
 use crate::Error;
-use crate::command::Command;
+use crate::format::command::Command;
 use crate::ledger::Ledger;
 use crate::state::{Floor, Queue, QueueId, Reason, State, TopicId};
 
@@ -98,7 +98,7 @@ impl Retention {
         };
         let start = ledger.reader.segment_around(ledger.blocking(first_needed).await?).0;
         if start > ledger.state().extent().start {
-            ledger.commit([Command::Trim(start)]).await?;
+            ledger.commit([Command::Trim { start }]).await?;
         }
         moved
     }

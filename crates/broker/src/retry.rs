@@ -7,7 +7,7 @@ use kerolox_message::{
 use kerolox_store::{Commands, Priority};
 
 use crate::Error;
-use crate::command::Command;
+use crate::format::command::Command;
 use crate::groups::{GroupConfig, Groups};
 use crate::ledger::Ledger;
 use crate::locks::Locks;

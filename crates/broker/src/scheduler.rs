@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use tracing::error;
 
 use crate::Error;
-use crate::command::Command;
+use crate::format::command::Command;
 use crate::ledger::Ledger;
 use crate::state::{Held, Reason, Source, Turn};
 use crate::transactions::Transactions;

@@ -3,7 +3,7 @@
 use kerolox_message::{Position, Timestamp, property};
 
 use crate::Error;
-use crate::command::Command;
+use crate::format::command::Command;
 use crate::ledger::Ledger;
 use crate::state::{Held, Outcome, Reason};
 

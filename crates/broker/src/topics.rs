@@ -1,15 +1,14 @@
 //! Creating, changing and deleting topics, and telling the name server of it.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use kerolox_message::{Permission, name};
-use serde::{Deserialize, Serialize};
 
-use crate::command::Command;
+pub use crate::format::TopicConfig;
+use crate::format::command::Command;
 use crate::ledger::Ledger;
 use crate::state::Catalog;
 use crate::{Error, Name};
@@ -23,22 +22,10 @@ const MESSAGE_TYPE: &str = "message.type";
 const RETENTION_HOURS: &str = "reserve.time";
 const RETENTION_BYTES: &str = "reserve.bytes";
 
-pub type Attributes = BTreeMap<String, String>;
+pub use crate::format::Attributes;
 
 /// Changes to attributes: `None` removes one.
 pub type AttributeChanges = Vec<(String, Option<String>)>;
-
-/// Part of the storage format.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct TopicConfig {
-    pub read_queues: u32,
-    pub write_queues: u32,
-    pub permission: Permission,
-    /// These two are kept for clients and tools. The broker does not act on them.
-    pub is_ordered: bool,
-    pub sys_flag: i32,
-    pub attributes: Attributes,
-}
 
 impl TopicConfig {
     pub fn with_queues(queues: u32) -> Self {
@@ -277,7 +264,7 @@ impl Topics {
                 permission.0, most.0
             )));
         }
-        self.publish(vec![Command::SetPermission(permission)]).await
+        self.publish(vec![Command::SetPermission { permission }]).await
     }
 
     /// Makes a topic for its first send, if `template` and the broker's settings allow that.

@@ -12,7 +12,7 @@ use tracing::warn;
 use crate::Error;
 use crate::batch::Batch;
 use crate::clients::Clients;
-use crate::command::Command;
+use crate::format::command::Command;
 use crate::ledger::Ledger;
 use crate::query::check_topic;
 use crate::scheduler::Round;

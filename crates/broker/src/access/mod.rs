@@ -20,22 +20,18 @@ use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 
 use parking_lot::RwLock;
-use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
 pub use grants::Scope;
 pub use plain::{Accounts, FileError};
 pub use policy::{Actions, Decision, Pattern, Policy, Resource, Rule, Tier};
 pub use sources::Source;
-pub(crate) use users::Change;
+
 pub use users::{Grants, Traits, Users};
 
 use crate::Name;
+pub use crate::format::access::{Password, User};
 use crate::state::Shared;
-
-/// A secret. Signatures are made with the password itself, so it cannot be kept as a hash.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Password(String);
 
 impl From<String> for Password {
     fn from(text: String) -> Self {
@@ -53,17 +49,6 @@ impl Password {
     fn is(&self, given: &[u8]) -> bool {
         self.0.as_bytes().ct_eq(given).into()
     }
-}
-
-/// Part of the storage format.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct User {
-    pub name: Name,
-    pub(crate) password: Password,
-    /// May do everything, whatever its policy says.
-    pub is_super: bool,
-    pub is_enabled: bool,
-    pub policy: Policy,
 }
 
 impl User {

@@ -1,6 +1,4 @@
 //! What a user may do: rules in the vocabulary of RocketMQ's ACL 2.0. No I/O.
-//!
-//! The types that derive `Serialize` are part of the storage format.
 
 use std::cmp::Reverse;
 use std::fmt;
@@ -8,14 +6,10 @@ use std::net::IpAddr;
 use std::str::FromStr;
 
 use kerolox_message::name;
-use serde::{Deserialize, Serialize};
 
-use super::Source;
 use crate::Error;
-
-/// A set of actions.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Actions(u8);
+use crate::format::access::Kind;
+pub use crate::format::access::{Actions, Decision, Pattern, Policy, Rule, Tier};
 
 impl Actions {
     pub const PUB: Self = Self(1);
@@ -78,15 +72,6 @@ pub enum Resource<'a> {
     AllGroups,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-enum Kind {
-    Cluster,
-    /// No request is about one. RocketMQ accepts rules for them all the same.
-    Namespace,
-    Topic,
-    Group,
-}
-
 /// A resource as rules see it.
 #[derive(Clone, Copy)]
 pub(super) struct Target<'a>(Kind, &'a str);
@@ -120,15 +105,6 @@ impl fmt::Display for Target<'_> {
 
 /// The longest name of a topic.
 const NAME_BYTES_MAX: usize = 255;
-
-/// The resources that a rule is about: `Topic:orders`, `Topic:order*`, `Topic:*` or `*`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Pattern {
-    /// `None` for any.
-    kind: Option<Kind>,
-    name: String,
-    is_prefix: bool,
-}
 
 impl Pattern {
     /// One topic or group, or all of either.
@@ -195,31 +171,6 @@ impl fmt::Display for Pattern {
     }
 }
 
-/// Default rules are asked only where no custom rule applies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Tier {
-    Custom,
-    Default,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Decision {
-    Allow,
-    Deny,
-    /// Allows the rule's actions and denies all others, as an entry of `plain_acl.yml` does.
-    AllowOnly,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Rule {
-    pub tier: Tier,
-    pub pattern: Pattern,
-    pub actions: Actions,
-    /// It applies only to callers at these addresses, or with none given to all.
-    pub sources: Vec<Source>,
-    pub decision: Decision,
-}
-
 impl Rule {
     /// `None` if the rule has nothing to say.
     fn verdict(&self, wanted: Actions, address: IpAddr) -> Option<bool> {
@@ -229,10 +180,6 @@ impl Rule {
         applies.then_some(is_named && self.decision != Decision::Deny)
     }
 }
-
-/// At most one rule for each tier and pattern, in the order in which they are asked.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Policy(Vec<Rule>);
 
 impl Policy {
     /// A request pays a binary search, and a comparison with each prefix.

@@ -3,20 +3,11 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use serde::{Deserialize, Serialize};
-
 use crate::Error;
+pub use crate::format::access::Source;
 
 /// Each range in braces repeats what comes before them, and a number may have any leading zeros.
 const TEXT_BYTES_MAX: usize = 64;
-
-/// Part of the storage format.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Source {
-    text: String,
-    first: IpAddr,
-    last: IpAddr,
-}
 
 impl Source {
     /// Reads `10.0.0.1`, `10.0.0.0/8`, `10.0.*.*`, `10.0.0.1-20`, `10.0.0.{1,5}`, `*`, the like for

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
 use super::{Actions, Caller, Guard, Password, Pattern, Policy, Resource, Rule, Scope, Tier, User};
-use crate::command::Command;
+use crate::format::access::Change;
+pub use crate::format::access::Traits;
+use crate::format::command::Command;
 use crate::ledger::Ledger;
 use crate::state::Outcome;
 use crate::{Error, Name};
@@ -17,14 +18,6 @@ pub(super) const NAME_BYTES_MAX: usize = 255;
 const PASSWORD_BYTES_MAX: usize = 1024;
 const SOURCES_MAX: usize = 256;
 
-/// What to set in a user. Part of the storage format.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Traits {
-    pub password: Option<Password>,
-    pub is_super: Option<bool>,
-    pub is_enabled: Option<bool>,
-}
-
 /// One list of an account, in the words of `plain_acl.yml`. What is left out stays as it is.
 pub struct Grants<'a> {
     pub scope: Scope,
@@ -32,17 +25,6 @@ pub struct Grants<'a> {
     pub default: Option<&'a str>,
     /// Each as in `orders=PUB|SUB`.
     pub entries: Option<Vec<&'a str>>,
-}
-
-/// Part of the storage format. `Create` misses a user that exists, and the others one that does not.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Change {
-    Create { password: Password, is_super: bool, is_enabled: bool },
-    Update(Traits),
-    Delete,
-    PutRules(Vec<Rule>),
-    DeleteRule(Tier, Pattern),
-    DeleteRules,
 }
 
 /// Looking takes `Get` on the cluster, and changing `Update`. Only a super user may make or change one.

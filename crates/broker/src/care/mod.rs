@@ -20,7 +20,7 @@ use kerolox_store::{
     StateMachine, Store, StoreError,
 };
 
-use crate::command::{self, Command};
+use crate::format::command::{self, Command};
 use crate::ledger::Ledger;
 use crate::state::{Machine, QueueId, Reason, Source, TopicId};
 use crate::topics::{Announcer, Later, Routes, TopicConfig};
@@ -137,7 +137,9 @@ pub fn check(disk: Arc<dyn Disk>) -> Result<Report, Error> {
         } else {
             let (path, offset) = ledger.reader.place(bytes.start);
             report.damage.push(Damage { path, offset, bytes: size });
-            report.commands.extend((!is_unsaved(flaw)).then(|| Command::AbandonLog(bytes.clone())));
+            report
+                .commands
+                .extend((!is_unsaved(flaw)).then(|| Command::AbandonLog { bytes: bytes.clone() }));
         }
     }
     find_queued(&ledger, &flaws, &mut report)?;

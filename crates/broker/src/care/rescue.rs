@@ -15,7 +15,7 @@ use kerolox_store::{
 use tokio::runtime::Handle;
 
 use super::machine;
-use crate::command::Command;
+use crate::format::command::Command;
 use crate::send::Wishes;
 use crate::state::{QueueId, Reason, Shared, TopicId};
 use crate::topics::TopicConfig;

@@ -15,8 +15,9 @@ use kerolox_store::{Commands, Disk, Flush, LocalLog, Pending, Priority, Store};
 
 pub use read_back::Loaded;
 
-use crate::access::{Change, User};
-use crate::command::Command;
+use crate::access::User;
+use crate::format::access::Change;
+use crate::format::command::Command;
 use crate::groups::GroupConfig;
 use crate::ledger::Ledger;
 use crate::state::{Grant, GroupId, Machine, Outcome, QueueId, Reason, State, TopicId};
@@ -79,7 +80,7 @@ impl Loader {
         let (commands, proposed, topics) = Default::default();
         let mut loader =
             Self { ledger, log, commands, proposed, topics, has_unapplied_messages: false };
-        loader.add(&Command::Trim(start), None)?;
+        loader.add(&Command::Trim { start }, None)?;
         Ok(loader)
     }
 

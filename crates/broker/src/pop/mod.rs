@@ -20,7 +20,7 @@ use receive::read_leased;
 pub use receive::{Receive, Received};
 
 use crate::batch::Batch;
-use crate::command::Command;
+use crate::format::command::Command;
 use crate::groups::Groups;
 use crate::index::Found;
 use crate::ledger::Ledger;

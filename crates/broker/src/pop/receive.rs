@@ -10,7 +10,7 @@ use tracing::error;
 use super::plan::{Idle, Work, gaps, plan};
 use super::{Pops, Request, token_after};
 use crate::Error;
-use crate::command::Command;
+use crate::format::command::Command;
 use crate::index::Found;
 use crate::ledger::Ledger;
 use crate::pull::Wants;

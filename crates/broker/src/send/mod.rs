@@ -17,7 +17,7 @@ pub(crate) use properties::Wishes;
 pub use properties::push_if_room;
 
 use crate::Error;
-use crate::command::Command;
+use crate::format::command::Command;
 use crate::ledger::Ledger;
 use crate::retry::Retries;
 use crate::state::{Outcome, QueueId, Reason};

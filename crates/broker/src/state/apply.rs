@@ -9,7 +9,7 @@ use kerolox_store::{Span, StoreError};
 use super::{
     Effects, Held, KeyHash, Lease, Outcome, QueueId, Reader, Reason, Source, State, tag_hash,
 };
-use crate::command::Command;
+use crate::format::command::Command;
 use crate::load::former_position;
 
 impl State {
@@ -96,7 +96,7 @@ impl State {
                 }
                 deleted.is_some()
             }
-            Command::SetPermission(permission) => {
+            Command::SetPermission { permission } => {
                 self.catalog.set_permission(permission);
                 effects.changed_topics.extend(self.catalog.topics().map(|(name, _)| name.clone()));
                 true
@@ -174,14 +174,14 @@ impl State {
                 self.catalog.has_topic(queue.topic) && self.queues.begin(queue, offset)
             }
             Command::Expire { queue, min, floor } => self.queues.expire(queue, min, floor),
-            Command::Trim(start) => {
+            Command::Trim { start } => {
                 let extent = self.extent.get_or_default(());
                 extent.start = extent.start.max(start);
                 self.keys.trim(start);
                 self.losses.trim(start, &self.queues);
                 true
             }
-            Command::AbandonLog(bytes) => {
+            Command::AbandonLog { bytes } => {
                 self.losses.add_log(bytes);
                 true
             }

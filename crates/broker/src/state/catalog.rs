@@ -7,23 +7,11 @@ use std::ops::{Bound, RangeInclusive};
 
 use kerolox_message::Permission;
 use kerolox_store::{Changes, Checkpoint, Resident, StoreError};
-use serde::{Deserialize, Serialize};
 
+use crate::format::{Group, GroupId, QueueId, Summary, Topic, TopicId};
 use crate::groups::GroupConfig;
 use crate::topics::TopicConfig;
 use crate::{Error, Name};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(crate) struct TopicId(pub u64);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(crate) struct GroupId(pub u64);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(crate) struct QueueId {
-    pub topic: TopicId,
-    pub number: u32,
-}
 
 impl TopicId {
     pub fn queue(self, number: u32) -> QueueId {
@@ -38,28 +26,6 @@ impl TopicId {
     pub fn all_queues(self) -> RangeInclusive<QueueId> {
         self.queue(0)..=self.queue(u32::MAX)
     }
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Topic {
-    pub id: TopicId,
-    pub config: TopicConfig,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Group {
-    pub id: GroupId,
-    pub config: GroupConfig,
-    /// A group that was deleted without its offsets keeps its id, for when it is made again.
-    is_deleted: bool,
-}
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-struct Summary {
-    /// Counts changes. A new topic or group takes the count as its id.
-    version: u64,
-    /// What an operator has taken from the whole broker.
-    withheld: Permission,
 }
 
 pub(crate) struct Catalog {

@@ -6,39 +6,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use kerolox_message::{Position, QueueOffset, Timestamp};
-use kerolox_store::{Changes, Checkpoint, Resident, Span, StoreError, Table};
+use kerolox_message::Position;
+use kerolox_store::{Changes, Checkpoint, Resident, StoreError, Table};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
-use super::{GroupId, QueueId};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Held {
-    pub id: Position,
-    /// Where its record lies now.
-    pub span: Span,
-    pub queue: QueueId,
-    pub reason: Reason,
-    /// When the scheduler next looks at it.
-    pub due: Timestamp,
-    /// When its record was written, or last moved.
-    pub written_at: Timestamp,
-}
-
-/// Why a message is held, which says what happens when it falls due.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Reason {
-    /// It enters its queue.
-    Timed,
-    /// Its producer is asked for a decision.
-    Half { checks: u32 },
-    /// A half message whose checks ran out. It is discarded.
-    Undecided,
-    /// A copy of a leased message whose segment was due to go. It is discarded if the lease is over.
-    Leased { group: GroupId, offset: QueueOffset },
-}
+pub use crate::format::Awaiting;
+use crate::format::{Held, Reason};
 
 /// A place in the schedule: a due time, then an id. Equal times keep the order of sending.
 pub(crate) type Turn = [u64; 2];
@@ -124,14 +98,6 @@ pub(crate) struct Holds {
     /// The size of all held records.
     bytes: Resident<(), u64>,
     counts: Resident<(), Awaiting>,
-}
-
-/// How many held messages may yet enter a queue by themselves. Part of the storage format.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Awaiting {
-    /// Timers, delayed messages and retries.
-    pub time: u64,
-    pub decision: u64,
 }
 
 impl Holds {

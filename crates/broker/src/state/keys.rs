@@ -7,10 +7,10 @@
 use bytes::Bytes;
 use kerolox_message::{Position, Timestamp};
 use kerolox_store::{Changes, Checkpoint, Resident, StoreError, Table};
-use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
 use super::TopicId;
+use crate::format::Chunk;
 
 const BUCKETS: usize = 256;
 
@@ -46,17 +46,6 @@ impl KeyHash {
     pub fn bucket(self) -> u64 {
         self.0 >> 56
     }
-}
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Chunk<E> {
-    pub first: Position,
-    /// No message of this chunk was stored earlier.
-    pub earliest: Timestamp,
-    /// No message of this chunk, or of an earlier one, was stored later.
-    pub latest: Timestamp,
-    /// For each key, four bytes of its hash and four of its message's distance from `first`.
-    entries: E,
 }
 
 impl Chunk<Bytes> {

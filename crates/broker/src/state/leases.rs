@@ -2,59 +2,14 @@
 //!
 //! A leased message stays where it is in its queue, and is delivered again from there.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use kerolox_message::{Position, QueueOffset, Timestamp};
 use kerolox_store::{Changes, Checkpoint, Resident, Span, StoreError};
-use serde::{Deserialize, Serialize};
 
 use super::Reader;
-use crate::Name;
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Lease {
-    /// Names this delivery. It is the time of it, but always more than the message's last token.
-    pub token: Timestamp,
-    pub deadline: Timestamp,
-    pub deliveries: u32,
-    pub source: Source,
-}
-
-/// Where a leased message is read from. Its queue may have dropped it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Source {
-    Log(Span),
-    /// The id of a held copy, made because its segment was due to go.
-    Held(Position),
-}
-
-/// A reader has one while it has a lease.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Window {
-    /// The first offset that has never been delivered.
-    pub next: QueueOffset,
-    pub leases: BTreeMap<QueueOffset, Lease>,
-    /// The id of the last ordered receive.
-    pub attempt: Option<Name>,
-}
-
-/// What one receive takes from one queue.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Grant {
-    /// It counts only if the reader is still at `from`, and takes it to `next`.
-    pub from: QueueOffset,
-    pub next: QueueOffset,
-    pub token: Timestamp,
-    pub deadline: Timestamp,
-    /// It also counts only if the queue still has these.
-    pub fresh: Vec<(QueueOffset, Span)>,
-    /// And only if each of these is still leased under its token.
-    pub again: Vec<(QueueOffset, Timestamp)>,
-    /// The same attempt once more, which is not another delivery.
-    pub is_repeat: bool,
-    pub attempt: Option<Name>,
-}
+use crate::format::{Grant, Lease, Source, Window};
 
 pub(crate) struct Leases {
     windows: Resident<Reader, Window>,

@@ -15,18 +15,22 @@ mod users;
 use kerolox_message::{Position, QueueOffset};
 use kerolox_store::{Changes, Checkpoint, Resident, StoreError};
 
-pub(crate) use catalog::{Catalog, GroupId, QueueId, TopicId};
+pub(crate) use crate::format::{
+    Floor, Grant, GroupId, Held, Lease, Queue, QueueId, Reason, Source, TopicId,
+};
+pub(crate) use catalog::Catalog;
 pub use held::Awaiting;
-pub(crate) use held::{Held, HeldIndex, Holds, Reason, Turn};
+pub(crate) use held::{HeldIndex, Holds, Turn};
 pub(crate) use keys::{Chunks, KeyHash, Keys};
-pub(crate) use leases::{Grant, Lease, Leases, Source};
+pub(crate) use leases::Leases;
 use losses::Losses;
 pub(crate) use machine::{Machine, Shared};
 use progress::Progress;
 pub(crate) use progress::Reader;
-pub(crate) use queues::{Floor, Queue, Queues, RUN_SLOTS_MAX, Runs, Slot, tag_hash, unpack};
+pub(crate) use queues::{Queues, RUN_SLOTS_MAX, Runs, Slot, tag_hash, unpack};
 
 use crate::Name;
+use crate::format::Extent;
 
 pub(crate) struct State {
     pub catalog: Catalog,
@@ -39,13 +43,6 @@ pub(crate) struct State {
     extent: Resident<(), Extent>,
     /// Only a buffer, kept from one message to the next.
     digest: digests::Digest,
-}
-
-/// The part of the log that the state stands on.
-#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Extent {
-    pub start: Position,
-    pub end: Position,
 }
 
 /// What applying a command did.

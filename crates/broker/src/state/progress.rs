@@ -7,16 +7,10 @@ use kerolox_store::{Changes, Checkpoint, Resident, StoreError};
 
 use super::{Grant, GroupId, Leases, QueueId, TopicId};
 use crate::Name;
+use crate::format::Reset;
 
 /// A group, in one queue.
 pub(crate) type Reader = (GroupId, QueueId);
-
-/// How far a reader has come since its offset was reset. It is forgotten once a commit goes past it.
-#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-enum Reset {
-    Pending,
-    Followed,
-}
 
 pub(crate) struct Progress {
     pub leases: Leases,

@@ -15,6 +15,7 @@ use twox_hash::XxHash3_64;
 
 use super::digests::{Digest, DigestTable, Digests};
 use super::{QueueId, TopicId};
+use crate::format::{Floor, Queue};
 use crate::stats::Count;
 
 /// At about ten bytes a slot, a run stays within one page of the checkpoint.
@@ -33,30 +34,10 @@ pub(crate) struct Slot {
     pub bytes_before: u64,
 }
 
-/// No retained message of a queue lies before this, by any of three measures.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Floor {
-    pub position: Position,
-    pub stored_at: Timestamp,
-    pub bytes: u64,
-}
-
 impl Slot {
     pub fn floor(self) -> Floor {
         Floor { position: self.span.position, stored_at: self.stored_at, bytes: self.bytes_before }
     }
-}
-
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Queue {
-    pub min: QueueOffset,
-    /// The offset that the next message gets.
-    pub max: QueueOffset,
-    /// Where the message at offset 0 lies, or lay.
-    pub origin: Position,
-    pub floor: Floor,
-    /// Just past the newest message.
-    pub ceiling: Floor,
 }
 
 impl Queue {

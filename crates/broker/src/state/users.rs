@@ -5,7 +5,8 @@ use std::sync::Arc;
 use kerolox_store::{Changes, Checkpoint, Resident, StoreError};
 
 use crate::Name;
-use crate::access::{Change, Policy, Traits, User};
+use crate::access::{Policy, Traits, User};
+use crate::format::access::Change;
 
 /// A request in hand keeps its user as it found it, so a change copies one that is in use.
 pub(crate) struct UserTable(Resident<Name, Arc<User>>);

@@ -7,12 +7,15 @@ use kerolox_store::{Entry, Inspection, Kind, SimulatedDisk, StoreError};
 
 /// By their numbers. They are read from the source, so that a new one is expected at once.
 fn names() -> Vec<&'static str> {
-    let (_, rest) = include_str!("../../src/command.rs").split_once(" enum Command {\n").unwrap();
-    let name = |line: &'static str| {
-        let variant = line.strip_prefix("    ").filter(|it| it.starts_with(char::is_uppercase))?;
-        variant.split(|letter: char| !letter.is_alphanumeric()).next()
-    };
-    rest.lines().take_while(|line| *line != "}").filter_map(name).collect()
+    let (_, rest) =
+        include_str!("../../src/format/command.rs").split_once("\ncommands! {\n").unwrap();
+    let lines = rest.lines().take_while(|line| *line != "}");
+    let mut names = Vec::new();
+    for (number, declaration) in lines.filter_map(|line| line.trim().split_once(" => ")) {
+        assert_eq!(number, names.len().to_string(), "a number is left out or out of order");
+        names.push(declaration.split(' ').next().unwrap());
+    }
+    names
 }
 
 #[derive(Default)]

@@ -1,0 +1,132 @@
+//! The commands of the log. A command carries a decision that has been made, so that applying it
+//! needs no clock and no setting.
+//!
+//! A command is its number and its fields in postcard, followed by sealed records if it has any.
+
+use std::ops::Range;
+
+use kerolox_message::{Permission, Position, QueueOffset, Record, Timestamp};
+use kerolox_store::Commands;
+
+use super::access::Change;
+use super::{Floor, Grant, GroupConfig, GroupId, QueueId, Reason, TopicConfig, TopicId};
+use crate::Name;
+
+/// Declares the enum, and encodes each variant under the number that stands beside it.
+macro_rules! commands {
+    ($($(#[$doc:meta])* $number:literal => $name:ident { $($field:ident: $type:ty),* },)*) => {
+        #[derive(Debug)]
+        pub(crate) enum Command {
+            $($(#[$doc])* $name { $($field: $type),* },)*
+        }
+
+        impl Command {
+            fn encode(&self, out: &mut Vec<u8>) {
+                let written = match self {
+                    $(Self::$name { $($field),* } => {
+                        postcard::to_io(&($number as u32, $($field),*), out)
+                    })*
+                };
+                written.expect("memory takes any write");
+            }
+
+            /// Gives the command, and the records that follow it.
+            #[deny(unreachable_patterns)]
+            pub fn decode(bytes: &[u8]) -> postcard::Result<(Self, &[u8])> {
+                match postcard::take_from_bytes::<u32>(bytes)? {
+                    $(($number, fields) => {
+                        let (($($field,)*), records) = postcard::take_from_bytes(fields)?;
+                        Ok((Self::$name { $($field),* }, records))
+                    })*
+                    _ => Err(postcard::Error::DeserializeBadEnum),
+                }
+            }
+        }
+    };
+}
+
+commands! {
+    /// Adds the records that follow to a queue.
+    0 => Append { queue: QueueId },
+    /// Keeps the record that follows out of its queue for now. Its position becomes its id.
+    1 => Hold { queue: QueueId, reason: Reason, due: Timestamp, at: Timestamp },
+    /// If `id` is still held, ends that and adds the record that follows to its queue.
+    2 => Release { id: Position, queue: QueueId },
+    /// If `id` is still held, the record that follows takes the place of its old copy.
+    3 => Move { id: Position, at: Timestamp },
+    4 => PutTopic { name: Name, config: TopicConfig, replaces: bool },
+    5 => DeleteTopic { name: Name },
+    6 => PutGroup { name: Name, config: GroupConfig, replaces: bool },
+    7 => DeleteGroup { name: Name, keeps_offsets: bool },
+    8 => SetPermission { permission: Permission },
+    9 => CommitOffset { group: GroupId, queue: QueueId, offset: QueueOffset },
+    10 => SetLock { group: GroupId, queue: QueueId, owner: Option<Name> },
+    /// Drops a queue's messages before `min`.
+    11 => Expire { queue: QueueId, min: QueueOffset, floor: Floor },
+    /// Nothing refers to the log before this position any more.
+    12 => Trim { start: Position },
+    /// Ends a hold, and nothing is delivered.
+    13 => Discard { id: Position },
+    /// If `id` is still held, ends that and holds the record that follows until `due`.
+    14 => Defer { id: Position, due: Timestamp, at: Timestamp },
+    /// If `id` is still held, gives it another turn.
+    15 => Postpone { id: Position, reason: Reason, due: Timestamp },
+    /// If the half message `id` is still held, ends its checks and adds the record that follows to `queue`.
+    16 => GiveUp { id: Position, due: Timestamp, queue: QueueId },
+    /// Sets an offset, unless there is one that is not past the queue's end.
+    17 => Start { group: GroupId, queue: QueueId, offset: QueueOffset },
+    18 => Lease { group: GroupId, queue: QueueId, grant: Grant },
+    /// This and the next two count only if the message is still leased under `token`.
+    19 => Acknowledge { group: GroupId, queue: QueueId, offset: QueueOffset, token: Timestamp },
+    20 => Extend {
+        group: GroupId, queue: QueueId, offset: QueueOffset, token: Timestamp, new_token: Timestamp, deadline: Timestamp
+    },
+    /// Ends a lease, and adds the record that follows to `to`.
+    21 => Bury {
+        group: GroupId, queue: QueueId, offset: QueueOffset, token: Timestamp, to: QueueId
+    },
+    22 => SetReceiving { group: GroupId, topic: TopicId, receives: bool },
+    /// Sets an offset that commits cannot change until it is settled.
+    23 => Reset { group: GroupId, queue: QueueId, offset: QueueOffset },
+    /// Lets commits past a reset offset count, if the group is still at `offset`.
+    24 => Settle { group: GroupId, queue: QueueId, offset: QueueOffset },
+    /// Accepts damage to these bytes. Only a salvage proposes this and the next.
+    25 => AbandonLog { bytes: Range<Position> },
+    /// Has readers pass over these damaged messages.
+    26 => AbandonMessages { queue: QueueId, offsets: Range<QueueOffset> },
+    27 => User { name: Name, change: Change },
+    /// Has a queue that never had a message give its first one this offset.
+    28 => Begin { queue: QueueId, offset: QueueOffset },
+}
+
+impl Command {
+    pub fn add_to(&self, commands: &mut Commands) {
+        self.add_with_records(commands, |_| {});
+    }
+
+    pub fn add_with(&self, commands: &mut Commands, record: &Record<'_>) {
+        self.add_with_records(commands, |out| record.write_sealed(out));
+    }
+
+    /// `write` appends sealed records.
+    pub fn add_with_records(&self, commands: &mut Commands, write: impl FnOnce(&mut Vec<u8>)) {
+        // Queues that share a lane only lie closer together.
+        let lane = match self {
+            // A new hold has no id yet, so no other command here can be about it.
+            Self::Append { queue }
+            | Self::Hold { queue, reason: Reason::Timed | Reason::Half { .. }, .. }
+            | Self::Release { queue, .. } => Some(queue.topic.0 << 16 ^ u64::from(queue.number)),
+            _ => None,
+        };
+        commands.push_in(lane, |out| {
+            self.encode(out);
+            write(out);
+        });
+    }
+}
+
+pub(crate) fn encode_all(all: impl IntoIterator<Item = Command>) -> Commands {
+    let mut commands = Commands::default();
+    all.into_iter().for_each(|command| command.add_to(&mut commands));
+    commands
+}

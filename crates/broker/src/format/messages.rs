@@ -1,0 +1,79 @@
+//! Where messages lie: in queues, in the key index, or held.
+
+use kerolox_message::{Position, QueueOffset, Timestamp};
+use kerolox_store::Span;
+use serde::{Deserialize, Serialize};
+
+use super::{GroupId, QueueId};
+
+/// The part of the log that the state stands on.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Extent {
+    pub start: Position,
+    pub end: Position,
+}
+
+/// No retained message of a queue lies before this, by any of three measures.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Floor {
+    pub position: Position,
+    pub stored_at: Timestamp,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Queue {
+    pub min: QueueOffset,
+    /// The offset that the next message gets.
+    pub max: QueueOffset,
+    /// Where the message at offset 0 lies, or lay.
+    pub origin: Position,
+    pub floor: Floor,
+    /// Just past the newest message.
+    pub ceiling: Floor,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Chunk<E> {
+    pub first: Position,
+    /// No message of this chunk was stored earlier.
+    pub earliest: Timestamp,
+    /// No message of this chunk, or of an earlier one, was stored later.
+    pub latest: Timestamp,
+    /// For each key, four bytes of its hash and four of its message's distance from `first`.
+    pub entries: E,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Held {
+    pub id: Position,
+    /// Where its record lies now.
+    pub span: Span,
+    pub queue: QueueId,
+    pub reason: Reason,
+    /// When the scheduler next looks at it.
+    pub due: Timestamp,
+    /// When its record was written, or last moved.
+    pub written_at: Timestamp,
+}
+
+/// Why a message is held, which says what happens when it falls due.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Reason {
+    /// It enters its queue.
+    Timed,
+    /// Its producer is asked for a decision.
+    Half { checks: u32 },
+    /// A half message whose checks ran out. It is discarded.
+    Undecided,
+    /// A copy of a leased message whose segment was due to go. It is discarded if the lease is over.
+    Leased { group: GroupId, offset: QueueOffset },
+}
+
+/// How many held messages may yet enter a queue by themselves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Awaiting {
+    /// Timers, delayed messages and retries.
+    pub time: u64,
+    pub decision: u64,
+}

@@ -1,0 +1,19 @@
+//! Every type that the broker stores, in the log or in the checkpoint. Only data is declared here.
+//!
+//! Values are in postcard, which writes fields by their order and variants by their place, and no
+//! names. So a type that a release has stored is frozen: it gains no field and no variant, and loses
+//! none. To store more, add a command with the next number, and a table. `tests/stored` has what
+//! each release wrote.
+//!
+//! The same holds for what these types take from other crates: `Position`, `QueueOffset`,
+//! `Timestamp`, `Permission` and `Span`.
+
+pub(crate) mod access;
+mod catalog;
+pub(crate) mod command;
+mod messages;
+mod progress;
+
+pub use catalog::*;
+pub use messages::*;
+pub(crate) use progress::*;
