@@ -69,6 +69,8 @@ enum Command {
     Message(commands::admin::message::Flags),
     /// Manage users and what they may do
     User(commands::admin::user::Flags),
+    /// See and change how long the brokers keep messages
+    Retention(commands::admin::retention::Flags),
     /// Explain what is wrong, and what to do about it
     Doctor(commands::admin::doctor::Flags),
     /// Print a script with which a shell completes commands and flags
@@ -113,6 +115,7 @@ fn run() -> Result<()> {
         Command::Group(flags) => runtime.block_on(commands::admin::group::run(flags)),
         Command::Message(flags) => runtime.block_on(commands::admin::message::run(flags)),
         Command::User(flags) => runtime.block_on(commands::admin::user::run(flags)),
+        Command::Retention(flags) => runtime.block_on(commands::admin::retention::run(flags)),
         Command::Doctor(flags) => runtime.block_on(commands::admin::doctor::run(flags)),
         Command::Completions { shell } => commands::completions::print::<Arguments>(shell),
     };

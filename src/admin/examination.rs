@@ -13,7 +13,7 @@ use kerolox_doctor::{
 use kerolox_message::{Permission, Timestamp, name};
 use kerolox_remoting::protocol::admin::{ClientConnection, GroupConfig, TopicConfig};
 use kerolox_remoting::protocol::route::{BrokerData, MASTER_ID, Route};
-use kerolox_remoting::{request, status};
+use kerolox_remoting::{Frame, request, status};
 
 use super::cluster::{Cluster, PerBroker, about_topic, distinct, each};
 use super::dead_letters::DeadLetters;
@@ -57,7 +57,7 @@ async fn gather_among(
     named_groups: &[String],
     stuck_after: Duration,
 ) -> Result<Facts> {
-    let mut facts = Facts { stuck_after, ..Facts::default() };
+    let mut facts = Facts { stuck_after, now: Timestamp::now(), ..Facts::default() };
     facts.name_servers.extend(cluster.name_servers.iter().map(|(address, info)| NameServer {
         address: address.clone(),
         brokers: info.as_ref().map(|it| it.brokers.keys().cloned().collect()).map_err(Clone::clone),
@@ -112,6 +112,15 @@ async fn broker(cluster: &Cluster, data: &BrokerData) -> Broker {
         if let (MASTER_ID, Ok(vitals)) = (id, answer) {
             (broker.permission, broker.disk_used) = (vitals.permission(), vitals.disk_used());
             broker.creates_topics = vitals.get("autoCreateTopicEnable");
+            if vitals.get::<u32>("keroloxFeatureLevel").is_some() {
+                let answer =
+                    cluster.wire.ask_broker(address, Frame::new(request::PROTECTION)).await;
+                broker.protection = answer.ok().and_then(|answer| answer.json().ok());
+            } else {
+                let is_replicated = vitals.words("brokerRole").eq(["SYNC_MASTER"]);
+                broker.has_old_leader =
+                    is_replicated && vitals.words("keroloxVersion").next().is_some();
+            }
         }
     }
     broker

@@ -8,6 +8,7 @@ pub mod dead_letters;
 pub mod examination;
 pub mod migration;
 pub mod progress;
+pub mod protection;
 pub mod queues;
 pub mod receiving;
 pub mod reset;

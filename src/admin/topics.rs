@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use bytesize::ByteSize;
+
 use kerolox_message::{Permission, name};
 use kerolox_remoting::Frame;
 use kerolox_remoting::protocol::admin::TopicConfig;
@@ -43,7 +43,11 @@ pub fn hours(text: &str) -> Result<Limit, String> {
 }
 
 pub fn bytes(text: &str) -> Result<Limit, String> {
-    limit(text, |text| Ok(text.parse::<ByteSize>()?.as_u64()))
+    limit(text, super::protection::parse_size)
+}
+
+pub fn bytes_or_number(text: &str) -> Result<Limit, String> {
+    limit(text, |text| text.parse().or_else(|_| super::protection::parse_size(text)))
 }
 
 fn limit(text: &str, parse: impl Fn(&str) -> Result<u64, String>) -> Result<Limit, String> {

@@ -3,15 +3,21 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use clap::{Args, Subcommand};
 use kerolox_remoting::{Dialer, address};
 use kerolox_replication::admin::{self, Command, NodeStatus, Role, Status};
 use kerolox_replication::{Network, NodeId, PEER_PORT, Secret, parse_peer, recover_alone};
-use kerolox_store::{Directory, Store};
+use kerolox_store::{
+    Directory, FIRST_LEVEL, HIGHEST_LEVEL, Level, NodeReport, Store, differing_flags,
+};
+use serde_json::{Value, json};
 
+use super::confirm::Confirmation;
 use super::connection::TlsFlags;
+use super::output;
 
 const SECRET_VARIABLE: &str = "KEROLOX_CLUSTER_SECRET";
 
@@ -46,6 +52,11 @@ enum Action {
     Remove { id: NodeId },
     /// Have another node lead [default: the one that is furthest on]
     Transfer { id: Option<NodeId> },
+    /// End an upgrade once every node runs this release. No node can go back afterwards
+    Finalize {
+        #[command(flatten)]
+        confirmation: Confirmation,
+    },
     /// Make a stopped node a cluster of its own, after a majority is lost for good
     Recover {
         /// That node's data
@@ -72,6 +83,11 @@ pub async fn run(Flags { peer, json, tls, action }: Flags) -> Result<()> {
         Action::Add { node: (id, address) } => Command::Add(id, address),
         Action::Remove { id } => Command::Remove(id),
         Action::Transfer { id } => Command::Transfer(id),
+        Action::Finalize { confirmation } => {
+            confirmation
+                .ask("finalize the upgrade, after which no node can go back to an older release")?;
+            Command::Finalize
+        }
         Action::Recover { data_dir, accept_loss } => return recover(data_dir, accept_loss),
     };
     let report = |status: &Status| {
@@ -82,8 +98,74 @@ pub async fn run(Flags { peer, json, tls, action }: Flags) -> Result<()> {
     let dialer = Dialer { tls: tls.connector()?, signer: None };
     let network: Network = Arc::new(move |address| dialer.dial(address, None));
     let status = admin::run(&network, &secret()?, &peer, &command, report).await?;
-    let text = if json { serde_json::to_string(&status)? } else { table(&status) };
-    Ok(writeln!(io::stdout(), "{text}")?)
+    if json {
+        output::print_json(&to_json(&status)?)
+    } else {
+        output::print(&(table(&status) + "\n"))
+    }
+}
+
+/// A node of the first release tells neither its cluster's level nor anything of [`reports`].
+fn level(status: &Status) -> Level {
+    status.details.as_ref().map_or(FIRST_LEVEL, |details| details.level)
+}
+
+fn reports(status: &Status) -> &[NodeReport] {
+    status.details.as_ref().map_or(&[], |details| &details.nodes)
+}
+
+fn report_of(status: &Status, node: NodeId) -> Option<&NodeReport> {
+    reports(status).iter().find(|report| report.id == node)
+}
+
+/// A node that has no leader, or no cluster, may not have heard of the last raise.
+fn is_upgrade_unfinished(status: &Status) -> bool {
+    status.leader.is_some() && level(status) < HIGHEST_LEVEL
+}
+
+fn to_json(status: &Status) -> Result<Value> {
+    let mut all = serde_json::to_value(status)?;
+    all["feature_level"] = json!(level(status));
+    all["is_upgrade_unfinished"] = json!(is_upgrade_unfinished(status));
+    all["differing_flags"] = json!(differing_flags(reports(status)));
+    for (number, node) in status.nodes.iter().enumerate() {
+        let report = report_of(status, node.id);
+        all["nodes"][number]["feature_level"] = json!(report.and_then(|it| it.level));
+        all["nodes"][number]["clock_ahead_millis"] =
+            json!(report.and_then(|it| it.clock_ahead_millis));
+    }
+    Ok(all)
+}
+
+/// What an operator should mend, a sentence each.
+fn remarks(status: &Status) -> Vec<String> {
+    let mut remarks = Vec::new();
+    if is_upgrade_unfinished(status) {
+        remarks.push(format!(
+            "The upgrade is unfinished: the feature level is {} of {HIGHEST_LEVEL}. Once every node \
+             runs this release, run `kerolox cluster finalize`.",
+            level(status)
+        ));
+    }
+    for report in reports(status).iter().filter(|report| report.is_reachable) {
+        if let Some(ahead) = report.clock_error_millis() {
+            let direction = if ahead > 0 { "ahead of" } else { "behind" };
+            let error = humantime::format_duration(Duration::from_secs(
+                ahead.unsigned_abs().saturating_add(500) / 1000,
+            ));
+            remarks.push(format!(
+                "The clock of node {} is {error} {direction} the others'. Set it.",
+                report.id
+            ));
+        }
+    }
+    for (flag, values) in differing_flags(reports(status)) {
+        let values =
+            Vec::from_iter(values.iter().map(|(node, value)| format!("{value} on node {node}")));
+        remarks
+            .push(format!("The nodes differ: {flag} is {}. Give all the same.", values.join(", ")));
+    }
+    remarks
 }
 
 fn recover(data_dir: PathBuf, accepts_loss: bool) -> Result<()> {
@@ -131,6 +213,7 @@ fn table(status: &Status) -> String {
             &state,
         ));
     }
+    lines.extend(remarks(status).iter().map(|remark| output::escaped(remark)));
     lines.join("\n")
 }
 

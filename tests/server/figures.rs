@@ -51,11 +51,11 @@ async fn settings_are_told_as_they_are_in_effect_and_change_all_or_none() {
     assert!(has("fileReservedTime=168").await && has("flushDiskType=ASYNC_FLUSH").await);
 
     let update = |lines: &'static str| request(25, &[]).with_body(lines);
-    client.refused(update("brokerPermission=4\nfileReservedTime=1"), 3, "restart").await;
+    client.refused(update("brokerPermission=4\nflushDiskType=SYNC_FLUSH"), 3, "restart").await;
     client.refused(update("brokerPermission=14"), 29, "must be").await;
     assert!(has("brokerPermission=6").await);
-    client.ok(update("brokerPermission = 4\r\nfileReservedTime=168\r\n")).await;
-    assert!(has("brokerPermission=4").await);
+    client.ok(update("brokerPermission = 4\r\nfileReservedTime=96\r\n")).await;
+    assert!(has("brokerPermission=4").await && has("fileReservedTime=96").await);
 }
 
 #[tokio::test]

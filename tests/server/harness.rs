@@ -79,12 +79,17 @@ impl Server {
 
     /// Three nodes of one broker, the leader first.
     pub async fn start_three() -> Vec<Self> {
+        Self::start_three_by(|_, flags| Self::start(flags)).await
+    }
+
+    /// `start` is given each node's id, and the flags that make it a node.
+    pub async fn start_three_by(start: impl Fn(&str, &[&str]) -> Self) -> Vec<Self> {
         let ports = [(); 3].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
         let peers =
             (1..).zip(ports).map(|(id, port)| format!("{id}={}", port.local_addr().unwrap()));
         let peers = Vec::from_iter(peers).join(",");
         let mut nodes =
-            Vec::from(["1", "2", "3"].map(|id| Self::start(&["--node-id", id, "--peers", &peers])));
+            Vec::from(["1", "2", "3"].map(|id| start(id, &["--node-id", id, "--peers", &peers])));
         let leads = |node: &Self| node.metric("kerolox_leader", &[]) == Some(1.0);
         let is_whole = |nodes: &[Self]| {
             nodes.iter().any(leads) && nodes.iter().all(|node| node.get("/readyz").0 == 200)

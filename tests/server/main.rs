@@ -12,6 +12,8 @@ mod cluster;
 mod codes;
 mod configuration;
 mod console;
+#[cfg(target_os = "linux")]
+mod faults;
 mod figures;
 mod frames;
 mod grpc;

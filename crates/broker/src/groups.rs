@@ -1,8 +1,12 @@
 //! Creating, changing and deleting consumer groups.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::Arc;
 
 use kerolox_message::name;
+use kerolox_store::{LogError, Priority};
+use parking_lot::Mutex;
 
 pub use crate::format::GroupConfig;
 use crate::format::command::Command;
@@ -35,11 +39,13 @@ impl Default for GroupConfig {
 #[derive(Clone)]
 pub struct Groups {
     ledger: Ledger,
+    /// Those that have had a consumer, and of which the log has not heard that lately.
+    seen: Arc<Mutex<BTreeSet<GroupId>>>,
 }
 
 impl Groups {
     pub(crate) fn new(ledger: Ledger) -> Self {
-        Self { ledger }
+        Self { ledger, seen: Arc::default() }
     }
 
     /// Like any request of a consumer, this makes it if the broker's settings allow that.
@@ -107,10 +113,16 @@ impl Groups {
         Ok(())
     }
 
-    /// Finds a group, or makes it if the broker's settings allow that.
+    /// Every request of a consumer comes here. Finds a group, or makes it if the broker's settings allow that.
     pub(crate) async fn ensure(&self, name: &str) -> Result<GroupId, Error> {
-        if let Some(group) = self.ledger.state().catalog.find_group(name) {
-            return Ok(group.id);
+        {
+            let state = self.ledger.state();
+            if let Some(group) = state.catalog.find_group(name) {
+                if state.is_sighting_due(group.id, self.ledger.time.log_time()) {
+                    self.seen.lock().insert(group.id);
+                }
+                return Ok(group.id);
+            }
         }
         name::check_group(name)?;
         if self.ledger.settings.creates_groups || name == name::TOOLS_GROUP {
@@ -121,6 +133,15 @@ impl Groups {
                 .await?;
         }
         Ok(self.ledger.state().catalog.group(name)?.id)
+    }
+
+    /// Call this each second. A group that is refused comes again with its next request.
+    pub(crate) async fn log_sightings(&self) -> Result<(), LogError> {
+        let groups = Vec::from_iter(std::mem::take(&mut *self.seen.lock()));
+        if !groups.is_empty() {
+            self.ledger.commit_as(Priority::Expiry, [Command::SeeGroups { groups }]).await?;
+        }
+        Ok(())
     }
 
     fn check_room(&self, more: usize) -> Result<(), Error> {

@@ -2,14 +2,22 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
-use kerolox_message::{Permission, Timestamp};
-use kerolox_store::{Commands, Log, LogError, LogReader, Pending, Priority};
-use parking_lot::RwLockReadGuard;
+use kerolox_message::{Permission, Position, Timestamp};
+use kerolox_store::{
+    Commands, FIRST_LEVEL, Level, Log, LogError, LogReader, NodeReport, Pending, Priority, Space,
+    StoreError,
+};
+use parking_lot::{Mutex, RwLockReadGuard};
 use tokio::sync::Semaphore;
 
+use crate::clock::Timekeeper;
+use crate::clock::history::Horizon;
 use crate::format::command::{self, Command};
+use crate::format::{ClockHistory, SavedSettings, TimeMark};
 use crate::run_cache::RunCache;
+use crate::shared_settings::Values;
 use crate::state::{Outcome, Shared, State};
 use crate::{Clock, Error, Settings};
 
@@ -24,7 +32,10 @@ pub(crate) struct Parts {
     pub reader: LogReader,
     pub shared: Arc<Shared>,
     pub run_cache: RunCache,
-    clock: Arc<dyn Clock>,
+    pub time: Timekeeper,
+    /// At feature level 1 the log cannot hold these two, so each leader starts them anew.
+    pub unlogged_clock: Mutex<ClockHistory>,
+    pub unlogged_settings: Mutex<SavedSettings>,
     log: Arc<dyn Log<Outcome>>,
     disk_turns: Arc<Semaphore>,
 }
@@ -45,19 +56,77 @@ impl Ledger {
         reader: LogReader,
         shared: Arc<Shared>,
     ) -> Self {
+        let log_time = shared.state.read().clock.history().last_mark.time;
         Self(Arc::new(Parts {
             settings,
             reader,
             shared,
             run_cache: RunCache::default(),
-            clock,
+            time: Timekeeper::new(clock, log_time),
+            unlogged_clock: Mutex::default(),
+            unlogged_settings: Mutex::default(),
             log,
             disk_turns: Arc::new(Semaphore::new(DISK_TURNS)),
         }))
     }
 
     pub fn now(&self) -> Timestamp {
-        self.clock.now()
+        self.time.wall()
+    }
+
+    /// The position is read first, so all before it is at least as old as the mark says.
+    pub fn time_mark(&self) -> TimeMark {
+        let through = self.state().extent().end;
+        TimeMark { through, time: self.time.log_time(), wall: self.now() }
+    }
+
+    /// Up to this moment.
+    pub fn clock_history(&self) -> ClockHistory {
+        let mut history = self.state().clock.history().clone();
+        let is_logged = !history.periods.is_empty();
+        if !is_logged {
+            history = self.unlogged_clock.lock().clone();
+        }
+        history.add(self.time_mark());
+        if !is_logged {
+            history.first_mark.through = Position(u64::MAX);
+        }
+        history
+    }
+
+    /// Which messages are older than `retention` by `history`. May wait for the disk.
+    pub fn horizon(
+        &self,
+        history: &ClockHistory,
+        retention: Duration,
+    ) -> Result<Horizon, StoreError> {
+        history.horizon(retention, |time| self.shared.marks.before(time))
+    }
+
+    pub fn level(&self) -> Level {
+        self.state().level()
+    }
+
+    pub fn saved_settings(&self) -> SavedSettings {
+        let saved = self.state().settings();
+        saved.unwrap_or_else(|| *self.unlogged_settings.lock())
+    }
+
+    pub fn shared_settings(&self) -> Values {
+        self.saved_settings().values()
+    }
+
+    /// For topics that have none of their own.
+    pub fn retention(&self) -> Duration {
+        self.shared_settings().retention
+    }
+
+    pub fn space(&self) -> Space {
+        self.log.space()
+    }
+
+    pub fn nodes(&self) -> Option<Vec<NodeReport>> {
+        self.log.nodes()
     }
 
     /// Hold this briefly, never twice and never across a read of the disk: commits wait for it.
@@ -90,6 +159,10 @@ impl Ledger {
     }
 
     pub fn propose(&self, commands: Commands, priority: Priority) -> Pending<Outcome> {
+        let level = commands.required_level();
+        if level > FIRST_LEVEL && level > self.level() {
+            return Pending::refused(LogError::NeedsLevel(level));
+        }
         self.log.propose(commands, priority)
     }
 
@@ -98,7 +171,15 @@ impl Ledger {
         &self,
         commands: I,
     ) -> impl Future<Output = Result<Vec<Outcome>, LogError>> + use<I> {
-        self.submit(command::encode_all(commands), Priority::Upkeep)
+        self.commit_as(Priority::Upkeep, commands)
+    }
+
+    pub fn commit_as<I: IntoIterator<Item = Command>>(
+        &self,
+        priority: Priority,
+        commands: I,
+    ) -> impl Future<Output = Result<Vec<Outcome>, LogError>> + use<I> {
+        self.submit(command::encode_all(commands), priority)
     }
 
     /// Proposes commands at once, if there are any. The future waits until they are applied.

@@ -16,6 +16,7 @@ pub mod assignment;
 mod batch;
 pub mod care;
 pub mod clients;
+mod clock;
 mod error;
 mod format;
 pub mod groups;
@@ -28,7 +29,7 @@ pub mod pop;
 pub mod pull;
 pub mod query;
 pub mod reset;
-mod retention;
+pub mod retention;
 pub mod retry;
 mod run_cache;
 mod scan;
@@ -37,6 +38,7 @@ pub mod search;
 mod selector;
 pub mod send;
 mod settings;
+pub mod shared_settings;
 mod standby;
 mod state;
 pub mod stats;
@@ -44,20 +46,23 @@ pub mod timers;
 pub mod topics;
 pub mod tracking;
 pub mod transactions;
+mod upgrade;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use kerolox_store::{Disk, LocalLog, LogError, Store};
+use kerolox_message::Timestamp;
+use kerolox_store::{Disk, Level, LocalLog, LogError, NodeReport, Priority, Store};
 use tokio::time::{MissedTickBehavior, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use clock::{Clock, SystemClock};
 pub use error::Error;
 use ledger::Ledger;
 pub use selector::{Dialect, Selector};
-pub use settings::{Clock, Settings, SystemClock};
+pub use settings::Settings;
 pub use standby::Standby;
 pub use state::Outcome;
 
@@ -86,12 +91,14 @@ pub struct Broker {
     pub locks: locks::Locks,
     pub stats: stats::Stats,
     pub users: access::Users,
+    pub retention: retention::Retention,
+    pub shared_settings: shared_settings::SharedSettings,
     /// Whoever replicates the log can tell here how its nodes stand.
     pub replicas: OnceLock<Box<dyn Fn() -> Vec<stats::Replica> + Send + Sync>>,
     ledger: Ledger,
     /// A replicated log is closed by its node.
     own_log: Option<Arc<LocalLog<Outcome>>>,
-    hurries_retention: Arc<AtomicBool>,
+    marker: clock::Marker,
     chores: Chores,
 }
 
@@ -121,6 +128,9 @@ impl Broker {
     }
 
     async fn start(ledger: Ledger, routes: Arc<dyn topics::Routes>) -> Result<Self, Error> {
+        upgrade::raise_level_if_safe(&ledger).await?;
+        let shared_settings = shared_settings::SharedSettings::start(ledger.clone()).await?;
+        let marker = clock::Marker::start(ledger.clone()).await?;
         let topics = topics::Topics::start(ledger.clone(), routes.clone()).await?;
         let groups = groups::Groups::new(ledger.clone());
         let clients = clients::Clients::new(ledger.clone(), groups.clone(), topics.clone());
@@ -145,7 +155,9 @@ impl Broker {
             queries: query::Queries::new(ledger.clone()),
             users: access::Users::start(ledger.clone()).await?,
             replicas: OnceLock::new(),
-            hurries_retention: Arc::default(),
+            retention: retention::Retention::new(ledger.clone()),
+            shared_settings,
+            marker,
             chores: Chores::default(),
             settings: ledger.settings.clone(),
             ledger: ledger.clone(),
@@ -163,9 +175,25 @@ impl Broker {
     }
 
     fn start_chores(&self, ledger: Ledger) {
-        self.chores
-            .spawn(scheduler::Scheduler::new(ledger.clone(), self.transactions.clone()).run());
-        self.chores.spawn(retention::Retention::new(ledger, self.hurries_retention.clone()).run());
+        self.chores.spawn(scheduler::Scheduler::new(ledger, self.transactions.clone()).run());
+        self.chores.spawn(self.retention.clone().run());
+
+        // Each of these tries again a second later, and the log reports its own failures.
+        let (marker, groups, settings) =
+            (self.marker.clone(), self.groups.clone(), self.shared_settings.clone());
+        self.chores.spawn(every(Duration::from_secs(1), move || {
+            let (marker, groups, settings) = (marker.clone(), groups.clone(), settings.clone());
+            async move {
+                let _ = marker.tick().await;
+                let _ = groups.log_sightings().await;
+                let _ = settings.follow_flags().await;
+            }
+        }));
+        let marker = self.marker.clone();
+        self.chores.spawn(every(Duration::from_secs(1), move || {
+            let marker = marker.clone();
+            async move { marker.follow_set_back().await }
+        }));
 
         let offsets = self.offsets.clone();
         self.chores.spawn(every(offsets::FLUSH_INTERVAL, move || offsets.flush()));
@@ -187,9 +215,25 @@ impl Broker {
         self.chores.has_panicked.load(Ordering::Relaxed)
     }
 
-    /// Has what is expired or deleted removed within a second, and not at the next regular look.
-    pub fn hurry_retention(&self) {
-        self.hurries_retention.store(true, Ordering::Relaxed);
+    /// The wall clock, as the broker trusts it.
+    pub fn now(&self) -> Timestamp {
+        self.ledger.now()
+    }
+
+    /// Does now what the broker does each second: looks at its clocks, and gives the latest messages
+    /// their age. For whoever moves the [`Clock`].
+    pub async fn mark_time(&self) -> Result<(), Error> {
+        Ok(self.marker.tick().await?)
+    }
+
+    /// The feature level of its log.
+    pub fn level(&self) -> Level {
+        self.ledger.level()
+    }
+
+    /// The nodes that hold its log, or `None` if that is not replicated.
+    pub fn nodes(&self) -> Option<Vec<NodeReport>> {
+        self.ledger.nodes()
     }
 
     /// Makes sure that no other node has taken over, so that nothing stale is served. A front door
@@ -211,6 +255,10 @@ impl Broker {
         self.chores.tasks.close();
         self.chores.tasks.wait().await;
         self.offsets.flush().await;
+        // Without this, the time since the last mark would count only after a grace period.
+        let _ = self.marker.mark(Priority::Expiry).await;
+        let saved = self.ledger.state().settings();
+        self.settings.guard.follow(saved.map(|settings| settings.checks));
         let Some(log) = self.own_log.clone() else { return Ok(()) };
         self.ledger.blocking(move |_| Ok(log.close()?)).await
     }

@@ -83,7 +83,7 @@ pub struct Locks {
 
 impl Locks {
     pub(crate) fn new(ledger: Ledger, groups: Groups) -> Self {
-        let renewed_at = ledger.now();
+        let renewed_at = ledger.time.steady();
         let lease = |owner: &Name| Lease { owner: owner.clone(), renewed_at, is_logged: true };
         let held =
             ledger.state().progress.locks().map(|(key, owner)| (*key, lease(owner))).collect();
@@ -101,7 +101,7 @@ impl Locks {
     ) -> Result<impl Future<Output = Result<Vec<bool>, Error>> + use<>, Error> {
         check_client_id(client)?;
         let keys = self.keys(self.groups.ensure(group).await?, queues);
-        let (client, now) = (Name::from(client), self.ledger.now());
+        let (client, now) = (Name::from(client), self.ledger.time.steady());
 
         let mut leases = self.leases.lock();
         let verdicts: Vec<_> = keys.iter().map(|&key| leases.acquire(key?, &client, now)).collect();
@@ -151,14 +151,14 @@ impl Locks {
     /// Whether any member of the group holds a lock, which marks the group as ordered.
     pub(crate) fn any_held_by(&self, group: GroupId) -> bool {
         let keys = (group, TopicId(0).queue(0))..=(group, TopicId(u64::MAX).queue(u32::MAX));
-        let now = self.ledger.now();
+        let now = self.ledger.time.steady();
         self.leases.lock().held.range(keys).any(|(_, lease)| !lease.has_ended(now))
     }
 
     /// Forgets the leases that have ended, so that a restart does not renew them.
     pub(crate) fn expire(&self) -> impl Future<Output = ()> + use<> {
         let mut leases = self.leases.lock();
-        let released = self.release(leases.expire(self.ledger.now()));
+        let released = self.release(leases.expire(self.ledger.time.steady()));
         // The next turn tries again, and the log reports its own failures.
         async move { drop(released.await) }
     }

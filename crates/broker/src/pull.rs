@@ -186,6 +186,17 @@ impl Pull {
         };
 
         let scan = Scan::new(self.queue, offset..max, self.wants.clone()).run(&self.ledger).await?;
+        // The consumer must hear of messages that have expired under the scan.
+        let now = self.ledger.state().queues.get(self.queue);
+        if scan.found.first().map_or(scan.next, |&(first, _)| first) > offset && now.min > offset {
+            return Ok(Pulled {
+                status: Status::OffsetMoved,
+                next: now.min,
+                min: now.min,
+                max: now.max,
+                records: Vec::new(),
+            });
+        }
         self.next = Some(scan.next);
         let count = Count { messages: scan.found.len() as u64, bytes: scan.records.len() as u64 };
         self.stats.traffic.note_read((self.group, self.queue), scan.next, count);

@@ -3,6 +3,8 @@
 //! Releasing appends a full copy, on the condition that the message is still held when the command
 //! is applied. So it happens once, whatever crashes or races.
 
+use std::cell::LazyCell;
+use std::ops::Deref;
 use std::time::Duration;
 
 use kerolox_message::{Position, Record, Timestamp};
@@ -13,7 +15,8 @@ use tracing::error;
 use crate::Error;
 use crate::format::command::Command;
 use crate::ledger::Ledger;
-use crate::state::{Held, Reason, Source, Turn};
+use crate::retention::rules::Rules;
+use crate::state::{Held, Reason, Turn};
 use crate::transactions::Transactions;
 
 /// One round takes at most this much, so that sends are not kept waiting behind it.
@@ -61,7 +64,7 @@ impl Scheduler {
             match self.catch_up(first).await {
                 Ok(Some(next)) => held.set_alarm(next),
                 Ok(None) => {}
-                Err(Error::Log(LogError::Failed(_))) => return,
+                Err(Error::Log(LogError::Failed(_) | LogError::FailedMidway(_))) => return,
                 Err(cause) => {
                     // A full disk has been reported already.
                     if !matches!(cause, Error::Log(_)) {
@@ -79,14 +82,14 @@ impl Scheduler {
     /// A round is planned while the last is being committed, but proposed only after it, so that a
     /// refusal cannot change the order of delivery.
     async fn catch_up(&self, mut first: Turn) -> Result<Option<Turn>, Error> {
-        let mut last = self.ledger.submit(Commands::default(), Priority::Message);
+        let mut last = self.ledger.submit(Commands::default(), Priority::Delivery);
         loop {
             let scheduler = self.clone();
             let plan = move |ledger: &Ledger| scheduler.plan(first, ledger.now());
             let (Round { copies, upkeep }, next) = self.ledger.blocking(plan).await?;
             self.ledger.submit(upkeep, Priority::Upkeep).await?;
             last.await?;
-            last = self.ledger.submit(copies, Priority::Message);
+            last = self.ledger.submit(copies, Priority::Delivery);
             match next {
                 Some(turn) if self.is_next(turn) => first = turn,
                 _ => return Ok(last.await.map(|_| next)?),
@@ -101,20 +104,25 @@ impl Scheduler {
 
     fn plan(&self, mut first: Turn, now: Timestamp) -> Result<(Round, Option<Turn>), Error> {
         let mut round = Round::default();
+        // A round of timers has no use for them.
+        let rules = LazyCell::new(|| Rules::now(&self.ledger));
+        // On a disk that is nearly full, a smaller round may still fit.
+        let room = self.ledger.space().room.bytes(Priority::Delivery) / 2;
+        let bytes_max = room.clamp(1, ROUND_BYTES_MAX as u64) as usize;
         // Few at first: in a quiet broker most rounds find one message due.
         let mut page = 8;
         loop {
             let turns = self.ledger.shared.held.turns(first, page)?;
             for &turn @ [due, id] in &turns {
                 let count = round.copies.count() + round.upkeep.count();
-                let is_full = count >= ROUND_MESSAGES_MAX || round.copies.size() >= ROUND_BYTES_MAX;
+                let is_full = count >= ROUND_MESSAGES_MAX || round.copies.size() >= bytes_max;
                 if Timestamp(due) > now || is_full {
                     return Ok((round, Some(turn)));
                 }
                 // One that was postponed meanwhile has another turn.
                 let find = || self.ledger.shared.held.get(Position(id));
                 let held = find()?.filter(|held| held.due.0 == due);
-                match held.map_or(Ok(()), |held| self.take_turn(held, now, &mut round)) {
+                match held.map_or(Ok(()), |held| self.take_turn(held, now, &rules, &mut round)) {
                     // Retention has just moved it. The next round starts with it, so none overtakes.
                     Err(StoreError::NotRetained(_)) if find()? != held => {
                         return Ok((round, Some(turn)));
@@ -134,7 +142,13 @@ impl Scheduler {
         }
     }
 
-    fn take_turn(&self, held: Held, now: Timestamp, round: &mut Round) -> Result<(), StoreError> {
+    fn take_turn(
+        &self,
+        held: Held,
+        now: Timestamp,
+        rules: &impl Deref<Target = Rules>,
+        round: &mut Round,
+    ) -> Result<(), StoreError> {
         let Held { id, queue, reason, .. } = held;
         match reason {
             Reason::Timed => {
@@ -146,22 +160,16 @@ impl Scheduler {
                 let copy = Record { stored_at: now, prepared_position: origin, ..record };
                 Command::Release { id, queue }.add_with(&mut round.copies, &copy);
             }
-            Reason::Half { checks } => self.transactions.review(held, checks, now, round)?,
-            Reason::Undecided => Command::Discard { id }.add_to(&mut round.upkeep),
-            // Like any message, it expires once it has been there to take for the time of retention.
-            Reason::Leased { group, offset } => {
-                let lease = self.ledger.state().progress.leases.get((group, queue), offset);
-                if let Some(lease) = lease.filter(|lease| lease.source == Source::Held(id)) {
-                    let (due, token) =
-                        (lease.deadline + self.ledger.settings.retention, lease.token);
-                    if due > now {
-                        let due = due.min(now + LEASE_LOOK_INTERVAL);
-                        Command::Postpone { id, reason, due }.add_to(&mut round.upkeep);
-                        return Ok(());
-                    }
-                    Command::Acknowledge { group, queue, offset, token }.add_to(&mut round.upkeep);
-                }
-                Command::Discard { id }.add_to(&mut round.upkeep);
+            Reason::Half { checks } => self.transactions.review(held, checks, now, rules, round)?,
+            Reason::Undecided | Reason::Leased { .. }
+                if rules.drop_if_unwanted(held, &mut round.upkeep)? => {}
+            Reason::Undecided => {
+                let due = now + rules.retention.max(LEASE_LOOK_INTERVAL);
+                Command::Postpone { id, reason, due }.add_to(&mut round.upkeep);
+            }
+            Reason::Leased { .. } => {
+                let due = now + LEASE_LOOK_INTERVAL;
+                Command::Postpone { id, reason, due }.add_to(&mut round.upkeep);
             }
         }
         Ok(())

@@ -1,26 +1,17 @@
-//! What an operator decides about a broker, and the clock that it runs by.
+//! What an operator decides about a broker.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use kerolox_message::{Permission, Timestamp};
+use kerolox_message::Permission;
+use kerolox_store::NodeFlags;
 
 use crate::access::Guard;
+use crate::format::SettingFlags;
 
 const DELAY_SECONDS: [u64; 18] =
     [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
-
-pub trait Clock: Send + Sync + 'static {
-    fn now(&self) -> Timestamp;
-}
-
-pub struct SystemClock;
-
-impl Clock for SystemClock {
-    fn now(&self) -> Timestamp {
-        Timestamp::now()
-    }
-}
 
 /// Settings shape the commands that are proposed. Applying a command never reads them.
 #[derive(Clone, Debug)]
@@ -37,9 +28,10 @@ pub struct Settings {
     pub default_queues: u32,
     /// The delay of each level from 1 on.
     pub delay_levels: Vec<Duration>,
-    /// For topics that do not set their own.
-    pub retention: Duration,
-    /// Caps the log, pending timers and retries aside.
+    /// These two are what the flags ask for, and [`SharedSettings`](crate::shared_settings::SharedSettings)
+    /// has what counts. The time is for topics that do not set their own.
+    pub retention: Option<Duration>,
+    /// Caps the log, pending timers and retries aside. `u64::MAX` asks for no limit.
     pub retention_bytes: Option<u64>,
     /// A new group starts a queue at its first message if that is this close to the log's end.
     pub young_queue_bytes: u64,
@@ -52,10 +44,34 @@ pub struct Settings {
     /// How long a send waits for its turn at the disk. Clients give up after 3 s.
     pub send_patience: Duration,
     pub guard: Guard,
+    /// The flags that all nodes should agree on, by name and as people write them.
+    pub shown_flags: BTreeMap<String, String>,
     pub store: kerolox_store::Options,
 }
 
 impl Settings {
+    pub const DEFAULT_RETENTION: Duration = Duration::from_secs(72 * 3600);
+
+    /// Elsewhere 0 often means "for ever". Here it would mean "at once".
+    pub const RETENTION_MIN: Duration = Duration::from_millis(100);
+
+    /// Less would leave no room for a few of the largest messages.
+    pub const RETENTION_BYTES_MIN: u64 = 16 << 20;
+
+    pub(crate) fn flags(&self) -> SettingFlags {
+        SettingFlags {
+            retention: self.retention,
+            retention_bytes: self.retention_bytes,
+            checks: self.guard.flag(),
+        }
+    }
+
+    /// What this node tells the others.
+    pub fn node_flags(&self) -> NodeFlags {
+        let encoded = postcard::to_stdvec(&self.flags()).expect("memory takes any write");
+        NodeFlags { shown: self.shown_flags.clone(), encoded: encoded.into() }
+    }
+
     /// Levels past the last count as the last.
     pub(crate) fn delay(&self, level: u32) -> Duration {
         let mut reached = self.delay_levels.iter().take(level.max(1) as usize);
@@ -74,7 +90,7 @@ impl Default for Settings {
             creates_groups: true,
             default_queues: 8,
             delay_levels: DELAY_SECONDS.map(Duration::from_secs).into(),
-            retention: Duration::from_secs(72 * 3600),
+            retention: None,
             retention_bytes: None,
             young_queue_bytes: 1 << 30,
             timer_limit: Duration::from_secs(40 * 24 * 3600),
@@ -83,6 +99,7 @@ impl Default for Settings {
             transaction_checks: 15,
             send_patience: Duration::from_secs(2),
             guard: Guard::default(),
+            shown_flags: BTreeMap::new(),
             store: kerolox_store::Options::default(),
         }
     }

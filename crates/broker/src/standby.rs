@@ -39,8 +39,8 @@ impl Standby {
         }
         let announcer =
             Announcer { routes: self.routes.clone(), permission: self.settings.permission };
-        let machine = Machine::restore(checkpoint, announcer)?;
-        self.settings.guard.watch(&machine.shared());
+        let machine =
+            Machine::restore(checkpoint, announcer)?.with_guard(self.settings.guard.clone());
         *self.shared.lock() = Some(machine.shared());
         Ok(machine)
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kerolox_message::{Permission, name};
+use kerolox_store::Priority;
 
 pub use crate::format::TopicConfig;
 use crate::format::command::Command;
@@ -156,7 +157,7 @@ impl Topics {
                 commands.push(Command::PutTopic { name, config, replaces: true });
             }
         }
-        topics.ledger.commit(commands).await?;
+        topics.ledger.commit_as(Priority::Reclaim, commands).await?;
         Ok(topics)
     }
 
@@ -242,13 +243,22 @@ impl Topics {
             commands.push(Command::PutTopic { name: name.into(), config, replaces: true });
         }
         self.check_room(new)?;
-        self.publish(commands).await
+        // Shortening a topic's retention is a way to free a full disk.
+        let priority = if new == 0 { Priority::Move } else { Priority::Upkeep };
+        self.publish_as(priority, commands).await
     }
 
     /// Deletes a topic, with its messages and the offsets committed in it.
     pub async fn delete(&self, name: &str) -> Result<(), Error> {
         self.check_not_system(name)?;
-        self.publish(vec![Command::DeleteTopic { name: name.into() }]).await
+        // Only a topic that exists may take from the last of the reserve.
+        if self.ledger.state().catalog.find_topic(name).is_some() {
+            self.ledger
+                .commit_as(Priority::Reclaim, [Command::DeleteTopic { name: name.into() }])
+                .await?;
+        }
+        self.routes.published().await;
+        Ok(())
     }
 
     pub fn broker_permission(&self) -> Permission {
@@ -300,8 +310,12 @@ impl Topics {
 
     /// Commits changes, and waits for the routes to show them.
     async fn publish(&self, commands: Vec<Command>) -> Result<(), Error> {
+        self.publish_as(Priority::Upkeep, commands).await
+    }
+
+    async fn publish_as(&self, priority: Priority, commands: Vec<Command>) -> Result<(), Error> {
         if !commands.is_empty() {
-            self.ledger.commit(commands).await?;
+            self.ledger.commit_as(priority, commands).await?;
             self.routes.published().await;
         }
         Ok(())

@@ -15,6 +15,7 @@ use crate::clients::Clients;
 use crate::format::command::Command;
 use crate::ledger::Ledger;
 use crate::query::check_topic;
+use crate::retention::rules::Rules;
 use crate::scheduler::Round;
 use crate::send::{Wishes, push_if_room};
 use crate::state::{Held, Outcome, Reason};
@@ -61,7 +62,7 @@ impl Transactions {
                 {
                     batch.add(|commands| decide(ledger, &decision, now, commands));
                     if decision.commits {
-                        priority = Priority::Message;
+                        priority = Priority::Delivery;
                     }
                 }
                 Ok((batch.propose(ledger, priority, || Error::NoTransaction), rest))
@@ -105,6 +106,7 @@ impl Transactions {
         held: Held,
         checks: u32,
         now: Timestamp,
+        rules: &Rules,
         round: &mut Round,
     ) -> Result<(), StoreError> {
         let (id, settings) = (held.id, &self.ledger.settings);
@@ -125,7 +127,7 @@ impl Transactions {
             fastrand::shuffle(&mut producers);
             producers.iter().any(|producer| producer.link.check_transaction(&half))
         };
-        if was_asked || has_checks && now.since(half.stored_at) < settings.retention {
+        if was_asked || has_checks && !rules.is_past_retention(id, half.stored_at)? {
             let reason = Reason::Half { checks: checks + u32::from(was_asked) };
             let due = now + settings.transaction_check_interval;
             Command::Postpone { id, reason, due }.add_to(&mut round.upkeep);
@@ -150,7 +152,7 @@ impl Transactions {
             properties: Properties(&properties),
             ..found.record()
         };
-        Command::GiveUp { id, due: now + settings.retention, queue }
+        Command::GiveUp { id, due: now + rules.retention, queue }
             .add_with(&mut round.copies, &entry);
         Ok(())
     }

@@ -201,6 +201,21 @@ pub enum Error {
         cause: String,
     },
 
+    /// The broker deleted messages before this consumer had read them. It goes on with the next.
+    #[error(
+        "{count} messages from offset {offset} of {queue} expired unread and are skipped; keep the \
+     consumer running, or lengthen the retention"
+    )]
+    #[non_exhaustive]
+    Expired {
+        /// The queue that held them.
+        queue: Queue,
+        /// Where the first of them lay.
+        offset: u64,
+        /// How many there were, whether or not the filter would have taken them.
+        count: u64,
+    },
+
     /// One of the caller's hooks stopped the request. Nothing was sent.
     #[error("a hook stopped the request: {reason}")]
     #[non_exhaustive]

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use kerolox_message::Permission;
+use kerolox_message::{Permission, Timestamp};
+use kerolox_remoting::protocol::protection::Protection;
 
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
@@ -16,6 +17,7 @@ pub struct Facts {
     pub groups: Vec<Group>,
     /// A queue that does not move is stuck once its first message has waited this long.
     pub stuck_after: Duration,
+    pub now: Timestamp,
 }
 
 #[derive(Clone, Debug)]
@@ -33,6 +35,9 @@ pub struct Broker {
     /// From 0 to 1.
     pub disk_used: Option<f64>,
     pub creates_topics: Option<bool>,
+    /// Its nodes are led by one of the first release, which tells nothing of the next field.
+    pub has_old_leader: bool,
+    pub protection: Option<Protection>,
 }
 
 #[derive(Clone, Debug)]

@@ -24,12 +24,19 @@ pub fn examine(facts: &Facts, group: &Group, findings: &mut Findings) {
         stuck(facts, group, findings);
         idle_members(group, findings);
     }
-    let missed: u64 = group.queues.iter().map(|queue| queue.missed).sum();
+    // Kerolox counts them. Of other brokers, only an offset that is before its queue's start tells.
+    let counted = crate::protection::deleted_unread(facts, name);
+    let behind: u64 = group.queues.iter().map(|queue| queue.missed).sum();
+    let missed = behind.max(counted.values().sum());
     if missed > 0 {
-        let problem = format!("{missed} messages expired before group {name} came to them");
-        let remedy = "keep its consumers running, or raise the topic's --retention";
+        let mut problem = format!("{missed} messages expired before group {name} came to them");
+        if !counted.is_empty() {
+            problem += &format!(", in {}", listed(counted.keys()));
+        }
+        let remedy = "keep its consumers running, raise the topic's --retention, or give the broker more space";
         findings.add((Warning, "expired-unread"), name, problem, remedy);
     }
+
     if group.dead_letters > 0 {
         let problem = match group.dead_letters {
             1 => format!("group {name} has 1 dead letter"),

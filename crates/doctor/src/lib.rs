@@ -7,6 +7,7 @@
 
 mod facts;
 mod groups;
+mod protection;
 mod servers;
 mod topics;
 

@@ -41,6 +41,7 @@ pub fn examine(facts: &Facts, findings: &mut Findings) {
     for broker in &facts.brokers {
         broker.nodes.iter().for_each(|node| examine_address(facts, broker, node, findings));
         examine_broker(broker, findings);
+        crate::protection::examine_broker(facts, broker, findings);
     }
 }
 
@@ -92,12 +93,13 @@ fn examine_broker(broker: &Broker, findings: &mut Findings) {
             remedy,
         );
     }
-    if let Some(used) = broker.disk_used.filter(|&used| used >= DISK_NEARLY_FULL) {
+    let is_full = broker.protection.as_ref().is_some_and(|it| it.is_full);
+    if let Some(used) = broker.disk_used.filter(|&used| used >= DISK_NEARLY_FULL && !is_full) {
         let problem = format!(
             "the disk of {name} is {:.0}% full, and a full one refuses sends",
             100.0 * used
         );
-        let remedy = "free some space, or lower --retention or --retention-size";
+        let remedy = "free some space, or shorten retention with `kerolox retention set`";
         findings.add((Warning, "disk-nearly-full"), name, problem, remedy);
     }
 }

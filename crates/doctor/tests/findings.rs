@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use kerolox_doctor::*;
-use kerolox_message::Permission;
+use kerolox_message::{Permission, Timestamp};
+use kerolox_remoting::protocol::protection::{DeletedUnread, Overdue, Protection};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -32,6 +33,7 @@ fn healthy() -> Facts {
     };
     let queues = Queues { read: 2, write: 2, permission: Permission::READ_WRITE };
     Facts {
+        now: Timestamp(1_800_000_000_000),
         name_servers: vec![name_server("192.0.2.1:9876"), name_server("192.0.2.2:9876")],
         brokers: vec![Broker { name: "broker-a".into(), nodes: vec![node], ..Broker::default() }],
         topics: vec![Topic {
@@ -185,4 +187,70 @@ fn queues_of_a_group() {
     check("stuck-queue", "99 are behind it", |facts| stall(facts).locked_by = None);
     check("expired-unread", "5 messages expired", |facts| facts.groups[0].queues[0].missed = 5);
     check("dead-letters", "redrive billing", |facts| facts.groups[0].dead_letters = 2);
+}
+
+fn protection(facts: &mut Facts) -> &mut Protection {
+    facts.brokers[0].protection.insert(Protection {
+        level: 2,
+        highest_level: 2,
+        ..Protection::default()
+    })
+}
+
+fn deleted(topic: &str, group: Option<&str>, last_at: Timestamp) -> Vec<DeletedUnread> {
+    vec![DeletedUnread {
+        topic: topic.into(),
+        group: group.map(String::from),
+        messages: 12,
+        last_at: Some(last_at),
+    }]
+}
+
+#[test]
+fn what_could_cost_a_broker_its_messages() {
+    let now = healthy().now;
+    check("upgrade-unfinished", "cluster finalize", |facts| facts.brokers[0].has_old_leader = true);
+    check("upgrade-unfinished", "an older release runs on node 3", |facts| {
+        let protection = protection(facts);
+        (protection.level, protection.old_nodes) = (1, vec![3]);
+    });
+    check("clock-skew", "node 2 of broker-a is 1m behind", |facts| {
+        protection(facts).clock_errors.insert(2, -60_000);
+    });
+    check("flags-differ", "--retention is 5s on node 1, 3days on node 2", |facts| {
+        let values = [(1, "5s".into()), (2, "3days".into())].into();
+        let protection = protection(facts);
+        protection.differing_flags.insert("--retention".into(), values);
+        protection.overruled_flags.push("--retention".into());
+    });
+    check("flag-overruled", "another --retention", |facts| {
+        protection(facts).overruled_flags.push("--retention".into());
+    });
+    check("disk-full", "refuses sends", |facts| protection(facts).is_full = true);
+    check(
+        "expiry-pending",
+        "2 messages past their retention, in orders; they expire in 5m",
+        |facts| {
+            let overdue =
+                Overdue { topic: "orders".into(), messages: 2, expires_at: now + 5 * MINUTE };
+            protection(facts).overdue.push(overdue);
+        },
+    );
+}
+
+#[test]
+fn what_was_deleted_unread_is_reported_for_a_week() {
+    let now = healthy().now;
+    for (kind, words, topic, group) in [
+        ("expired-unread", "12", "orders", Some("billing")),
+        ("deleted-unread", "12 messages of topic orders", "orders", None),
+        ("deleted-unread", "dead letters of group billing", "%DLQ%billing", None),
+    ] {
+        check(kind, words, |facts| protection(facts).deleted_unread = deleted(topic, group, now));
+        let long_ago = now - 8 * 24 * 60 * MINUTE;
+        assert_eq!(
+            found(|facts| protection(facts).deleted_unread = deleted(topic, group, long_ago)),
+            []
+        );
+    }
 }

@@ -58,6 +58,12 @@ impl Timestamp {
         SystemTime::now().into()
     }
 
+    /// For people, as in `2026-10-14T08:30:00Z`. A time past the year 9999 shows as its end.
+    pub fn utc(self) -> impl fmt::Display {
+        const LAST_SECOND: u64 = 253_402_300_799_000;
+        humantime::format_rfc3339_seconds(Self(self.0.min(LAST_SECOND)).into())
+    }
+
     /// The time that has passed from `earlier` to this one, or zero if it is not earlier.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))

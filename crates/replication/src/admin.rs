@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::time::Duration;
 
+use kerolox_store::{FIRST_LEVEL, Level, NodeReport};
 use openraft::errors::{ClientWriteError, RaftError};
 use openraft::{ChangeMembers, ServerState};
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,7 @@ use crate::leading::{CAUGHT_UP_ENTRIES, follower};
 use crate::members::{MEMBERS_MAX, Member};
 use crate::node::{Core, HANDOVER_MAX};
 use crate::raft::{Metrics, TICK};
+use crate::upgrade::check_level;
 use crate::wire::Wire;
 use crate::{Error, Network, NodeId, Secret, peers};
 
@@ -35,6 +37,8 @@ pub enum Command {
     Remove(NodeId),
     /// To this node, or to the one that is furthest on.
     Transfer(Option<NodeId>),
+    /// Raises the feature level. The first release does not know this.
+    Finalize,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,6 +46,16 @@ pub struct Status {
     pub leader: Option<NodeId>,
     pub term: u64,
     pub nodes: Vec<NodeStatus>,
+    /// `None` from a node of the first release. It travels as the reply's extension.
+    #[serde(skip)]
+    pub details: Option<Details>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Details {
+    /// The cluster's feature level.
+    pub level: Level,
+    pub nodes: Vec<NodeReport>,
 }
 
 /// Without a leader, only the node that was asked is known to be reachable.
@@ -87,10 +101,24 @@ pub async fn run(
     let (mut asked, mut deadline) = (address.to_owned(), Instant::now() + SEARCH_MAX);
     loop {
         let exchange = async {
-            let (mut wire, _) = peers::open(network, secret, &asked, &Knock::Admin).await?;
-            wire.send(command, PATIENCE).await?;
+            let (mut wire, _) = peers::open(network, secret, &asked, &Knock::Admin, None).await?;
+            // A node of the first release can only say who leads.
+            let is_unknown = matches!(command, Command::Finalize) && wire.level == FIRST_LEVEL;
+            wire.send(if is_unknown { &Command::Status } else { command }, PATIENCE).await?;
             loop {
-                match wire.receive(SEARCH_MAX).await? {
+                let (mut reply, details) = wire.receive_extended(SEARCH_MAX).await?;
+                if let Reply::Working(status) | Reply::Done(status) | Reply::NotLeading(status) =
+                    &mut reply
+                {
+                    status.details = details;
+                }
+                match reply {
+                    Reply::Done(Status { leader: Some(node), .. }) if is_unknown => {
+                        return refused(format_args!(
+                            "the upgrade cannot be finalized: node {node} leads, and runs an older release; upgrade it"
+                        ));
+                    }
+                    Reply::Done(status) if is_unknown => return Ok(Reply::NotLeading(status)),
                     Reply::Working(status) => on_progress(&status),
                     reply => return Ok(reply),
                 }
@@ -137,19 +165,21 @@ pub(crate) async fn serve(core: &Core, wire: &mut Wire) -> io::Result<()> {
                 Err(Stop::NotLeading) => Reply::NotLeading(core.status()),
                 Err(Stop::Refused(cause)) => Reply::Refused(cause),
             },
-            () = sleep(PROGRESS_INTERVAL) => wire.send(&Reply::Working(core.status()), PATIENCE).await?,
+            () = sleep(PROGRESS_INTERVAL) => {
+                wire.send_extended(&Reply::Working(core.status()), &core.details(), PATIENCE).await?;
+            }
             _ = wire.stream.read_u8() => return Ok(()),
         }
     };
-    wire.send(&reply, PATIENCE).await
+    wire.send_extended(&reply, &core.details(), PATIENCE).await
 }
 
-enum Stop {
+pub(crate) enum Stop {
     NotLeading,
     Refused(String),
 }
 
-fn refuse<T>(cause: impl ToString) -> Result<T, Stop> {
+pub(crate) fn refuse<T>(cause: impl ToString) -> Result<T, Stop> {
     Err(Stop::Refused(cause.to_string()))
 }
 
@@ -186,7 +216,12 @@ impl Core {
             leader,
             term: metrics.current_term,
             nodes: metrics.membership_config.nodes().map(node).collect(),
+            details: Some(self.details()),
         }
+    }
+
+    fn details(&self) -> Details {
+        Details { level: self.level(), nodes: self.reports() }
     }
 
     fn check_leads(&self) -> Result<(), Stop> {
@@ -195,7 +230,7 @@ impl Core {
         if leads { Ok(()) } else { Err(Stop::NotLeading) }
     }
 
-    fn members(&self) -> BTreeMap<NodeId, Member> {
+    pub(crate) fn members(&self) -> BTreeMap<NodeId, Member> {
         self.metrics(|metrics| {
             metrics.membership_config.nodes().map(|(id, member)| (*id, member.clone())).collect()
         })
@@ -212,12 +247,14 @@ impl Core {
             Command::Remove(node) => self.remove(node).await,
             Command::Transfer(to) if to == Some(self.id) => Ok(()),
             Command::Transfer(to) => self.transfer(to).await,
+            Command::Finalize => self.finalize().await,
         }
     }
 
     async fn add(&self, node: NodeId, address: String) -> Result<(), Stop> {
-        let card = match self.peers.meet(node, &address).await {
-            Ok(card) => card,
+        let admission = self.admission.lock().await;
+        let (card, level) = match self.peers.meet(node, &address).await {
+            Ok(met) => met,
             Err(Error::Network(cause)) => {
                 return refuse(format_args!(
                     "no node answers at {address}: {cause}; start node {node} there first"
@@ -225,6 +262,7 @@ impl Core {
             }
             Err(cause) => return refuse(cause),
         };
+        check_level(node, level, self.level()).or_else(refuse)?;
         let (members, new) = (self.members(), Member { address, store: card.store });
         match members.iter().find(|(id, member)| **id == node || member.address == new.address) {
             Some((id, member)) if (*id, member) == (node, &new) => {}
@@ -241,6 +279,8 @@ impl Core {
             }
             None => self.change(ChangeMembers::AddNodes([(node, new)].into())).await?,
         }
+
+        drop(admission);
 
         let mut heard_at = Instant::now();
         self.journal.unreadable.lock().take();
@@ -327,7 +367,8 @@ impl Core {
                     let which =
                         to.map_or("no other node is".into(), |to| format!("node {to} is not"));
                     return refuse(format_args!(
-                        "{which} fit to lead; it must vote, be up, have space and have caught up"
+                        "{which} fit to lead; it must vote, be up, have space, have caught up and have the \
+                         right time"
                     ));
                 }
             }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use futures_util::{Stream, TryStreamExt};
 use kerolox_message::Position;
-use kerolox_store::{Changes, Checkpoint, Cursor, Mark, StateMachine, StoreError, Unsaved};
+use kerolox_store::{
+    Changes, Checkpoint, Commands, Cursor, Mark, Needs, StateMachine, StoreError, Unsaved,
+};
 use openraft::RaftSnapshotBuilder;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
@@ -27,8 +29,8 @@ pub(crate) type Restore = Arc<dyn Fn(&Checkpoint) -> Result<Machine, StoreError>
 pub(crate) trait AnyMachine: Send {
     fn apply(&mut self, entry: kerolox_store::Entry<'_>) -> Result<Outcomes, StoreError>;
     fn save(&mut self, changes: &mut Changes);
-    /// Where its log starts, and its unsaved bytes.
-    fn needs(&self) -> (Position, usize);
+    fn needs(&self) -> Needs;
+    fn raise_level(&self) -> Commands;
 }
 
 impl<M: StateMachine<Outcome: Sync>> AnyMachine for M {
@@ -40,8 +42,12 @@ impl<M: StateMachine<Outcome: Sync>> AnyMachine for M {
         StateMachine::save(self, changes);
     }
 
-    fn needs(&self) -> (Position, usize) {
-        (self.log_start(), self.unsaved_bytes())
+    fn needs(&self) -> Needs {
+        StateMachine::needs(self)
+    }
+
+    fn raise_level(&self) -> Commands {
+        StateMachine::raise_level(self)
     }
 }
 
@@ -50,9 +56,8 @@ pub(crate) struct Progress {
     pub applied: Cursor,
     /// How far the durable checkpoint reaches.
     pub saved: Position,
-    /// The committed state refers to nothing before this.
-    pub log_start: Position,
-    unsaved_bytes: usize,
+    /// Its `log_start` is that of the committed state, which may be ahead of what is applied.
+    pub needs: Needs,
 }
 
 #[derive(Clone)]
@@ -96,7 +101,10 @@ impl Applied {
         let checkpoint = journal.replica.checkpoint();
         let Mark { cursor, members } = checkpoint.mark()?;
         let members = members::decode_applied(&members)?;
-        Ok(Self { machine: restore(&checkpoint)?, cursor, members, is_broken: false })
+        let machine = restore(&checkpoint)?;
+        journal.replica.provide_for(&machine.needs())?;
+        journal.replica.adjust_reserve();
+        Ok(Self { machine, cursor, members, is_broken: false })
     }
 
     fn apply(&mut self, journal: &Journal, entry: Entry) -> Result<Outcomes, StoreError> {
@@ -106,6 +114,7 @@ impl Applied {
                 let payload = journal.payload(&header)?;
                 self.is_broken = true;
                 outcomes = self.machine.apply(kerolox_store::Entry::new(&header, &payload))?;
+                journal.replica.provide_for(&self.machine.needs())?;
                 self.is_broken = false;
             }
             (Payload::Membership(members), _) => {
@@ -119,9 +128,10 @@ impl Applied {
     }
 
     fn report(&self, progress: &mut Progress) {
-        let (log_start, unsaved_bytes) = self.machine.needs();
-        let log_start = log_start.max(progress.log_start);
-        *progress = Progress { applied: self.cursor, log_start, unsaved_bytes, ..*progress };
+        let needs = self.machine.needs();
+        let log_start = needs.log_start.max(progress.needs.log_start);
+        progress.applied = self.cursor;
+        progress.needs = Needs { log_start, ..needs };
     }
 }
 
@@ -151,7 +161,14 @@ impl Applier {
 
     /// Takes a leader's word that a trim is committed, before it is applied here.
     pub fn foresee_log_start(&self, start: Position) {
-        self.0.progress.send_modify(|progress| progress.log_start = progress.log_start.max(start));
+        self.0
+            .progress
+            .send_modify(|progress| progress.needs.log_start = progress.needs.log_start.max(start));
+    }
+
+    /// The commands that raise the state to the highest feature level.
+    pub async fn raise_level(&self) -> io::Result<Commands> {
+        self.change(|_, applied| Ok(applied.machine.raise_level())).await
     }
 
     /// Runs work on the state, off the runtime's threads.
@@ -184,14 +201,10 @@ impl Applier {
         if saving.task.as_ref().is_some_and(JoinHandle::is_finished) {
             saving.finish().await?;
         }
-        let Progress { applied, log_start, unsaved_bytes, .. } = self.progress();
-        let unsaved = Unsaved {
-            log: saving.reaches..applied.position,
-            state_bytes: unsaved_bytes,
-            age: saving.started_at.elapsed(),
-            log_start,
-        };
-        match self.0.journal.replica.options().should_save(&unsaved, saving.task.is_none()) {
+        let Progress { applied, needs, .. } = self.progress();
+        let unsaved =
+            Unsaved { log: saving.reaches..applied.position, age: saving.started_at.elapsed() };
+        match self.0.journal.replica.should_save(&unsaved, &needs, saving.task.is_none()) {
             true => self.start_saving(&mut saving).await,
             false => Ok(()),
         }

@@ -151,7 +151,7 @@ impl Core {
             let met = if node == seat.node {
                 Ok(self.peers.card())
             } else {
-                self.peers.meet(node, address).await
+                self.peers.meet(node, address).await.map(|(card, _)| card)
             };
             let ready = met.and_then(|card| match card {
                 card if card.node != seat.node && card.cluster.is_some() => refused(

@@ -9,6 +9,9 @@
 //!   <────────── its card or a refusal, signed too
 //! ```
 //!
+//! A `Hello` has the highest feature level that its sender knows. If both are past the first, each
+//! signed message is followed by the sender's [`Profile`], under the same signature.
+//!
 //! The secret never travels, and a recorded proof is good for no other connection. What follows
 //! is signed and encrypted only if the stream is one of TLS.
 
@@ -17,6 +20,8 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use hmac::{Hmac, KeyInit, Mac};
+use kerolox_message::Timestamp;
+use kerolox_store::{FIRST_LEVEL, HIGHEST_LEVEL, Level, NodeFlags};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
@@ -24,10 +29,6 @@ use sha2::Sha256;
 use crate::error::{random, refused};
 use crate::wire::Wire;
 use crate::{Error, NodeId, PeerList};
-
-/// Of the messages in `wire`, and of the commands in entries. A release that adds to either raises
-/// it, and uses the additions only once every member has said this number.
-const PROTOCOL: u32 = 1;
 
 const SECRET_BYTES_MIN: usize = 16;
 
@@ -63,6 +64,20 @@ pub(crate) struct Card {
     /// Its address for clients.
     pub advertised: String,
     pub release: String,
+}
+
+/// What the first release does not tell of a node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Profile {
+    pub wall_clock: Timestamp,
+    pub flags: NodeFlags,
+}
+
+/// All that a handshake tells of the node at the other end.
+pub(crate) struct Greeting {
+    pub card: Card,
+    pub level: Level,
+    pub profile: Option<Profile>,
 }
 
 /// What a stream between two nodes can be put through to.
@@ -124,12 +139,15 @@ impl Card {
 
 #[derive(Serialize, Deserialize)]
 struct Hello {
-    protocol: u32,
+    level: Level,
     nonce: [u8; 32],
 }
 
 /// Signs and checks the two messages of one handshake.
-pub(crate) struct Signer(Hmac<Sha256>);
+pub(crate) struct Signer {
+    mac: Hmac<Sha256>,
+    has_profiles: bool,
+}
 
 type Signed = (Vec<u8>, Vec<u8>);
 
@@ -137,52 +155,86 @@ impl Signer {
     fn new(secret: &Secret, caller: &Hello, callee: &Hello) -> Self {
         let mut mac = secret.0.clone();
         for hello in [caller, callee] {
-            mac.update(&hello.protocol.to_be_bytes());
+            mac.update(&hello.level.to_be_bytes());
             mac.update(&hello.nonce);
         }
-        Self(mac)
+        Self { mac, has_profiles: caller.level.min(callee.level) > FIRST_LEVEL }
     }
 
     fn over(&self, part: &str, bytes: &[u8]) -> Hmac<Sha256> {
-        self.0.clone().chain_update(part).chain_update(bytes)
+        self.mac.clone().chain_update(part).chain_update(bytes)
     }
 
-    fn sign(&self, part: &str, message: &impl Serialize) -> Result<Signed, Error> {
-        let bytes = postcard::to_stdvec(message)?;
+    fn sign(
+        &self,
+        part: &str,
+        message: &impl Serialize,
+        profile: Option<Profile>,
+    ) -> Result<Signed, Error> {
+        let mut bytes = postcard::to_stdvec(message)?;
+        if self.has_profiles {
+            postcard::to_io(&profile, &mut bytes)?;
+        }
         let proof = self.over(part, &bytes).finalize().into_bytes().to_vec();
         Ok((bytes, proof))
     }
 
-    fn open<T: DeserializeOwned>(&self, part: &str, (bytes, proof): Signed) -> Result<T, Error> {
+    fn open<T: DeserializeOwned>(
+        &self,
+        part: &str,
+        (bytes, proof): Signed,
+    ) -> Result<(T, Option<Profile>), Error> {
         self.over(part, &bytes).verify_slice(&proof).or_else(|_| refused(WRONG_SECRET))?;
-        postcard::from_bytes(&bytes)
-            .or_else(|_| refused("its greeting is unknown; upgrade Kerolox"))
+        let opened = if self.has_profiles {
+            postcard::from_bytes(&bytes)
+        } else {
+            postcard::from_bytes(&bytes).map(|message| (message, None))
+        };
+        opened.or_else(|_| refused("its greeting is unknown; upgrade Kerolox"))
     }
 
     /// Ends the callee's side.
-    pub async fn answer(self, wire: &mut Wire, answer: &Result<Card, String>) -> Result<(), Error> {
-        Ok(wire.send(&self.sign("answer", answer)?, PATIENCE).await?)
+    pub async fn answer(
+        self,
+        wire: &mut Wire,
+        answer: &Result<Card, String>,
+        profile: Profile,
+    ) -> Result<(), Error> {
+        Ok(wire.send(&self.sign("answer", answer, Some(profile))?, PATIENCE).await?)
     }
 }
 
-/// The caller's side. Gives the callee's card.
-pub(crate) async fn knock(wire: &mut Wire, secret: &Secret, knock: &Knock) -> Result<Card, Error> {
-    let own = Hello { protocol: PROTOCOL, nonce: random()? };
+/// The caller's side. An operator has no profile.
+pub(crate) async fn knock(
+    wire: &mut Wire,
+    secret: &Secret,
+    knock: &Knock,
+    profile: Option<Profile>,
+) -> Result<Greeting, Error> {
+    let own = Hello { level: HIGHEST_LEVEL, nonce: random()? };
     wire.send(&own, PATIENCE).await?;
-    let signer = Signer::new(secret, &own, &wire.receive(PATIENCE).await?);
-    wire.send(&signer.sign("knock", knock)?, PATIENCE).await?;
-    let answer: Result<Card, String> = signer.open("answer", wire.receive(PATIENCE).await?)?;
+    let theirs: Hello = wire.receive(PATIENCE).await?;
+    wire.level = theirs.level;
+    let signer = Signer::new(secret, &own, &theirs);
+    wire.send(&signer.sign("knock", knock, profile)?, PATIENCE).await?;
+    let (answer, profile) =
+        signer.open::<Result<Card, String>>("answer", wire.receive(PATIENCE).await?)?;
     wire.trust();
-    answer.or_else(refused)
+    Ok(Greeting { card: answer.or_else(refused)?, level: theirs.level, profile })
 }
 
 /// The callee's side, up to its answer.
-pub(crate) async fn listen(wire: &mut Wire, secret: &Secret) -> Result<(Knock, Signer), Error> {
-    let theirs = wire.receive(PATIENCE).await?;
-    let own = Hello { protocol: PROTOCOL, nonce: random()? };
+pub(crate) async fn listen(
+    wire: &mut Wire,
+    secret: &Secret,
+) -> Result<((Knock, Option<Profile>), Signer), Error> {
+    let theirs: Hello = wire.receive(PATIENCE).await?;
+    wire.level = theirs.level;
+    let own = Hello { level: HIGHEST_LEVEL, nonce: random()? };
     wire.send(&own, PATIENCE).await?;
     let signer = Signer::new(secret, &theirs, &own);
     let knock = signer.open("knock", wire.receive(PATIENCE).await?);
+
     match knock {
         Ok(_) => wire.trust(),
         // Unsigned, so that a stranger gets nothing to guess the secret from.

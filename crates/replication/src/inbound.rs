@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep_until};
 use tracing::info;
 
 use crate::error::{failed, refused};
-use crate::handshake::{self, Card, Knock};
+use crate::handshake::{self, Card, Greeting, Knock};
 use crate::node::Core;
 use crate::raft::{Entry, LogId, Vote};
 use crate::wire::{Condition, Request, Response, Wire};
@@ -62,12 +62,16 @@ impl Core {
     }
 
     async fn greet(&self, wire: &mut Wire) -> Result<Knock, Error> {
-        let (knock, signer) = handshake::listen(wire, &self.peers.secret).await?;
+        let ((knock, profile), signer) = handshake::listen(wire, &self.peers.secret).await?;
         let admitted = match &knock {
             Knock::Admin | Knock::Meet => Ok(()),
             Knock::Member { caller, node, store, .. } => self.admit(caller, *node, *store).await,
         };
-        signer.answer(wire, &admitted.clone().map(|()| self.peers.card())).await?;
+        if let (Knock::Member { caller, .. }, Ok(())) = (&knock, &admitted) {
+            self.peers.note_greeting(Greeting { card: caller.clone(), level: wire.level, profile });
+        }
+        let answer = admitted.clone().map(|()| self.peers.card());
+        signer.answer(wire, &answer, self.peers.profile()).await?;
         admitted.map(|()| knock).or_else(refused)
     }
 
@@ -82,7 +86,7 @@ impl Core {
         if !self.peers.seat.join(cluster).await.map_err(|cause| cause.to_string())? {
             return self.peers.card().check_kin(caller);
         }
-        self.peers.note_card(caller.clone());
+
         Ok(())
     }
 
@@ -91,11 +95,12 @@ impl Core {
         loop {
             let response = self.answer(wire.receive(IDLE_MAX).await?, &mut offer).await;
             let response = response.unwrap_or_else(|cause| Response::Refused(cause.to_string()));
+            let space = self.journal.replica.space();
             let condition = Condition {
-                is_full: self.is_full(),
+                is_full: space.room.is_full(),
                 is_leaving: self.is_leaving.load(Ordering::Relaxed),
             };
-            wire.send(&(response, condition), IDLE_MAX).await?;
+            wire.send_extended(&(response, condition), &space, IDLE_MAX).await?;
         }
     }
 

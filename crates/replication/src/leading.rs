@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use kerolox_store::{Intake, Log, LogError, Pending, Priority};
+use kerolox_store::{Intake, Log, LogError, NodeReport, Pending, Priority, Room, Space};
 use openraft::errors::{ClientWriteError, ForwardReason};
 use openraft::impls::ProgressResponder;
 use openraft::type_config::alias::{CommittedLeaderIdOf, SerdeInstantOf};
@@ -30,6 +30,8 @@ const LAPSE_MAX: Duration = Duration::from_secs(1);
 
 /// How long the work in hand may take before a handover.
 const WIND_DOWN_MAX: Duration = Duration::from_secs(1);
+/// How long a new leader with a wrong clock waits for a node that can take over.
+const SUCCESSOR_WAIT: Duration = Duration::from_secs(2);
 
 /// A node this few entries behind catches up in the time that a handover takes.
 pub(crate) const CAUGHT_UP_ENTRIES: u64 = 16;
@@ -55,16 +57,19 @@ struct TenureLog<O> {
     term: u64,
     intake: Arc<Intake<O>>,
     has_ended: AtomicBool,
-    is_majority_full: AtomicBool,
 }
 
 impl<O: Send + 'static> Log<O> for TenureLog<O> {
     fn propose(&self, commands: kerolox_store::Commands, priority: Priority) -> Pending<O> {
-        // Full followers keep their reserve for the trim that will free them.
-        let is_held_back =
-            priority == Priority::Message && self.is_majority_full.load(Ordering::Relaxed);
-        let has_space = !is_held_back && self.core.journal.replica.has_space_for(priority);
-        self.intake.propose(commands, priority, has_space)
+        self.intake.propose(commands, priority, self.core.journal.replica.space().room)
+    }
+
+    fn space(&self) -> Space {
+        self.core.shared_space()
+    }
+
+    fn nodes(&self) -> Option<Vec<NodeReport>> {
+        Some(self.core.reports())
     }
 
     fn is_current(&self) -> bool {
@@ -111,7 +116,11 @@ pub(crate) async fn run<O: Send + Sync + 'static>(
         }
         info!(term, "this node leads");
         core.finish_change_of_members();
-        match hold(&core, term, &tenures).await {
+        let successor = match core.successor_with_right_clock().await {
+            None => hold(&core, term, &tenures).await,
+            successor => successor,
+        };
+        match successor {
             Some(successor) => {
                 info!("handing over to node {successor}");
                 given_up = term;
@@ -133,7 +142,6 @@ async fn hold<O: Send + Sync + 'static>(
         term,
         intake: Arc::default(),
         has_ended: AtomicBool::new(false),
-        is_majority_full: AtomicBool::new(false),
     });
     let (ending, done) = (CancellationToken::new(), CancellationToken::new());
     let _ends_however_this_does = End(&log, ending.clone().drop_guard());
@@ -171,31 +179,23 @@ impl<O: 'static> TenureLog<O> {
     async fn write_proposals(&self) {
         while self.intake.arrival().await {
             let mut payload = Vec::new();
-            let Some(batch) = self.intake.take(&mut payload) else { continue };
+            let Some(batch) = self.intake.take(&mut payload, self.core.shared_space().room) else {
+                continue;
+            };
             let outcomes = self.core.write(self.term, payload.into()).await;
             batch.settle(outcomes.map(|any| any.downcast().map(|own| *own).unwrap_or_default()));
         }
     }
 
-    /// Keeps track of full disks, until another node should lead.
+    /// Waits until another node should lead.
     async fn watch_peers(&self) -> NodeId {
         let core = &self.core;
         loop {
             let voters: BTreeSet<NodeId> = core.raft.voter_ids().collect();
-            let is_usable = |&&node: &&NodeId| {
-                let answers = core
-                    .metrics(|metrics| follower(metrics, node))
-                    .is_some_and(|(answers, _)| answers);
-                answers && !core.peers.condition(node).is_full
-            };
-            let is_any_full = voters.iter().any(|&node| core.peers.condition(node).is_full);
-            let is_majority_full =
-                is_any_full && 2 * voters.iter().filter(is_usable).count() <= voters.len();
-            self.is_majority_full.store(is_majority_full, Ordering::Relaxed);
-
             let should_go = !voters.contains(&core.id)
                 || core.is_leaving.load(Ordering::Relaxed)
-                || core.is_full();
+                || core.is_full()
+                || core.has_wrong_clock(core.id);
             let wanted = core.wanted_successor.lock().take();
             if let Some(successor) =
                 wanted.or_else(|| core.successors().next().filter(|_| should_go))
@@ -209,7 +209,7 @@ impl<O: 'static> TenureLog<O> {
 
 impl Core {
     /// Commits and applies an entry in this term. While the lease has lapsed, it waits.
-    async fn write(&self, term: u64, payload: Bytes) -> Result<Outcomes, LogError> {
+    pub(crate) async fn write(&self, term: u64, payload: Bytes) -> Result<Outcomes, LogError> {
         loop {
             let (responder, outcome) = ProgressResponder::complete_only();
             let write = self.raft.write(Commands::Loaded(payload.clone())).responder(responder);
@@ -240,6 +240,43 @@ impl Core {
         }
     }
 
+    /// If this node's clock is wrong, the node that should lead before any timer is released by it.
+    async fn successor_with_right_clock(&self) -> Option<NodeId> {
+        let began_at = Instant::now();
+        while self.has_wrong_clock(self.id) && began_at.elapsed() < SUCCESSOR_WAIT {
+            if let Some(successor) = self.successors().next() {
+                return Some(successor);
+            }
+            sleep(TICK).await;
+        }
+        None
+    }
+
+    /// An entry is committed only if a majority has room for it. So the leader refuses what they
+    /// cannot take, and full followers keep their reserve for the trim that will free them.
+    fn shared_space(&self) -> Space {
+        let mut space = self.journal.replica.space();
+        let voters = Vec::from_iter(self.raft.voter_ids());
+        let mut rooms = Vec::new();
+        for &node in voters.iter().filter(|&&node| node != self.id) {
+            if !self.metrics(|metrics| follower(metrics, node)).is_some_and(|(answers, _)| answers)
+            {
+                continue;
+            }
+            let theirs = self.peers.known.lock().get(&node).and_then(|known| known.space);
+            match theirs {
+                Some(theirs) => {
+                    rooms.push(theirs.room);
+                    space.wanted_start = space.wanted_start.max(theirs.wanted_start);
+                }
+                // The first release says only whether it is full.
+                None if self.peers.condition(node).is_full => rooms.push(Room::WITHOUT_MESSAGES),
+                None => rooms.push(Room::UNLIMITED),
+            }
+        }
+        Space { room: space.room.shared_with(&rooms, voters.len() / 2), ..space }
+    }
+
     /// The voters that could take over at once, the best first.
     pub fn successors(&self) -> impl Iterator<Item = NodeId> + use<> {
         let fit = self.raft.voter_ids().filter(|&node| node != self.id).filter_map(|node| {
@@ -248,7 +285,8 @@ impl Core {
             let is_fit = answers
                 && behind <= CAUGHT_UP_ENTRIES
                 && !condition.is_full
-                && !condition.is_leaving;
+                && !condition.is_leaving
+                && !self.has_wrong_clock(node);
             is_fit.then_some((behind, node))
         });
         fit.collect::<BTreeSet<_>>().into_iter().map(|(_, node)| node)

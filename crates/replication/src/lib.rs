@@ -24,11 +24,13 @@ mod members;
 mod node;
 mod peers;
 mod raft;
+mod reports;
 mod seat;
 mod snapshot;
 #[cfg(test)]
 mod suite;
 mod tail;
+mod upgrade;
 mod upkeep;
 mod wire;
 
@@ -39,5 +41,5 @@ pub use inbound::Tunnel;
 pub use leading::Tenure;
 pub use members::{NodeId, PEER_PORT, PeerList, parse_peer};
 pub use node::{Node, Setup};
-pub use peers::Network;
+pub use peers::{Network, WallClock};
 pub use upkeep::Standing;

@@ -22,6 +22,7 @@ use crate::members::Member;
 use crate::peers::Peers;
 use crate::raft::{Entry, LogId, Types};
 use crate::snapshot::{self, Snapshot};
+use crate::upgrade::check_level;
 use crate::wire::{Request, Response, Wire};
 use crate::{Error, NodeId};
 
@@ -59,9 +60,10 @@ impl Link {
             Some((wire, _)) => wire,
             None => self.own.peers.call(self.node, &self.member, None).await?,
         };
+        check_level(self.node, wire.level, self.own.applier.progress().needs.level)?;
         wire.send(request, patience).await?;
-        let (response, condition) = wire.receive(patience).await?;
-        self.own.peers.note_condition(self.node, condition);
+        let ((response, condition), space) = wire.receive_extended(patience).await?;
+        self.own.peers.note_condition(self.node, condition, space);
         self.idle = Some((wire, Instant::now()));
         match response {
             Response::Refused(cause) => refused(cause),

@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use kerolox_remoting::stream::Opening;
 use kerolox_remoting::stream::Stream;
-use kerolox_store::{Checkpoint, Disk, LogReader, Options, StateMachine, Store, StoreError};
+use kerolox_store::{
+    Checkpoint, Disk, LogReader, NodeFlags, Options, StateMachine, Store, StoreError,
+};
 use openraft::ServerState;
 use openraft::async_runtime::watch::WatchReceiver;
 use parking_lot::Mutex;
@@ -26,7 +28,8 @@ use crate::peers::Peers;
 use crate::raft::{self, Metrics, Raft, TICK, Types};
 use crate::seat::SavedSeat;
 use crate::{
-    Error, Network, NodeId, PeerList, Secret, Service, Standing, Tenure, Tunnel, leading, snapshot,
+    Error, Network, NodeId, PeerList, Secret, Service, Standing, Tenure, Tunnel, WallClock,
+    leading, snapshot,
 };
 
 /// For the work in hand, an election, and a second one if that fails.
@@ -45,6 +48,8 @@ pub struct Setup {
     pub advertised: String,
     pub options: Options,
     pub network: Network,
+    pub flags: NodeFlags,
+    pub wall_clock: WallClock,
 }
 
 /// A cheap handle.
@@ -61,6 +66,8 @@ pub(crate) struct Core {
     pub standing: watch::Sender<Standing>,
     /// An operator's wish, which `leading` takes.
     pub wanted_successor: Mutex<Option<NodeId>>,
+    /// Held while a node is added or the level is raised, as each depends on the other.
+    pub admission: tokio::sync::Mutex<()>,
     pub is_leaving: AtomicBool,
     /// A cluster has called that knows this node with other data.
     pub is_missed: AtomicBool,
@@ -165,7 +172,8 @@ impl Core {
         setup: Setup,
         restore: Restore,
     ) -> Result<Arc<Self>, Error> {
-        let Setup { id, peers, secret, broker, advertised, options, network } = setup;
+        let Setup { id, peers, secret, broker, advertised, options, network, flags, wall_clock } =
+            setup;
         let files = disk.clone();
         let (journal, applier) =
             disk.offload(move || open(files, id, peers, options, restore)).await?;
@@ -175,6 +183,8 @@ impl Core {
             seat: journal.seat.clone(),
             broker,
             advertised,
+            flags,
+            wall_clock,
             known: Mutex::default(),
             complaints: Mutex::default(),
         });
@@ -197,6 +207,7 @@ impl Core {
             applier,
             standing: watch::Sender::default(),
             wanted_successor: Mutex::default(),
+            admission: tokio::sync::Mutex::default(),
             is_leaving: AtomicBool::new(false),
             is_missed: AtomicBool::new(false),
             failure: watch::Sender::default(),
@@ -208,6 +219,7 @@ impl Core {
         core.spawn(async move {
             let cause = tokio::select! {
                 () = chores.report_standing() => return,
+                () = chores.greet_members() => return,
                 cause = chores.end_of_consensus() => cause,
                 Err(cause) = chores.found() => cause.to_string(),
                 cause = chores.keep_up() => cause.to_string(),
@@ -240,7 +252,7 @@ impl Core {
     }
 
     pub fn is_full(&self) -> bool {
-        !self.journal.replica.has_space_for(kerolox_store::Priority::Message)
+        self.journal.replica.space().room.is_full()
     }
 
     /// The task is dropped when the node stops.

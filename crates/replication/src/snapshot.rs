@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kerolox_message::Position;
-use kerolox_store::{Cursor, Entries, Export, Incoming, Label, Mark, Priority, StoreError};
+use kerolox_store::{Cursor, Entries, Export, Incoming, Label, Mark, StoreError};
 use openraft::type_config::alias::SnapshotMetaOf;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::{Instant, sleep_until};
@@ -59,7 +59,7 @@ pub(crate) async fn send(
 ) -> Result<Response, Error> {
     let Snapshot::Held(mut export) = snapshot else { return refused("it is not this node's own") };
     let (journal, mark) = (link.own.journal.clone(), export.mark.clone());
-    let (needed, end) = (link.own.applier.progress().log_start, mark.cursor);
+    let (needed, end) = (link.own.applier.progress().needs.log_start, mark.cursor);
     let start = journal.offload(move |journal| first_entry(journal, needed, end)).await?;
 
     let offered = link.call(&Request::Offer { start, end }, INSTALL_PATIENCE).await?;
@@ -171,7 +171,7 @@ impl Receiver {
         add: impl FnOnce(&mut Incoming) -> Result<(), StoreError> + Send + 'static,
     ) -> Result<(), Error> {
         let mut slot = self.slot_of(offer).await?;
-        if !self.journal.replica.has_space_for(Priority::Message) {
+        if self.journal.replica.space().room.is_full() {
             return refused(crate::inbound::DISK_FULL);
         }
         let add = move |_: &Journal| {

@@ -4,8 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use futures_util::Stream;
-use kerolox_message::Position;
-use kerolox_store::{Changes, Entry, Options, SimulatedDisk, StateMachine, StoreError};
+use kerolox_store::{Changes, Entry, Needs, Options, SimulatedDisk, StateMachine, StoreError};
 use openraft::StorageError;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::testing::log::{StoreBuilder, Suite};
@@ -26,14 +25,10 @@ impl StateMachine for Stateless {
         unreachable!()
     }
 
-    fn unsaved_bytes(&self) -> usize {
-        0
-    }
-
     fn save(&mut self, _: &mut Changes) {}
 
-    fn log_start(&self) -> Position {
-        Position(0)
+    fn needs(&self) -> Needs {
+        Needs::default()
     }
 }
 

@@ -18,6 +18,8 @@ use crate::{NodeId, PeerList};
 
 /// Longer than an election takes.
 const ADRIFT_AFTER: Duration = Duration::from_secs(2);
+/// Long enough for several elections.
+const WRONG_CLOCK_WAIT: Duration = Duration::from_secs(5);
 
 /// What a node knows of its cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -43,7 +45,10 @@ impl Core {
     pub async fn report_standing(&self) {
         let mut led_at = Instant::now();
         loop {
-            self.raft.runtime_config().elect(self.may_stand());
+            // A node with a wrong clock stands only if the others have had their chance.
+            let is_holding_back =
+                self.has_wrong_clock(self.id) && led_at.elapsed() < WRONG_CLOCK_WAIT;
+            self.raft.runtime_config().elect(self.may_stand() && !is_holding_back);
             let (leader, members) = self.metrics(|metrics| {
                 (self.leader(metrics), PeerList::of(metrics.membership_config.membership()))
             });
@@ -93,16 +98,17 @@ impl Core {
 
     async fn free_space(&self) -> Result<(), crate::Error> {
         let replica = &self.journal.replica;
-        if self.is_full() {
-            let replica = replica.clone();
-            self.journal.replica.disk().offload(move || replica.refill_reserve()).await;
-        }
+        let own = replica.clone();
+        replica.disk().offload(move || own.adjust_reserve()).await;
+
         self.snapshots.tidy().await?;
 
         // The last entry that the checkpoint covers stays, so the log is never empty.
-        let Progress { log_start, saved, .. } = self.applier.progress();
-        let kept =
-            replica.reader().segment_around(log_start.min(Position(saved.0.saturating_sub(1)))).0;
+        let Progress { needs, saved, .. } = self.applier.progress();
+        let kept = replica
+            .reader()
+            .segment_around(needs.log_start.min(Position(saved.0.saturating_sub(1))))
+            .0;
         if kept <= replica.start() {
             return Ok(());
         }

@@ -1,6 +1,8 @@
 //! What nodes say to each other: messages in postcard, each behind its length and its checksum.
 //!
-//! This is a protocol between releases. Add variants at the end, and never change an old one.
+//! This is a protocol between releases. Add variants at the end, and never change an old one. What a
+//! later feature level adds to a message follows it as an *extension*, which is sent only to a peer
+//! that has announced that level.
 
 use std::io;
 use std::time::Duration;
@@ -8,7 +10,7 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, Bytes};
 use kerolox_message::Position;
 use kerolox_remoting::stream::Stream;
-use kerolox_store::{Cursor, Label, Mark, Pairs};
+use kerolox_store::{Cursor, FIRST_LEVEL, Label, Level, Mark, Pairs};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -78,7 +80,7 @@ pub(crate) enum Response {
     Installed(Vote),
 }
 
-/// Comes with every response.
+/// Comes with every response. Its extension is the node's `Space`.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Condition {
     pub is_full: bool,
@@ -88,12 +90,14 @@ pub(crate) struct Condition {
 /// It reads no byte ahead, so the stream can be put to another use afterwards.
 pub(crate) struct Wire {
     pub stream: Box<dyn Stream>,
+    /// The highest feature level that the other end knows.
+    pub level: Level,
     bytes_max: usize,
 }
 
 impl Wire {
     pub fn new(stream: Box<dyn Stream>) -> Self {
-        Self { stream, bytes_max: GREETING_BYTES_MAX }
+        Self { stream, level: FIRST_LEVEL, bytes_max: GREETING_BYTES_MAX }
     }
 
     pub fn trust(&mut self) {
@@ -115,6 +119,31 @@ impl Wire {
         // TLS may hold back the end of what it has taken.
         within(patience, self.stream.flush()).await?;
         Ok(())
+    }
+
+    pub async fn send_extended(
+        &mut self,
+        message: &impl Serialize,
+        extension: &impl Serialize,
+        patience: Duration,
+    ) -> io::Result<()> {
+        if self.level > FIRST_LEVEL {
+            self.send(&(message, extension), patience).await
+        } else {
+            self.send(message, patience).await
+        }
+    }
+
+    pub async fn receive_extended<T: DeserializeOwned, E: DeserializeOwned>(
+        &mut self,
+        patience: Duration,
+    ) -> io::Result<(T, Option<E>)> {
+        if self.level > FIRST_LEVEL {
+            let (message, extension) = self.receive(patience).await?;
+            Ok((message, Some(extension)))
+        } else {
+            Ok((self.receive(patience).await?, None))
+        }
     }
 
     pub async fn receive<T: DeserializeOwned>(&mut self, patience: Duration) -> io::Result<T> {

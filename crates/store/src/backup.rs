@@ -14,11 +14,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::{NAME, NEW_NAME, encode};
 use crate::error::During;
-use crate::identity::{self, Salt};
+use crate::identity::{Identity, Salt};
 use crate::log::{Segments, Shelf};
-use crate::reserve::{self, Reserve};
+use crate::reserve;
 use crate::store::Files;
-use crate::{Changes, Checkpoint, Cursor, Disk, File, Mark, Pairs, Store, StoreError};
+use crate::{Changes, Checkpoint, Cursor, Disk, File, Level, Mark, Pairs, Store, StoreError};
 
 const CHUNK_BYTES: u64 = 1 << 20;
 
@@ -28,7 +28,7 @@ const PIECE_BYTES_MAX: usize = 1 << 30;
 /// On the stream, each is in postcard, behind its length in 4 bytes.
 #[derive(Serialize, Deserialize)]
 enum Piece {
-    Begin { release: String, salt: u64 },
+    Begin { release: String, salt: u64, version: Level },
     State(Pairs),
     Segment(Position),
     Log(Bytes),
@@ -77,7 +77,11 @@ impl Original {
         let size = |(&start, file): (_, &Arc<dyn File>)| segments.check("read", start, file.size());
         let sizes = held.iter().map(size).collect::<Result<Vec<_>, _>>()?;
 
-        put(Piece::Begin { release: RELEASE.into(), salt: salt.0 })?;
+        put(Piece::Begin {
+            release: RELEASE.into(),
+            salt: salt.0,
+            version: self.0.identity.version(),
+        })?;
         while let Some(pairs) = export.next_piece()? {
             put(Piece::State(pairs))?;
         }
@@ -115,12 +119,14 @@ fn hold(
 
 /// Makes a store on an empty `disk` of what [`Original::send`] wrote. After an error it is no store.
 pub fn receive_backup(mut input: impl Read, disk: Arc<dyn Disk>) -> Result<(), StoreError> {
-    let salt = match take(&mut input)? {
-        Piece::Begin { release, salt } if release == RELEASE => Salt(salt),
+    let identity = match take(&mut input)? {
+        Piece::Begin { release, salt, version } if release == RELEASE => {
+            Identity::new(Salt(salt), version)
+        }
         _ => return Err(broken("the broker is another release of Kerolox than this command")),
     };
     let segments = Arc::new(Segments::on(disk.clone(), Shelf::Live)?);
-    let files = Files::new(disk.clone(), segments.clone(), salt, Reserve::open(&*disk)?);
+    let files = Files::new(disk.clone(), segments.clone(), identity)?;
     let checkpoint = Checkpoint::create(&files)?;
     let mut last: Option<(Position, Arc<dyn File>)> = None;
     let sync = |last: &Option<(Position, Arc<dyn File>)>| {
@@ -143,10 +149,11 @@ pub fn receive_backup(mut input: impl Read, disk: Arc<dyn Disk>) -> Result<(), S
     };
     sync(&last)?;
     checkpoint.commit(Changes::default(), &Mark { cursor, ..Mark::default() })?;
+    let identity = files.identity.clone();
     drop((checkpoint, files));
     let named = disk.rename(NEW_NAME, NAME).and_then(|()| disk.remove(reserve::NAME));
     named.and_then(|()| disk.sync()).during("create", &*disk, NAME)?;
-    identity::write(&*disk, salt)
+    identity.write(&*disk)
 }
 
 fn take(input: &mut impl Read) -> Result<Piece, StoreError> {

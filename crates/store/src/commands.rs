@@ -3,12 +3,15 @@
 //! Producers spread messages over queues, and consumers read one queue at a time. So an entry
 //! lays the commands of one *lane* side by side, where one read fetches them all.
 
+use crate::Level;
+
 /// Commands as the log stores them, each behind its length.
 #[derive(Debug, Default)]
 pub struct Commands {
     bytes: Vec<u8>,
     /// The lane of each command, and where it ends.
     places: Vec<(Option<u64>, usize)>,
+    level: Level,
 }
 
 impl Commands {
@@ -28,6 +31,15 @@ impl Commands {
         self.places.push((lane, self.bytes.len()));
     }
 
+    /// Notes that one of them may be logged only at this feature level, or a higher one.
+    pub fn require_level(&mut self, level: Level) {
+        self.level = self.level.max(level);
+    }
+
+    pub fn required_level(&self) -> Level {
+        self.level
+    }
+
     pub fn reserve(&mut self, bytes: usize) {
         self.bytes.reserve(bytes);
     }
@@ -42,6 +54,11 @@ impl Commands {
 
     pub fn size(&self) -> usize {
         self.bytes.len()
+    }
+
+    /// As the payload of an entry of their own.
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.bytes
     }
 
     fn iter(&self) -> impl Iterator<Item = (Option<u64>, &[u8])> {

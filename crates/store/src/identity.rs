@@ -1,58 +1,104 @@
 //! The file that makes a directory a store: the format version, and the salt of its checksums.
+//!
+//! A store begins at version 1, and its version rises when its state reaches a new feature level.
+//! So a node that joins a cluster of the first release can still be run by that release, and an
+//! older release never opens a checkpoint with tables that it would pass over.
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use bytes::{Buf, BufMut};
 use twox_hash::XxHash3_64;
 
 use crate::error::During;
+use crate::reserve::Reserve;
 use crate::{Disk, StoreError};
 
 pub(crate) const NAME: &str = "identity";
 const MAGIC: &[u8; 8] = b"KEROLOX\n";
 const SIZE: usize = 28;
 
-/// Covers every file of the store, and the commands and tables in them.
-const FORMAT_VERSION: u32 = 1;
+/// A feature level says which commands a log may hold. It is also the format version of a store
+/// at that level, and the number by which a node tells its peers what it can read.
+pub type Level = u32;
+
+/// The level of the first release, at which every log begins.
+pub const FIRST_LEVEL: Level = 1;
+
+/// The highest that this release knows.
+pub const HIGHEST_LEVEL: Level = 2;
 
 /// A secret of the store's. Without it, a message body could pose as a log entry, and the files
 /// of one store could pass for another's.
 #[derive(Clone, Copy)]
 pub(crate) struct Salt(pub u64);
 
-/// Reads the salt. Only a store that `is_new` may be given one.
-pub(crate) fn open(disk: &dyn Disk, is_new: bool) -> Result<Salt, StoreError> {
-    match disk.has(NAME)? {
-        true => read(disk),
-        false if is_new => create(disk),
-        false => Err(StoreError::Missing { path: disk.path(NAME) }),
-    }
+pub(crate) struct Identity {
+    pub salt: Salt,
+    version: AtomicU32,
 }
 
-fn read(disk: &dyn Disk) -> Result<Salt, StoreError> {
-    let mut bytes = [0; SIZE];
-    disk.open(NAME).and_then(|file| file.read_at(&mut bytes, 0)).during("read", disk, NAME)?;
-    let mut fields = &bytes[MAGIC.len()..];
-    let (version, salt, checksum) = (fields.get_u32(), fields.get_u64(), fields.get_u64());
-    if !bytes.starts_with(MAGIC) || checksum != XxHash3_64::oneshot(&bytes[..SIZE - 8]) {
-        let cause = "its checksum does not match".into();
-        return Err(StoreError::Damaged { path: disk.path(NAME), offset: 0, cause });
+impl Identity {
+    pub fn new(salt: Salt, version: Level) -> Self {
+        Self { salt, version: version.into() }
     }
-    if version != FORMAT_VERSION {
-        return Err(StoreError::Version { path: disk.path(NAME), found: version });
+
+    /// Only a store that `is_new` may be given one.
+    pub fn open(disk: &dyn Disk, is_new: bool) -> Result<Self, StoreError> {
+        if disk.has(NAME)? {
+            return Self::read(disk);
+        }
+        if !is_new {
+            return Err(StoreError::Missing { path: disk.path(NAME) });
+        }
+        let identity = Self::new(Salt(RandomState::new().hash_one(())), FIRST_LEVEL);
+        identity.write(disk)?;
+        Ok(identity)
     }
-    Ok(Salt(salt))
-}
 
-fn create(disk: &dyn Disk) -> Result<Salt, StoreError> {
-    let salt = Salt(RandomState::new().hash_one(()));
-    write(disk, salt).map(|()| salt)
-}
+    fn read(disk: &dyn Disk) -> Result<Self, StoreError> {
+        let mut bytes = [0; SIZE];
+        disk.open(NAME).and_then(|file| file.read_at(&mut bytes, 0)).during("read", disk, NAME)?;
+        let mut fields = &bytes[MAGIC.len()..];
+        let (version, salt, checksum) = (fields.get_u32(), fields.get_u64(), fields.get_u64());
+        if !bytes.starts_with(MAGIC) || checksum != XxHash3_64::oneshot(&bytes[..SIZE - 8]) {
+            let cause = "its checksum does not match".into();
+            return Err(StoreError::Damaged { path: disk.path(NAME), offset: 0, cause });
+        }
+        if !(FIRST_LEVEL..=HIGHEST_LEVEL).contains(&version) {
+            return Err(StoreError::Version { path: disk.path(NAME), found: version });
+        }
+        Ok(Self::new(Salt(salt), version))
+    }
 
-pub(crate) fn write(disk: &dyn Disk, Salt(salt): Salt) -> Result<(), StoreError> {
-    let mut bytes = MAGIC.to_vec();
-    bytes.put_u32(FORMAT_VERSION);
-    bytes.put_u64(salt);
-    bytes.put_u64(XxHash3_64::oneshot(&bytes));
-    disk.replace(NAME, &bytes).during("create", disk, NAME)
+    pub fn version(&self) -> Level {
+        self.version.load(Ordering::Acquire)
+    }
+
+    pub fn write(&self, disk: &dyn Disk) -> Result<(), StoreError> {
+        disk.replace(NAME, &self.encode(self.version())).during("create", disk, NAME)
+    }
+
+    /// Makes the version at least `version`, durably.
+    pub fn raise(
+        &self,
+        version: Level,
+        disk: &dyn Disk,
+        reserve: &Reserve,
+    ) -> Result<(), StoreError> {
+        if version > self.version() {
+            let bytes = self.encode(version);
+            reserve.spend_on(|| disk.replace(NAME, &bytes)).during("write", disk, NAME)?;
+            self.version.store(version, Ordering::Release);
+        }
+        Ok(())
+    }
+
+    fn encode(&self, version: Level) -> Vec<u8> {
+        let mut bytes = MAGIC.to_vec();
+        bytes.put_u32(version);
+        bytes.put_u64(self.salt.0);
+        bytes.put_u64(XxHash3_64::oneshot(&bytes));
+        bytes
+    }
 }

@@ -11,7 +11,7 @@ use tracing::error;
 
 use crate::commands::Layout;
 use crate::seam::Verdict;
-use crate::{Commands, LogError, Pending, Priority, StoreError};
+use crate::{Commands, LogError, Pending, Priority, Room, StoreError};
 
 /// With more than this waiting, proposers are told to hold back. Each may add one more proposal.
 const BACKLOG_BYTES_MAX: usize = 16 << 20;
@@ -25,6 +25,7 @@ const ENTRY_BYTES_MAX: usize = 4 << 20;
 struct Proposal<O> {
     id: u64,
     commands: Commands,
+    priority: Priority,
     verdict: oneshot::Sender<Verdict<O>>,
 }
 
@@ -80,16 +81,16 @@ impl<O: Send + 'static> Intake<O> {
         self: &Arc<Self>,
         commands: Commands,
         priority: Priority,
-        has_space: bool,
+        room: Room,
     ) -> Pending<O> {
         let (sender, verdict) = oneshot::channel();
         let mut state = self.state.lock();
         let id = state.next_id;
         state.next_id += 1;
-        let proposal = Proposal { id, commands, verdict: sender };
+        let proposal = Proposal { id, commands, priority, verdict: sender };
         match &state.ended {
             Some(cause) => proposal.decide(Err(cause.clone())),
-            None if !has_space => proposal.decide(Err(LogError::DiskFull)),
+            None if room.bytes(priority) == 0 => proposal.decide(Err(LogError::DiskFull)),
             None if priority == Priority::Message && state.backlog > REFUSING_BYTES => {
                 proposal.decide(Err(LogError::Overloaded));
             }
@@ -142,17 +143,23 @@ impl<O> Intake<O> {
         }
     }
 
-    /// Appends one entry's worth of commands to `entry`, if any wait.
-    pub fn take(&self, entry: &mut Vec<u8>) -> Option<Batch<O>> {
+    /// Appends one entry's worth of commands to `entry`, if any wait. It refuses those that `room`
+    /// has no space for.
+    pub fn take(&self, entry: &mut Vec<u8>, mut room: Room) -> Option<Batch<O>> {
         let mut state = self.state.lock();
         let (mut proposals, mut bytes) = (Vec::new(), 0);
         while bytes < ENTRY_BYTES_MAX
             && let Some(proposal) = state.waiting.pop_front()
         {
-            bytes += proposal.commands.size();
-            proposals.push(proposal);
+            let size = proposal.commands.size();
+            state.backlog -= size;
+            if room.take(proposal.priority, size as u64) {
+                bytes += size;
+                proposals.push(proposal);
+            } else {
+                proposal.decide(Err(LogError::DiskFull));
+            }
         }
-        state.backlog -= bytes;
         drop(state);
         entry.reserve(bytes);
         let layout = Layout::write(proposals.iter().map(|proposal| &proposal.commands), entry);

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::Original;
 use crate::log::Syncer;
 use crate::store::Files;
-use crate::{Original, Priority};
 
 /// A cheap handle, which never waits for the disk.
 #[derive(Clone)]
@@ -52,7 +52,7 @@ impl Monitor {
         Vitals {
             log_bytes: end.0.saturating_sub(start.0),
             unsynced_bytes: end.0.saturating_sub(self.syncer.durable().0),
-            is_full: !self.files.reserve.admits(Priority::Message),
+            is_full: self.files.reserve.room().is_full(),
             syncs: self.syncer.times(),
         }
     }

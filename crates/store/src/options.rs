@@ -4,11 +4,25 @@ use std::time::Duration;
 
 use kerolox_message::Position;
 
+use crate::reserve::Reserve;
+use crate::{Needs, Volume};
+
 /// A checkpoint also starts once unsaved state takes this much memory.
-const UNSAVED_BYTES_MAX: usize = 16 << 20;
+const UNSAVED_BYTES_MAX: u64 = 16 << 20;
+
+/// On a small volume, a segment and the unsaved state each take at most one part in so many.
+const VOLUME_PARTS: u64 = 32;
+const PART_BYTES_MIN: u64 = 2 << 20;
+
+/// Space is freed by whole segments, so a log with a size limit has at least so many.
+const LIMITED_LOG_SEGMENTS: u64 = 8;
 
 /// And once this long has passed. Bytes that a checkpoint covers can never pass for a torn tail.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(300);
+
+/// On a full disk, one starts much sooner.
+const UNSAVED_BYTES_ON_FULL_DISK: usize = 64 << 10;
+const PAUSE_ON_FULL_DISK: Duration = Duration::from_secs(1);
 
 /// Writes wait for the running checkpoint once the next is this many times overdue.
 const OVERDUE_FACTOR: u64 = 3;
@@ -26,7 +40,7 @@ pub enum Flush {
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
     pub flush: Flush,
-    /// A segment ends with the entry that takes it to this size.
+    /// A segment ends with the entry that takes it to this size, or sooner if the log must stay small.
     pub segment_bytes: u64,
     /// A checkpoint starts after this much log. At three times as much, writes wait for it.
     pub checkpoint_bytes: u64,
@@ -50,20 +64,42 @@ impl Default for Options {
 /// What the last checkpoint lacks.
 pub struct Unsaved {
     pub log: std::ops::Range<Position>,
-    pub state_bytes: usize,
     pub age: Duration,
-    /// Where the log starts for the present state.
-    pub log_start: Position,
+}
+
+fn part_of(volume: Volume) -> u64 {
+    (volume.size / VOLUME_PARTS).max(PART_BYTES_MIN)
 }
 
 impl Options {
+    /// The size at which the segment that starts at `start` ends.
+    pub(crate) fn segment_bytes_at(&self, start: Position, needs: &Needs, volume: Volume) -> u64 {
+        // A trim into the last segment can free nothing until that has ended.
+        if needs.log_start > start {
+            return 1;
+        }
+        let limited = needs.log_bytes_max.map_or(u64::MAX, |bytes| bytes / LIMITED_LOG_SEGMENTS);
+        self.segment_bytes.min(limited).min(part_of(volume)).max(1)
+    }
+
     /// Whether to save a checkpoint now, after waiting for the last unless the disk `is_idle`.
-    pub fn should_save(&self, unsaved: &Unsaved, is_idle: bool) -> bool {
-        let Unsaved { log, state_bytes, age, log_start } = unsaved;
+    pub(crate) fn should_save(
+        &self,
+        unsaved: &Unsaved,
+        needs: &Needs,
+        reserve: &Reserve,
+        is_idle: bool,
+    ) -> bool {
+        let Unsaved { log, age } = unsaved;
         let times_due = ((log.end.0 - log.start.0) / self.checkpoint_bytes)
-            .max((state_bytes / UNSAVED_BYTES_MAX) as u64);
-        // Files go only as far as the checkpoint, so a trim beyond it needs a new one.
-        let is_due = times_due > 0 || *age > CHECKPOINT_INTERVAL || *log_start > log.start;
+            .max(needs.unsaved_bytes as u64 / UNSAVED_BYTES_MAX.min(part_of(reserve.volume())));
+        // Files go only as far as the checkpoint, so a trim that reaches it needs a new one.
+        let is_trimmed = needs.log_start > Position(0) && needs.log_start >= log.start;
+        // The reserve sets more aside for unsaved state than it takes once it is saved.
+        let frees_room = needs.unsaved_bytes >= UNSAVED_BYTES_ON_FULL_DISK
+            && *age > PAUSE_ON_FULL_DISK
+            && reserve.room().is_full();
+        let is_due = times_due > 0 || frees_room || *age > CHECKPOINT_INTERVAL || is_trimmed;
         times_due >= OVERDUE_FACTOR || (!log.is_empty() && is_due && is_idle)
     }
 }

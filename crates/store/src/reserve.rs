@@ -1,54 +1,124 @@
-//! Disk space that is held back, so that a full disk stops sends and nothing else.
+//! Disk space that is held back, and the account of all that is left.
 //!
-//! The space is a file. A write that finds the disk full shrinks it and tries again, and sends are
-//! refused until it is whole again. Unlike a check of the free space, this holds when another
-//! program fills the volume.
+//! The reserve is a file, as large as the [floors](crate::room) below the margin. A write that
+//! finds the disk full shrinks it and tries again. Unlike a check of the free space alone, this
+//! holds when another program fills the volume, and under a quota that the free space does not show.
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use tracing::{error, info};
 
 use crate::error::{During, is_disk_full};
-use crate::{Disk, File, Priority, StoreError};
+use crate::room::Floors;
+use crate::{Disk, File, Room, StoreError, Volume};
 
 pub(crate) const NAME: &str = "reserve";
 
-/// A small volume gives up a sixteenth of itself instead.
-const RESERVE_BYTES_MAX: u64 = 64 << 20;
-
-/// The reserve is given up in this many steps, so that other programs can take little of it.
+/// The base is given up in this many steps, so that other programs can take little of it.
 const STEPS: u64 = 64;
 
+/// The volume is measured again after this much has been written.
+const UNMEASURED_BYTES_MAX: u64 = 1 << 20;
+
+/// A checkpoint rewrites only the pages that have changed, however large it is.
+pub(crate) const REWRITTEN_BYTES_MAX: u64 = 512 << 20;
+
 pub(crate) struct Reserve {
+    disk: Arc<dyn Disk>,
+    /// Held while its size changes, which may wait for the disk.
     file: Mutex<Arc<dyn File>>,
-    whole: u64,
-    held: AtomicU64,
+    account: Mutex<Account>,
 }
 
-impl Reserve {
-    pub fn open(disk: &dyn Disk) -> Result<Self, StoreError> {
-        let capacity = disk.capacity().during("measure", disk, "")?;
-        let whole = (capacity / 16).clamp(1 << 20, RESERVE_BYTES_MAX);
-        let file = disk.create(NAME).during("create", disk, NAME)?;
-        let reserve = Self { file: Mutex::new(file), whole, held: AtomicU64::new(whole) };
-        reserve.allocate();
-        Ok(reserve)
-    }
+#[derive(Clone, Copy, Default)]
+struct Account {
+    volume: Volume,
+    written_since_measured: u64,
+    /// The size of the file.
+    held: u64,
+    /// A write has found the disk full, or the file could not grow, and it has not grown since.
+    is_short: bool,
+    /// What the next checkpoint needs for its changes, and for the pages that it rewrites.
+    unsaved_bytes: u64,
+    rewritten_bytes: u64,
+    held_message_bytes: u64,
+    largest_segment_bytes: u64,
+    has_reported_full: bool,
+}
 
-    pub fn admits(&self, priority: Priority) -> bool {
-        let held = self.held.load(Ordering::Relaxed);
-        match priority {
-            Priority::Message => held >= self.whole,
-            Priority::Move => held >= self.whole / 2,
-            Priority::Upkeep => true,
+impl Account {
+    fn floors(&self) -> Floors {
+        let moved = self.held_message_bytes.min(self.largest_segment_bytes);
+        Floors {
+            volume_bytes: self.volume.size,
+            // What the next checkpoint adds, the one after it may have to rewrite.
+            checkpoint_bytes: 2 * self.unsaved_bytes + self.rewritten_bytes,
+            // Each copy has a command before it, and a row in the checkpoint.
+            move_bytes: moved + moved / 4,
         }
     }
 
-    pub fn holds_a_quarter(&self) -> bool {
-        self.held.load(Ordering::Relaxed) >= self.whole / 4
+    /// The file grows by this much more than it must, so that it seldom has to.
+    fn slack(&self) -> u64 {
+        self.floors().base() / 8
+    }
+
+    /// While the file is short, nothing is free, whatever the volume says.
+    fn spare_bytes(&self) -> u64 {
+        let free = if self.is_short { 0 } else { self.volume.free };
+        self.held.saturating_add(free).saturating_sub(self.written_since_measured)
+    }
+}
+
+impl Reserve {
+    pub fn open(disk: Arc<dyn Disk>) -> Result<Self, StoreError> {
+        let volume = disk.volume().during("measure", &*disk, "")?;
+        let file = disk.create(NAME).during("create", &*disk, NAME)?;
+        let held = file.size().during("read", &*disk, NAME)?;
+        // Only growing the file shows whether a quota has room.
+        let account = Mutex::new(Account { volume, held, is_short: true, ..Account::default() });
+        let reserve = Self { disk, file: Mutex::new(file), account };
+        reserve.grow(&**reserve.file.lock());
+        Ok(reserve)
+    }
+
+    /// This never waits, nor do the next four.
+    pub fn room(&self) -> Room {
+        let account = self.account.lock();
+        account.floors().room(account.spare_bytes())
+    }
+
+    pub fn has_space_to_follow(&self) -> bool {
+        let account = self.account.lock();
+        account.spare_bytes() >= account.floors().to_follow()
+    }
+
+    /// As it was last measured.
+    pub fn volume(&self) -> Volume {
+        self.account.lock().volume
+    }
+
+    pub fn note_state(&self, unsaved_bytes: u64, held_message_bytes: u64) {
+        let mut account = self.account.lock();
+        account.unsaved_bytes = unsaved_bytes;
+        account.held_message_bytes = held_message_bytes;
+    }
+
+    pub fn note_checkpoint(&self, rewritten_bytes: u64) {
+        self.account.lock().rewritten_bytes = rewritten_bytes.min(REWRITTEN_BYTES_MAX);
+    }
+
+    pub fn note_written(&self, bytes: u64, segment_bytes: u64) {
+        let mut account = self.account.lock();
+        account.written_since_measured += bytes;
+        account.largest_segment_bytes = account.largest_segment_bytes.max(segment_bytes);
+        let is_stale = account.written_since_measured >= UNMEASURED_BYTES_MAX;
+        drop(account);
+        if is_stale {
+            self.measure();
+        }
     }
 
     /// Runs `write` until it succeeds, fails for another reason than space, or the reserve is gone.
@@ -61,37 +131,82 @@ impl Reserve {
         }
     }
 
-    pub fn refill(&self) {
-        if !self.admits(Priority::Message) {
-            self.allocate();
+    /// Gives the file the size that the floors now ask for, and logs when sends stop or resume.
+    pub fn adjust(&self, largest_segment_bytes: u64) {
+        let file = self.file.lock();
+        self.account.lock().largest_segment_bytes = largest_segment_bytes;
+        self.grow(&**file);
+
+        let account = *self.account.lock();
+        let wanted = account.floors().reserve();
+        let is_tight = account.volume.free < wanted;
+        let enough = wanted + account.slack();
+        let size_max = if is_tight { enough } else { 3 * enough };
+        if account.held > size_max && file.resize(enough).is_ok() {
+            self.account.lock().held = enough;
+        }
+        self.measure();
+
+        let is_full = self.room().is_full();
+        let was_full = std::mem::replace(&mut self.account.lock().has_reported_full, is_full);
+        if is_full && !was_full {
+            error!(
+                "the disk is full: sends are refused until messages expire, topics are deleted or \
+                 the volume grows; see `kerolox retention show`"
+            );
+        } else if was_full && !is_full {
+            info!("the disk has space again: sends are accepted");
         }
     }
 
-    fn allocate(&self) {
-        let file = self.file.lock();
-        let is_whole = file.allocate(self.whole).is_ok();
-        // A failure may still have taken some space. What lies past the file's end is given back.
-        let held = file.size().unwrap_or(0);
-        if !is_whole {
+    /// Takes as much of what the file lacks as there is.
+    fn grow(&self, file: &dyn File) {
+        let account = *self.account.lock();
+        let wanted = account.floors().reserve();
+        let step = account.floors().base() / STEPS;
+        let mut held = account.held;
+        let must_grow = account.is_short || held < wanted;
+        let mut target = if must_grow { held.max(wanted) + account.slack() } else { held };
+        let mut more = target - held;
+        while more > 0 {
+            let Err(cause) = file.allocate(held + more) else {
+                held += more;
+                more = more.min(target - held);
+                continue;
+            };
+            // A failure may still have taken some space.
             let _ = file.resize(held);
+            if !is_disk_full(&cause) {
+                // The log's own writes report a disk that has failed.
+                target = held;
+                break;
+            }
+            more = if more > step { more / 2 } else { 0 };
         }
-        self.note(held);
+
+        self.measure();
+        let mut account = self.account.lock();
+        account.held = held;
+        account.is_short = held < target;
+    }
+
+    fn measure(&self) {
+        // A volume that cannot be measured is still found full by the write that fails.
+        let Ok(volume) = self.disk.volume() else { return };
+        let mut account = self.account.lock();
+        account.volume = volume;
+        account.written_since_measured = 0;
     }
 
     fn give_up_step(&self) -> bool {
         let file = self.file.lock();
-        let held = self.held.load(Ordering::Relaxed);
-        let left = held.saturating_sub(self.whole / STEPS);
-        self.note(left);
+        let mut account = self.account.lock();
+        let held = account.held;
+        let left = held.saturating_sub(account.floors().base() / STEPS);
+        account.held = left;
+        account.is_short = true;
+        account.written_since_measured = 0;
+        drop(account);
         held > 0 && file.resize(left).is_ok()
-    }
-
-    fn note(&self, held: u64) {
-        let before = self.held.swap(held, Ordering::Relaxed);
-        match (before >= self.whole, held >= self.whole) {
-            (true, false) => error!("the disk is full: sends are refused until space is freed"),
-            (false, true) => info!("the disk has space again: sends are accepted"),
-            _ => {}
-        }
     }
 }

@@ -6,7 +6,9 @@ use std::time::Duration;
 use kerolox_message::Position;
 use tokio::sync::oneshot;
 
-use crate::{Changes, Commands, Header, StoreError};
+use crate::{
+    Changes, Commands, FIRST_LEVEL, Header, Level, NodeReport, Priority, Space, StoreError,
+};
 
 /// Puts commands in one durable order, and has them applied. `O` is a command's outcome.
 pub trait Log<O>: Send + Sync + 'static {
@@ -19,6 +21,14 @@ pub trait Log<O>: Send + Sync + 'static {
     fn is_current(&self) -> bool {
         true
     }
+
+    /// How full the disks are that hold the log.
+    fn space(&self) -> Space;
+
+    /// The nodes that hold the log, this one included, or `None` if it is not replicated.
+    fn nodes(&self) -> Option<Vec<NodeReport>> {
+        None
+    }
 }
 
 /// Turns the log into state. The same log must give the same state on any machine at any time.
@@ -28,27 +38,44 @@ pub trait StateMachine: Send + 'static {
     /// Applies committed commands, and returns one outcome for each. An error stops the log.
     fn apply(&mut self, entry: Entry<'_>) -> Result<Vec<Self::Outcome>, StoreError>;
 
-    /// Roughly the memory that changes take until they are saved.
-    fn unsaved_bytes(&self) -> usize;
-
     /// Hands over everything that changed since the last call, for a checkpoint.
     fn save(&mut self, changes: &mut Changes);
 
+    fn needs(&self) -> Needs;
+
+    /// The commands that raise the state to the highest feature level.
+    fn raise_level(&self) -> Commands {
+        Commands::default()
+    }
+}
+
+/// What a state asks of its store.
+#[derive(Clone, Copy, Debug)]
+pub struct Needs {
     /// The state refers to nothing before this position.
-    fn log_start(&self) -> Position;
+    pub log_start: Position,
+    /// Roughly the memory that changes take until they are saved.
+    pub unsaved_bytes: usize,
+    /// The size of the records that it copies forward instead of letting them expire.
+    pub held_bytes: u64,
+    /// It trims the log to this size.
+    pub log_bytes_max: Option<u64>,
+    pub level: Level,
 }
 
-/// Decides which proposals a full disk refuses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Priority {
-    /// Adds data. The first to be refused.
-    Message,
-    /// Copies data forward so that older files can go. May use half of the reserve.
-    Move,
-    /// Small and needed to keep serving: offsets, locks, trimming. May use all of the reserve.
-    Upkeep,
+impl Default for Needs {
+    fn default() -> Self {
+        Self {
+            log_start: Position(0),
+            unsaved_bytes: 0,
+            held_bytes: 0,
+            log_bytes_max: None,
+            level: FIRST_LEVEL,
+        }
+    }
 }
 
+/// All but [`LogError::Undecided`] and [`LogError::FailedMidway`] are sure that nothing was stored.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LogError {
     #[error(
@@ -56,7 +83,7 @@ pub enum LogError {
     )]
     Overloaded,
     #[error(
-        "the broker's disk is full, so nothing was stored; free some space or shorten retention"
+        "the broker's disk is full, so nothing was stored; wait for messages to expire, delete topics or grow the volume"
     )]
     DiskFull,
     #[error("the broker is stopping and stored nothing of this request; send it again")]
@@ -68,9 +95,25 @@ pub enum LogError {
          stored; send it again if a duplicate is acceptable"
     )]
     Undecided,
-    /// The commands may or may not be in the log after a restart.
+    #[error(
+        "the broker's disk failed under this request, so it may or may not be stored; restart \
+         the broker, and send it again if a duplicate is acceptable: {0}"
+    )]
+    FailedMidway(Arc<str>),
     #[error("the broker takes no more writes until it is restarted: {0}")]
     Failed(Arc<str>),
+    #[error(
+        "this needs feature level {0}, and the cluster's upgrade is unfinished; upgrade every \
+         node, and run `kerolox cluster finalize`"
+    )]
+    NeedsLevel(Level),
+}
+
+impl LogError {
+    /// Whether the commands may be in the log all the same.
+    pub fn is_outcome_unknown(&self) -> bool {
+        matches!(self, Self::Undecided | Self::FailedMidway(_))
+    }
 }
 
 /// Committed commands, each with the position of its first byte.
@@ -114,6 +157,12 @@ pub struct Pending<O> {
 }
 
 impl<O> Pending<O> {
+    /// For commands that never reach a log.
+    pub fn refused(refusal: LogError) -> Self {
+        let (sender, verdict) = oneshot::channel();
+        let _ = sender.send(Err(refusal));
+        Self { verdict, withdraw: Box::new(|| {}), is_congested: false }
+    }
     /// Whether the log is so far behind that the caller should await this before proposing more.
     pub fn is_congested(&self) -> bool {
         self.is_congested

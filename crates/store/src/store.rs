@@ -6,10 +6,13 @@ use kerolox_message::Position;
 
 use crate::checkpoint::{self, Latest, Patience};
 use crate::error::During;
-use crate::identity::{self, Salt};
+use crate::identity::{Identity, Salt};
 use crate::log::{Segments, Shelf};
 use crate::reserve::Reserve;
-use crate::{Changes, Checkpoint, Cursor, Disk, LogReader, Mark, StoreError, replica};
+use crate::{
+    CROWDED_SHARE, Changes, Checkpoint, Cursor, Disk, Level, LogReader, Mark, Needs, Space,
+    StoreError, replica,
+};
 
 /// A store that is open but not yet recovered. It goes on as the log of a single node, by
 /// [`Store::start`], or as a [`Replica`](crate::Replica).
@@ -24,15 +27,57 @@ pub(crate) struct Files {
     pub disk: Arc<dyn Disk>,
     pub segments: Arc<Segments>,
     pub salt: Salt,
+    pub identity: Arc<Identity>,
     pub reserve: Arc<Reserve>,
     pub patience: Arc<Patience>,
     pub checkpoint: Arc<Latest>,
 }
 
 impl Files {
-    pub fn new(disk: Arc<dyn Disk>, segments: Arc<Segments>, salt: Salt, reserve: Reserve) -> Self {
-        let (reserve, patience, checkpoint) = (reserve.into(), Arc::default(), Arc::default());
-        Self { disk, segments, salt, reserve, patience, checkpoint }
+    pub fn new(
+        disk: Arc<dyn Disk>,
+        segments: Arc<Segments>,
+        identity: Identity,
+    ) -> Result<Self, StoreError> {
+        Ok(Self {
+            segments,
+            salt: identity.salt,
+            identity: Arc::new(identity),
+            reserve: Arc::new(Reserve::open(disk.clone())?),
+            patience: Arc::default(),
+            checkpoint: Arc::default(),
+            disk,
+        })
+    }
+
+    /// Call this whenever the state has changed, before it is saved.
+    pub fn provide_for(&self, needs: &Needs) -> Result<(), StoreError> {
+        self.reserve.note_state(needs.unsaved_bytes as u64, needs.held_bytes);
+        self.raise_version(needs.level)
+    }
+
+    pub fn raise_version(&self, version: Level) -> Result<(), StoreError> {
+        self.identity.raise(version, &*self.disk, &self.reserve)
+    }
+
+    /// This never waits.
+    pub fn space(&self) -> Space {
+        let room = self.reserve.room();
+        let first = self.segments.first().unwrap_or_default();
+        let mut wanted_start = match self.reserve.volume().bytes_over(CROWDED_SHARE) {
+            0 => Position(0),
+            excess => first + excess as usize,
+        };
+        // Under a quota, sends stop before the volume looks crowded. Then one segment goes at a time.
+        if room.is_full() {
+            let second = self.segments.around(first).1;
+            wanted_start = wanted_start.max(second.unwrap_or(Position(u64::MAX)));
+        }
+        Space { room, wanted_start }
+    }
+
+    pub fn adjust_reserve(&self) {
+        self.reserve.adjust(self.segments.largest_bytes());
     }
 }
 
@@ -40,10 +85,10 @@ impl Store {
     pub fn open(disk: Arc<dyn Disk>) -> Result<Self, StoreError> {
         let segments = Arc::new(Segments::on(disk.clone(), Shelf::Live)?);
         let has_checkpoint = disk.has(checkpoint::NAME)?;
-        let salt = identity::open(&*disk, !has_checkpoint && segments.first().is_none())?;
+        let identity = Identity::open(&*disk, !has_checkpoint && segments.first().is_none())?;
         // The identity is durable before anything that depends on it, whichever process made it.
         disk.sync().during("sync", &*disk, "")?;
-        let files = Files::new(disk.clone(), segments, salt, Reserve::open(&*disk)?);
+        let files = Files::new(disk, segments, identity)?;
         replica::finish_install(&files)?;
         Ok(Self { checkpoint: Checkpoint::open(&files)?, files })
     }

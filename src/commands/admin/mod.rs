@@ -6,6 +6,7 @@ pub mod group;
 pub mod message;
 pub mod migrate;
 mod reset;
+pub mod retention;
 pub mod status;
 pub mod topic;
 pub mod user;

@@ -5,9 +5,10 @@ use std::io::{self, Read};
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use clap::builder::BoolishValueParser;
-use clap::{Args, Subcommand};
+use clap::{Args, Subcommand, ValueEnum};
 use kerolox_broker::access::Pattern;
 use kerolox_remoting::protocol::access::RuleInfo;
+use kerolox_remoting::protocol::protection::AccessControl;
 use kerolox_remoting::{Frame, request};
 
 use super::Common;
@@ -66,6 +67,23 @@ enum Command {
         #[command(flatten)]
         confirmation: Confirmation,
     },
+    /// Set what every broker checks, until it is set again or the brokers' flags change
+    Enforce {
+        #[arg(value_enum, ignore_case = true)]
+        checks: Checks,
+        #[command(flatten)]
+        confirmation: Confirmation,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Checks {
+    /// Everybody may do everything
+    Off,
+    /// Any user may send and consume, and a super user do more
+    Authentication,
+    /// A user may do what its rules allow
+    Authorization,
 }
 
 #[derive(Args)]
@@ -105,6 +123,9 @@ struct Rules {
 pub async fn run(Flags { command, common }: Flags) -> Result<()> {
     let run = async |cluster: &Cluster, output: &Output| match command {
         Command::List => list(cluster, output).await,
+        Command::Enforce { checks, confirmation } => {
+            enforce(cluster, output, checks, &confirmation).await
+        }
         Command::Show { name } => show(cluster, output, &name).await,
         Command::Create { name, traits } => create(cluster, output, &name, &traits).await,
         Command::Update { name, new_password, traits } => {
@@ -123,6 +144,30 @@ pub async fn run(Flags { command, common }: Flags) -> Result<()> {
         }
     };
     common.run(run).await
+}
+
+async fn enforce(
+    cluster: &Cluster,
+    output: &Output,
+    checks: Checks,
+    confirmation: &Confirmation,
+) -> Result<()> {
+    let (wanted, effect) = match checks {
+        Checks::Off => (AccessControl::Off, "let everybody read, send and delete everything"),
+        Checks::Authentication => (
+            AccessControl::Authentication,
+            "refuse unsigned clients, and let any user send and consume",
+        ),
+        Checks::Authorization => {
+            (AccessControl::Authorization, "refuse all that a user's rules do not allow")
+        }
+    };
+    crate::admin::protection::of_all(cluster).await;
+    cluster.check_complete()?;
+    confirmation.ask(effect)?;
+    cluster.change_all(Frame::new(request::SET_ACCESS_CONTROL).with_json(&wanted)).await?;
+    let name = format!("{wanted:?}").to_lowercase();
+    output.done(&format!("The brokers now {effect}."), record! { "access_control": name })
 }
 
 async fn list(cluster: &Cluster, output: &Output) -> Result<()> {

@@ -122,7 +122,7 @@ pub const KEYS: &[Key] = &[
     key("maxMessageSize", Fixed("4194304", "a body has at most 4 MiB")),
     key("storePathCommitLog", Fixed("", ONE_DIRECTORY)),
     key("kvConfigPath", Fixed("", ONE_DIRECTORY)),
-    key("diskMaxUsedSpaceRatio", Fixed("75", "a filling disk deletes nothing early; set retentionSize")),
+    key("diskMaxUsedSpaceRatio", Fixed("75", "at 80% only what is past its retention goes; set retentionSize")),
     key("msgTraceTopicName", Fixed("RMQ_SYS_TRACE_TOPIC", "create that topic, and name it in the clients")),
     key("rejectTransactionMessage", Fixed("false", "transactions are always accepted")),
     key("rejectPullConsumerEnable", Fixed("false", "pull consumers are always served")),

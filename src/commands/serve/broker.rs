@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use kerolox_broker::{Broker, Settings, SystemClock};
+use kerolox_broker::{Broker, SystemClock};
 use kerolox_gateway::grpc;
 use kerolox_gateway::office::Office;
 use kerolox_remoting::Server;
@@ -58,8 +58,7 @@ impl RunningBroker {
         let grpc_port = flags.grpc.listen(bind)?;
         let own_host = membership.as_ref().and_then(|membership| membership.host.parse().ok());
         let advertised = Advertised::new(flags.advertise.clone().or(own_host), main.address).await;
-        let settings =
-            Settings { guard: security.guard.clone(), ..flags.settings(advertised.store_host) };
+        let settings = flags.settings(advertised.store_host, security.guard.clone());
         let (cluster, name) = (&settings.cluster_name, settings.broker_name.clone());
         let mut summary = format!(
             "broker       {}  ({name} of {cluster}, advertised as {advertised})\nVIP port     {}\ngRPC         {}\n",

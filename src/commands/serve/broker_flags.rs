@@ -1,21 +1,21 @@
 //! The broker's flags, and the settings that follow from them.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
 use kerolox_broker::Settings;
+use kerolox_broker::access::{Checks, Guard};
 use kerolox_message::{Permission, name};
 use kerolox_store::Options;
 
 use super::address::Advertise;
 use super::grpc::GrpcFlags;
 use super::replica_flags::ReplicaFlags;
+use crate::admin::protection::{parse_retention, parse_size_limit};
 use crate::admin::time;
-
-/// Less would leave no room for a few of the largest messages.
-const RETENTION_SIZE_MIN: ByteSize = ByteSize::mib(16);
 
 #[derive(Args)]
 pub struct BrokerFlags {
@@ -48,14 +48,13 @@ pub struct BrokerFlags {
     #[arg(help_heading = "Broker")]
     pub broker_name: String,
 
-    /// How long messages are kept, unless their topic says otherwise
-    #[arg(long, value_name = "TIME", default_value = "72h", value_parser = parse_period)]
-    #[arg(help_heading = "Broker")]
-    retention: Duration,
+    /// How long messages are kept at least, unless their topic says otherwise [default: as stored, at first 72h]
+    #[arg(long, value_name = "TIME", value_parser = parse_retention, help_heading = "Broker")]
+    retention: Option<Duration>,
 
-    /// Drop the oldest messages once the log is this large, as in 100GiB [default: no limit]
-    #[arg(long, value_name = "SIZE", value_parser = parse_retention_size, help_heading = "Broker")]
-    retention_size: Option<ByteSize>,
+    /// Drop the oldest messages once the log is this large, as in 100GiB; or none [default: as stored, at first none]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size_limit, help_heading = "Broker")]
+    retention_size: Option<u64>,
 
     /// A new group reads a queue from its first message if that is this near the log's end
     #[arg(long, value_name = "SIZE", default_value = "1GiB", help_heading = "Broker")]
@@ -124,14 +123,14 @@ impl BrokerFlags {
         self.vip_port.unwrap_or(self.broker_port.saturating_sub(2))
     }
 
-    pub fn settings(&self, store_host: SocketAddr) -> Settings {
-        let retention_bytes = self.retention_size.map(|size| size.as_u64());
+    pub fn settings(&self, store_host: SocketAddr, guard: Guard) -> Settings {
+        let retention_bytes = self.retention_size;
         let mut store = Options::default();
         store.flush = match self.flush {
             Flush::Sync => kerolox_store::Flush::Sync,
             Flush::Async => kerolox_store::Flush::Async,
         };
-        // Space is freed by whole segments, so a small log needs small ones.
+        // The store does this by itself for a stored limit, but until an upgrade is final there is none.
         store.segment_bytes = store.segment_bytes.min(retention_bytes.unwrap_or(u64::MAX) / 8);
         Settings {
             cluster_name: self.cluster_name.clone(),
@@ -150,8 +149,47 @@ impl BrokerFlags {
             transaction_check_interval: self.transaction_check_interval,
             transaction_checks: self.transaction_checks,
             store,
+            shown_flags: self.shown(guard.checks()),
+            guard,
             ..Settings::default()
         }
+    }
+
+    /// The flags that change what clients see, so that all nodes should have the same.
+    fn shown(&self, checks: Checks) -> BTreeMap<String, String> {
+        let time = |time: Duration| humantime::format_duration(time).to_string();
+        let size = |bytes: u64| {
+            if bytes == u64::MAX {
+                "none".into()
+            } else {
+                format!("{} ({bytes} bytes)", ByteSize(bytes))
+            }
+        };
+        let switch = |is_on: bool| if is_on { "given" } else { "not given" }.to_owned();
+        let access = match checks {
+            Checks::Nothing => "off",
+            Checks::Identity => "--authentication",
+            Checks::Policy => "--authorization",
+        };
+        let flags = [
+            ("--retention", self.retention.map_or(switch(false), time)),
+            ("--retention-size", self.retention_size.map_or(switch(false), size)),
+            ("access control", access.into()),
+            ("--young-queue-size", size(self.young_queue_size.as_u64())),
+            ("--no-auto-create-topics", switch(self.no_auto_create_topics)),
+            ("--no-auto-create-groups", switch(self.no_auto_create_groups)),
+            ("--default-queues", self.default_queues.to_string()),
+            ("--read-only", switch(self.read_only)),
+            (
+                "--delay-levels",
+                Vec::from_iter(self.delay_levels.0.iter().copied().map(time)).join("/"),
+            ),
+            ("--timer-limit", time(self.timer_limit)),
+            ("--transaction-timeout", time(self.transaction_timeout)),
+            ("--transaction-check-interval", time(self.transaction_check_interval)),
+            ("--transaction-checks", self.transaction_checks.to_string()),
+        ];
+        flags.into_iter().map(|(name, value)| (name.into(), value)).collect()
     }
 }
 
@@ -177,14 +215,6 @@ pub fn parse_delay_levels(text: &str) -> Result<DelayLevels, String> {
         .ok_or(format!("give 1 to {LEVELS_MAX} times of at most 10 years, as in 1s 5m 2h 1d"))
 }
 
-fn parse_retention_size(text: &str) -> Result<ByteSize, String> {
-    let size: ByteSize = text.parse()?;
-    if size < RETENTION_SIZE_MIN {
-        return Err(format!("give at least {RETENTION_SIZE_MIN}"));
-    }
-    Ok(size)
-}
-
 /// Elsewhere 0 often means "for ever". Here it would mean "at once".
 fn parse_period(text: &str) -> Result<Duration, String> {
     let interval = time::duration(text)?;
@@ -204,7 +234,10 @@ mod tests {
     fn the_flags_default_to_the_brokers_own_settings() {
         let given = BrokerFlags::augment_args(Command::new("broker")).get_matches_from(["broker"]);
         let usual = Settings::default();
-        let settings = BrokerFlags::from_arg_matches(&given).unwrap().settings(usual.store_host);
+        let mut settings = BrokerFlags::from_arg_matches(&given)
+            .unwrap()
+            .settings(usual.store_host, Guard::default());
+        settings.shown_flags.clear();
         assert_eq!(format!("{settings:#?}"), format!("{usual:#?}"));
     }
 }

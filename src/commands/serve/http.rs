@@ -225,7 +225,7 @@ fn describe_store(store: &Monitor, page: &mut Page) {
 }
 
 fn describe_cluster(node: &Node, page: &mut Page) {
-    let Status { leader, term, nodes } = node.status();
+    let Status { leader, term, nodes, .. } = node.status();
     page.gauge("kerolox_replication_term", "Rises with each election.").set(term);
     page.gauge("kerolox_replication_nodes", "The members of the cluster.").set(nodes.len());
     if leader != Some(node.id()) {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use kerolox_broker::{Settings, Standby, SystemClock};
 use kerolox_gateway::office::Office;
+use kerolox_message::Timestamp;
 use kerolox_nameserver::Registrar;
 use kerolox_replication::{Node, Setup};
 use kerolox_store::Disk;
@@ -86,6 +87,8 @@ impl ReadyReplica {
             advertised,
             options: settings.store,
             network: Arc::new(move |address| dialer.dial(address, source)),
+            flags: settings.node_flags(),
+            wall_clock: Arc::new(Timestamp::now),
         };
         let standby = Standby::new(settings, Arc::new(SystemClock), routes);
         let restorer = standby.clone();

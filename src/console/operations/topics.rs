@@ -80,7 +80,7 @@ pub async fn show(call: &Call) -> Result<Value> {
     Ok(outcome)
 }
 
-fn settings(Call { input, .. }: &Call) -> Result<Settings> {
+fn settings(Call { input, is_page, .. }: &Call) -> Result<Settings> {
     let queues = |key, least| anyhow::Ok(input.number(key, least..=65_536)?.map(|it| it as u32));
     let permissions = [Permission::READ_WRITE, Permission::READ, Permission::WRITE, Permission(0)];
     // A field that was emptied takes the limit away.
@@ -93,7 +93,11 @@ fn settings(Call { input, .. }: &Call) -> Result<Settings> {
         permission: input.choice("permission", &permissions.map(|it| (permission_name(it), it)))?,
         kind: input.choice("type", &topics::KINDS.map(|it| (it, it)))?.map(String::from),
         retention: limit("retention", topics::hours)?,
-        retention_size: limit("retention_size", topics::bytes)?,
+        // A program may give a number of bytes, but in a form that is a slip.
+        retention_size: limit(
+            "retention_size",
+            if *is_page { topics::bytes } else { topics::bytes_or_number },
+        )?,
     })
 }
 

@@ -5,8 +5,9 @@ mod java_store;
 mod pending;
 
 use std::fs;
+use std::time::Duration;
 
-use kerolox_message::OffsetId;
+use kerolox_message::{OffsetId, Timestamp};
 
 use crate::harness::*;
 use java_store::{FILE_BYTES, JavaStore, count};
@@ -172,4 +173,22 @@ fn messages_of_system_topics_and_a_lack_of_offsets_are_told() {
     let said = store.import_into(store.data.path(), &["--dry-run"]).stderr;
     assert!(String::from_utf8_lossy(&said).contains("no group has an offset"));
     assert_eq!(count(&store.import(&[]), "left", "messages of system topics"), 1);
+}
+
+#[tokio::test]
+async fn a_message_that_is_past_its_retention_when_imported_can_still_be_consumed() {
+    let mut store = JavaStore::new(&["t"]);
+    store.stored_at = Timestamp::now() - Duration::from_secs(50 * 3600);
+    store.put(
+        "config/topics.json",
+        r#"{"topicConfigTable":{"t":{"attributes":{"reserve.time":"48"}}}}"#,
+    );
+    store.send("t", "old", &[]);
+    store.import(&[]);
+
+    let server = store.serve();
+    let client = server.connect().await;
+    let is_overdue = async || text(&client.ok(request(200_193, &[])).await).contains("expires_at");
+    until("it is known to be overdue", is_overdue).await;
+    assert_eq!(client.read("t").await, ["old"]);
 }

@@ -6,7 +6,7 @@ use crate::harness::*;
 
 impl Server {
     /// The findings. The exit status says whether any is an error.
-    fn doctor(&self, flags: &str) -> Value {
+    pub(super) fn doctor(&self, flags: &str) -> Value {
         let outcome = self.run(format!("doctor --json {flags}").trim());
         let findings: Value = serde_json::from_str(&outcome.out).expect(&outcome.err);
         let has_error = column(&findings, "severity").contains("error");

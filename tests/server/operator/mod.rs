@@ -1,9 +1,13 @@
 //! The operator's commands, as a user runs them.
 
 mod doctor;
+#[cfg(target_os = "linux")]
+mod full_disk;
 mod groups;
 mod messages;
 mod migration;
+#[cfg(target_os = "linux")]
+mod protection;
 mod topics;
 mod users;
 

@@ -17,6 +17,7 @@ mod yaml;
 
 use std::fmt;
 use std::net::IpAddr;
+use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::RwLock;
@@ -30,6 +31,8 @@ pub use sources::Source;
 pub use users::{Grants, Traits, Users};
 
 use crate::Name;
+pub use crate::format::Checks;
+use crate::format::Setting;
 pub use crate::format::access::{Password, User};
 use crate::state::Shared;
 
@@ -67,17 +70,6 @@ impl User {
     }
 }
 
-/// How much is checked.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Checks {
-    #[default]
-    Nothing,
-    /// Any user may send and consume, and only a super user may do more.
-    Identity,
-    /// A user may do what its policy allows.
-    Policy,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Denied {
     #[error("the request is not signed; give the client a user name and a password")]
@@ -95,7 +87,9 @@ pub struct Guard(Arc<Parts>);
 
 #[derive(Default)]
 struct Parts {
-    checks: Checks,
+    /// What this node's flags ask for, and what counts.
+    flag: Checks,
+    checks: AtomicU8,
     cluster_name: String,
     initial: Vec<Arc<User>>,
     accounts: RwLock<Accounts>,
@@ -105,7 +99,7 @@ struct Parts {
 
 impl fmt::Debug for Guard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Guard").field(&self.0.checks).finish()
+        f.debug_tuple("Guard").field(&self.checks()).finish()
     }
 }
 
@@ -122,15 +116,38 @@ impl Guard {
         };
         let initial = initial.into_iter().map(user).collect::<Result<_, crate::Error>>()?;
         let cluster_name = cluster_name.into();
-        Ok(Self(Arc::new(Parts { checks, cluster_name, initial, ..Parts::default() })))
+        Ok(Self(Arc::new(Parts {
+            flag: checks,
+            checks: AtomicU8::new(checks as u8),
+            cluster_name,
+            initial,
+            ..Parts::default()
+        })))
     }
 
     pub fn is_on(&self) -> bool {
-        self.0.checks != Checks::Nothing
+        self.checks() != Checks::Nothing
     }
 
     pub fn checks(&self) -> Checks {
-        self.0.checks
+        [Checks::Nothing, Checks::Identity, Checks::Policy]
+            [usize::from(self.0.checks.load(Ordering::Relaxed))]
+    }
+
+    pub(crate) fn flag(&self) -> Checks {
+        self.0.flag
+    }
+
+    /// Checks what the log says, if it says anything. A stricter flag that the log has yet to hear of
+    /// counts too.
+    pub(crate) fn follow(&self, saved: Option<Setting<Checks>>) {
+        let flag = self.0.flag;
+        let checks = match saved {
+            None => flag,
+            Some(saved) if Some(flag) > saved.greatest_flag => flag.max(saved.value),
+            Some(saved) => saved.value,
+        };
+        self.0.checks.store(checks as u8, Ordering::Relaxed);
     }
 
     /// Replaces what the ACL files say.
@@ -238,7 +255,7 @@ impl Caller {
     pub fn may_always(&self, wanted: Actions) -> bool {
         let is_routine = wanted.overlaps(Actions::PUB.or(Actions::SUB));
         self.is_super()
-            || is_routine && self.guard.0.checks == Checks::Identity && self.user().is_some()
+            || is_routine && self.guard.checks() == Checks::Identity && self.user().is_some()
     }
 
     /// Checks that it may do at least one of `wanted`.
@@ -249,9 +266,8 @@ impl Caller {
             Standing::Nobody(denied) => return Err(denied.clone()),
             Standing::Trusted(_) => return Ok(()),
         };
-        let Parts { checks, cluster_name, .. } = &*self.guard.0;
-        let target = resource.target(cluster_name);
-        let remedy = match checks {
+        let target = resource.target(&self.guard.0.cluster_name);
+        let remedy = match self.guard.checks() {
             Checks::Policy if user.policy.allows(wanted, target, self.address) => return Ok(()),
             Checks::Policy => "add that to its policy",
             _ => "use a super user",

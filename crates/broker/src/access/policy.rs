@@ -236,6 +236,7 @@ mod tests {
     use Resource::{AllTopics, Cluster, Group, Topic};
 
     use super::*;
+    use crate::access::Source;
 
     fn rule(pattern: &str, actions: &str, decision: Decision) -> Rule {
         let (pattern, actions) = (pattern.parse().unwrap(), actions.parse().unwrap());

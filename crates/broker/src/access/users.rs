@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use kerolox_store::Priority;
 use tracing::{info, warn};
 
 use super::{Actions, Caller, Guard, Password, Pattern, Policy, Resource, Rule, Scope, Tier, User};
@@ -44,7 +45,7 @@ impl Users {
             is_new.then(|| Command::User { name: user.name.clone(), change })
         };
         let commands: Vec<_> = users.guard().0.initial.iter().filter_map(create).collect();
-        users.ledger.commit(commands).await?;
+        users.ledger.commit_as(Priority::Reclaim, commands).await?;
         if users.guard().is_on() && users.all().is_empty() {
             warn!(
                 "authentication is on and there is no user, so nobody is let in; give --init-user"

@@ -16,8 +16,8 @@ use std::sync::Arc;
 
 use kerolox_message::{Position, QueueOffset, Record, Records};
 use kerolox_store::{
-    Commands, Disk, Entry, Flaw, Inspection, Intake, Kind, Log, Options, Pending, Priority,
-    StateMachine, Store, StoreError,
+    Commands, Disk, Entry, Flaw, Inspection, Kind, Log, LogError, Options, Pending, Priority, Room,
+    Space, StateMachine, Store, StoreError,
 };
 
 use crate::format::command::{self, Command};
@@ -169,7 +169,7 @@ pub async fn salvage(disk: Arc<dyn Disk>, mut report: Report) -> Result<Vec<Stri
     let log = store.start(machine, Options::default())?;
     while !report.commands.is_empty() {
         let page = report.commands.drain(..report.commands.len().min(PAGE));
-        log.propose(command::encode_all(page), Priority::Upkeep).outcomes().await?;
+        log.propose(command::encode_all(page), Priority::Reclaim).outcomes().await?;
     }
     log.close()?;
     Ok(kept)
@@ -309,7 +309,11 @@ impl Routes for Nowhere {
 }
 
 impl Log<Outcome> for Nowhere {
-    fn propose(&self, commands: Commands, priority: Priority) -> Pending<Outcome> {
-        Arc::new(Intake::default()).propose(commands, priority, false)
+    fn propose(&self, _: Commands, _: Priority) -> Pending<Outcome> {
+        Pending::refused(LogError::Closed)
+    }
+
+    fn space(&self) -> Space {
+        Space { room: Room::UNLIMITED, wanted_start: Position(0) }
     }
 }

@@ -124,7 +124,7 @@ impl Clients {
         let mut outcome = Ok(());
         for group in producer_groups {
             let joined = name::check_group(&group).map_err(Error::from).and_then(|()| {
-                self.roster.write().join_producers(group, &client, self.ledger.now())
+                self.roster.write().join_producers(group, &client, self.ledger.time.steady())
             });
             outcome = outcome.and(joined);
         }
@@ -140,7 +140,8 @@ impl Clients {
     async fn join(&self, client: &Client, consumer: Consumer) -> Result<(), Error> {
         let group = consumer.group.clone();
         self.topics.ensure([retry_topic(&group, &self.groups.get(&group).await?)]).await?;
-        let joined = self.roster.write().join_consumers(client, consumer, self.ledger.now())?;
+        let joined =
+            self.roster.write().join_consumers(client, consumer, self.ledger.time.steady())?;
         for conflict in joined.conflicts {
             warn!(%group, "{conflict}");
         }
@@ -153,7 +154,7 @@ impl Clients {
     /// Keeps a link in all of its groups, for a heartbeat that does not list them. False if it is
     /// in no consumer group.
     pub fn stay(&self, link: u64) -> bool {
-        self.roster.write().stay(link, self.ledger.now())
+        self.roster.write().stay(link, self.ledger.time.steady())
     }
 
     pub fn leave_producers(&self, link: u64, group: &str) {
@@ -172,7 +173,7 @@ impl Clients {
 
     /// Removes the members whose heartbeats have stopped.
     pub(crate) fn expire(&self) {
-        let left = self.roster.write().expire(self.ledger.now());
+        let left = self.roster.write().expire(self.ledger.time.steady());
         self.notify(left);
     }
 

@@ -6,10 +6,13 @@
 use std::ops::Range;
 
 use kerolox_message::{Permission, Position, QueueOffset, Record, Timestamp};
-use kerolox_store::Commands;
+use kerolox_store::{Commands, FIRST_LEVEL, Level};
 
 use super::access::Change;
-use super::{Floor, Grant, GroupConfig, GroupId, QueueId, Reason, TopicConfig, TopicId};
+use super::{
+    Floor, Grant, GroupConfig, GroupId, QueueId, Reason, SavedSettings, TimeMark, TopicConfig,
+    TopicId,
+};
 use crate::Name;
 
 /// Declares the enum, and encodes each variant under the number that stands beside it.
@@ -21,6 +24,12 @@ macro_rules! commands {
         }
 
         impl Command {
+            fn number(&self) -> u32 {
+                match self {
+                    $(Self::$name { .. } => $number,)*
+                }
+            }
+
             fn encode(&self, out: &mut Vec<u8>) {
                 let written = match self {
                     $(Self::$name { $($field),* } => {
@@ -97,9 +106,28 @@ commands! {
     27 => User { name: Name, change: Change },
     /// Has a queue that never had a message give its first one this offset.
     28 => Begin { queue: QueueId, offset: QueueOffset },
+    /// Lets the log hold the commands of this feature level.
+    29 => RaiseLevel { level: Level },
+    30 => MarkTime { mark: TimeMark },
+    /// Has all time that the broker did not see pass count at once.
+    31 => EndGrace {},
+    32 => PutSettings { settings: SavedSettings },
+    /// These groups have had a consumer since the last mark.
+    33 => SeeGroups { groups: Vec<GroupId> },
+    /// Counts a held or leased message that retention has just dropped.
+    34 => CountUnread { topic: TopicId, group: Option<GroupId> },
 }
 
 impl Command {
+    /// The feature level that a log must have to hold this.
+    pub fn level(&self) -> Level {
+        match self.number() {
+            // Whoever proposes `RaiseLevel` has made sure that every node knows it.
+            ..=29 => FIRST_LEVEL,
+            30.. => 2,
+        }
+    }
+
     pub fn add_to(&self, commands: &mut Commands) {
         self.add_with_records(commands, |_| {});
     }
@@ -118,6 +146,7 @@ impl Command {
             | Self::Release { queue, .. } => Some(queue.topic.0 << 16 ^ u64::from(queue.number)),
             _ => None,
         };
+        commands.require_level(self.level());
         commands.push_in(lane, |out| {
             self.encode(out);
             write(out);

@@ -2,7 +2,8 @@
 //!
 //! Values are in postcard, which writes fields by their order and variants by their place, and no
 //! names. So a type that a release has stored is frozen: it gains no field and no variant, and loses
-//! none. To store more, add a command with the next number, and a table. `tests/stored` has what
+//! none. To store more, add a table, and a command with the next number and a new feature level.
+//! `tests/stored` has what
 //! each release wrote.
 //!
 //! The same holds for what these types take from other crates: `Position`, `QueueOffset`,
@@ -13,7 +14,11 @@ mod catalog;
 pub(crate) mod command;
 mod messages;
 mod progress;
+mod settings;
+mod time;
 
 pub use catalog::*;
 pub use messages::*;
 pub(crate) use progress::*;
+pub use settings::*;
+pub(crate) use time::*;

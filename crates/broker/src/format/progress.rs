@@ -58,3 +58,11 @@ pub(crate) enum Reset {
     Pending,
     Followed,
 }
+
+/// How many of a topic's messages were deleted before a group had read them. Feature level 2.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct DeletedUnread {
+    pub messages: u64,
+    /// The wall clock at the last mark before the latest deletion.
+    pub last_at: Timestamp,
+}

@@ -215,7 +215,7 @@ impl Pops {
             let failed = Record { reconsume_times: failures - 1, ..found.record() };
             self.retries.add_copy(&failed, (&topic, to), None, &command, &mut commands);
         }
-        Ok(self.ledger.propose(commands, Priority::Message).outcomes().await?)
+        Ok(self.ledger.propose(commands, Priority::Delivery).outcomes().await?)
     }
 
     fn reader(&self, handle: &Handle) -> Result<Reader, Error> {

@@ -48,12 +48,17 @@ impl Wishes {
         Ok(())
     }
 
+    /// How long it waits, if it asks for a length of time.
+    pub fn delay(&self, settings: &Settings) -> Option<Duration> {
+        (self.delay_level.map(|level| settings.delay(level)))
+            .or(self.delay_seconds.map(Duration::from_secs))
+            .or(self.delay_millis.map(Duration::from_millis))
+    }
+
     /// When a message that is sent or committed now is to be delivered, unless that is at once.
     pub fn due(&self, now: Timestamp, settings: &Settings) -> Option<Timestamp> {
-        let delay = (self.delay_level.map(|level| settings.delay(level)))
-            .or(self.delay_seconds.map(Duration::from_secs))
-            .or(self.delay_millis.map(Duration::from_millis));
-        delay.map(|delay| now + delay).or(self.deliver_at.map(Timestamp)).filter(|&due| due > now)
+        let delayed = self.delay(settings).map(|delay| now + delay);
+        delayed.or(self.deliver_at.map(Timestamp)).filter(|&due| due > now)
     }
 }
 

@@ -4,7 +4,7 @@
 //! gone since it was proposed: it then changes nothing, and says so.
 
 use kerolox_message::{Position, QueueOffset, Record, RecordError, Records, property};
-use kerolox_store::{Span, StoreError};
+use kerolox_store::{HIGHEST_LEVEL, Span, StoreError};
 
 use super::{
     Effects, Held, KeyHash, Lease, Outcome, QueueId, Reader, Reason, Source, State, tag_hash,
@@ -26,6 +26,12 @@ impl State {
         let (command, records) = Command::decode(bytes).map_err(|cause| unknown(&cause))?;
         let span =
             Span { position: position + (bytes.len() - records.len()), size: records.len() as u32 };
+        if command.level() > self.level() {
+            return Err(unknown(&"it is of a higher feature level than the log"));
+        }
+        if !records.is_empty() {
+            self.clock.note_record(span.end());
+        }
         let append = |state: &mut Self, queue, effects: &mut Effects| {
             effects.stirred_queues.push(queue);
             state.append(queue, span.position, records).map_err(|cause| unknown(&cause))
@@ -73,6 +79,9 @@ impl State {
 
             Command::PutTopic { name, config, replaces } => {
                 self.catalog.put_topic(&name, config, replaces);
+                if let Some(topic) = self.catalog.find_topic(&name) {
+                    self.queues.set_limits(topic.id, &topic.config);
+                }
                 effects.changed_topics.push(name);
                 true
             }
@@ -81,17 +90,22 @@ impl State {
                 if let Some(topic) = deleted {
                     self.queues.remove_topic(topic);
                     self.progress.remove_topic(topic);
+                    self.unread.remove_topic(topic);
                 }
                 effects.changed_topics.push(name);
                 deleted.is_some()
             }
             Command::PutGroup { name, config, replaces } => {
-                self.catalog.put_group(name, config, replaces);
+                self.catalog.put_group(name.clone(), config, replaces);
+                if let Some(group) = self.catalog.find_group(&name) {
+                    self.see_group(group.id);
+                }
                 true
             }
             Command::DeleteGroup { name, keeps_offsets } => {
                 let deleted = self.catalog.delete_group(&name, keeps_offsets);
                 if let Some(group) = deleted.filter(|_| !keeps_offsets) {
+                    self.unread.remove_group(group, self.progress.topics_of(group));
                     self.progress.remove_group(group);
                 }
                 deleted.is_some()
@@ -119,6 +133,7 @@ impl State {
             }
             Command::Reset { group, queue, offset } => {
                 self.progress.reset((group, queue), offset, position);
+                self.see_group(group);
                 effects.stirred_queues.push(queue);
                 true
             }
@@ -173,11 +188,15 @@ impl State {
             Command::Begin { queue, offset } => {
                 self.catalog.has_topic(queue.topic) && self.queues.begin(queue, offset)
             }
-            Command::Expire { queue, min, floor } => self.queues.expire(queue, min, floor),
+            Command::Expire { queue, min, floor } => {
+                self.count_expired_unread(queue, min);
+                self.queues.expire(queue, min, floor)
+            }
             Command::Trim { start } => {
                 let extent = self.extent.get_or_default(());
                 extent.start = extent.start.max(start);
                 self.keys.trim(start);
+                self.clock.trim(start)?;
                 self.losses.trim(start, &self.queues);
                 true
             }
@@ -187,6 +206,36 @@ impl State {
             }
             Command::AbandonMessages { queue, offsets } => {
                 self.losses.add_messages(queue, offsets);
+                true
+            }
+
+            Command::RaiseLevel { level } if level > HIGHEST_LEVEL => {
+                return Err(unknown(&format_args!("it raises the feature level to {level}")));
+            }
+            Command::RaiseLevel { level } => {
+                let rises = level > self.level();
+                if rises {
+                    self.level.insert((), level);
+                    self.unread.forget_counts();
+                }
+                rises
+            }
+            Command::MarkTime { mark } => mark.through <= position && self.clock.mark(mark),
+            Command::EndGrace {} => {
+                self.clock.end_grace();
+                true
+            }
+            Command::PutSettings { settings } => {
+                self.settings.insert((), settings);
+                effects.has_changed_settings = true;
+                true
+            }
+            Command::SeeGroups { groups } => {
+                groups.into_iter().for_each(|group| self.see_group(group));
+                true
+            }
+            Command::CountUnread { topic, group } => {
+                self.count_deleted_unread((topic, group), 1);
                 true
             }
         };
@@ -230,6 +279,7 @@ impl State {
         if !self.catalog.has_topic(queue.topic) {
             return Ok(Outcome::Missed);
         }
+        let level = self.level();
         let mut first_offset = None;
         let mut position = first;
         for bytes in Records(records) {
@@ -263,6 +313,7 @@ impl State {
                 tag,
                 stored_at,
                 &mut self.digest,
+                level,
             ));
             position = span.end();
         }

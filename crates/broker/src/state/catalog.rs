@@ -55,6 +55,10 @@ impl Catalog {
         self.summary.save(changes);
     }
 
+    pub(super) fn unsaved_bytes(&self) -> usize {
+        256 * (self.topics.unsaved_count() + self.groups.unsaved_count())
+    }
+
     pub fn version(&self) -> u64 {
         self.summary.get(&()).map_or(0, |summary| summary.version)
     }

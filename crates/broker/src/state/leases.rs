@@ -14,6 +14,8 @@ use crate::format::{Grant, Lease, Source, Window};
 pub(crate) struct Leases {
     windows: Resident<Reader, Window>,
     deadlines: BTreeSet<(Reader, Timestamp, QueueOffset)>,
+    /// How many have been given or changed since the last save.
+    unsaved_count: usize,
 }
 
 impl Leases {
@@ -22,11 +24,23 @@ impl Leases {
         let deadlines = windows.iter().flat_map(|(&reader, window)| {
             window.leases.iter().map(move |(&offset, lease)| (reader, lease.deadline, offset))
         });
-        Ok(Self { deadlines: deadlines.collect(), windows })
+        Ok(Self { deadlines: deadlines.collect(), windows, unsaved_count: 0 })
     }
 
     pub(super) fn save(&mut self, changes: &mut Changes) {
         self.windows.save(changes);
+        self.unsaved_count = 0;
+    }
+
+    /// Those that have ended again take nothing.
+    pub(super) fn unsaved_bytes(&self) -> usize {
+        48 * self.unsaved_count.min(self.count())
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (Reader, QueueOffset, Lease)> {
+        self.windows.iter().flat_map(|(&reader, window)| {
+            window.leases.iter().map(move |(&offset, &lease)| (reader, offset, lease))
+        })
     }
 
     pub fn count(&self) -> usize {
@@ -96,6 +110,7 @@ impl Leases {
             self.deadlines.remove(&(reader, old.deadline, offset));
         }
         self.deadlines.insert((reader, lease.deadline, offset));
+        self.unsaved_count += 1;
     }
 
     /// Gives the offset that the reader is now done with everything before, unless `token` is stale.

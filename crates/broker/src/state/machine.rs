@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use kerolox_message::Position;
-use kerolox_store::{Changes, Checkpoint, Entry, StateMachine, StoreError};
+use kerolox_store::{
+    Changes, Checkpoint, Commands, Entry, HIGHEST_LEVEL, Needs, StateMachine, StoreError,
+};
 use parking_lot::{RwLock, RwLockWriteGuard};
 
 use super::digests::DigestTable;
-use super::{Chunks, Effects, HeldIndex, Outcome, Runs, State};
+use super::{Chunks, Effects, HeldIndex, Marks, Outcome, Runs, State};
+use crate::access::Guard;
 use crate::arrivals::Arrivals;
+use crate::format::command::{self, Command};
 use crate::topics::Announcer;
 
 pub(crate) struct Shared {
@@ -19,12 +22,14 @@ pub(crate) struct Shared {
     pub digests: DigestTable,
     pub keys: Chunks,
     pub held: HeldIndex,
+    pub marks: Marks,
     pub arrivals: Arrivals,
 }
 
 pub(crate) struct Machine {
     shared: Arc<Shared>,
     announcer: Announcer,
+    guard: Guard,
     effects: Effects,
 }
 
@@ -39,10 +44,23 @@ impl Machine {
             digests: state.queues.digests().clone(),
             keys: state.keys.chunks().clone(),
             held: state.holds.index().clone(),
+            marks: state.clock.marks().clone(),
             arrivals: Arrivals::default(),
             state: RwLock::new(state),
         };
-        Ok(Self { shared: Arc::new(shared), announcer, effects: Effects::default() })
+        Ok(Self {
+            shared: Arc::new(shared),
+            announcer,
+            guard: Guard::default(),
+            effects: Effects::default(),
+        })
+    }
+
+    /// From here on, `guard` knows this state's users, and checks what its settings say.
+    pub fn with_guard(self, guard: Guard) -> Self {
+        guard.watch(&self.shared);
+        guard.follow(self.shared.state.read().settings().map(|settings| settings.checks));
+        Self { guard, ..self }
     }
 
     pub fn shared(&self) -> Arc<Shared> {
@@ -65,20 +83,30 @@ impl StateMachine for Machine {
         for name in effects.changed_topics.drain(..) {
             self.announcer.announce(&state.catalog, &name);
         }
+        if std::mem::take(&mut effects.has_changed_settings) {
+            self.guard.follow(state.settings().map(|settings| settings.checks));
+        }
         drop(state);
         self.shared.arrivals.wake(effects.stirred_queues.drain(..));
         Ok(outcomes)
-    }
-
-    fn unsaved_bytes(&self) -> usize {
-        self.shared.state.read().unsaved_bytes()
     }
 
     fn save(&mut self, changes: &mut Changes) {
         self.shared.state.write().save(changes);
     }
 
-    fn log_start(&self) -> Position {
-        self.shared.state.read().extent().start
+    fn needs(&self) -> Needs {
+        let state = self.shared.state.read();
+        Needs {
+            log_start: state.extent().start,
+            unsaved_bytes: state.unsaved_bytes(),
+            held_bytes: state.holds.bytes(),
+            log_bytes_max: state.settings().and_then(|settings| settings.values().retention_bytes),
+            level: state.level(),
+        }
+    }
+
+    fn raise_level(&self) -> Commands {
+        command::encode_all([Command::RaiseLevel { level: HIGHEST_LEVEL }])
     }
 }

@@ -2,7 +2,9 @@
 
 mod apply;
 mod catalog;
+mod clock;
 pub(crate) mod digests;
+mod expiry_order;
 mod held;
 mod keys;
 mod leases;
@@ -10,15 +12,18 @@ mod losses;
 mod machine;
 mod progress;
 mod queues;
+mod unread;
 mod users;
 
 use kerolox_message::{Position, QueueOffset};
-use kerolox_store::{Changes, Checkpoint, Resident, StoreError};
+use kerolox_store::{Changes, Checkpoint, FIRST_LEVEL, Level, Resident, StoreError};
 
 pub(crate) use crate::format::{
-    Floor, Grant, GroupId, Held, Lease, Queue, QueueId, Reason, Source, TopicId,
+    Grant, GroupId, Held, Lease, Queue, QueueId, Reason, Source, TopicId,
 };
 pub(crate) use catalog::Catalog;
+pub(crate) use clock::Marks;
+pub(crate) use expiry_order::{Class, Place};
 pub use held::Awaiting;
 pub(crate) use held::{HeldIndex, Holds, Turn};
 pub(crate) use keys::{Chunks, KeyHash, Keys};
@@ -28,9 +33,11 @@ pub(crate) use machine::{Machine, Shared};
 use progress::Progress;
 pub(crate) use progress::Reader;
 pub(crate) use queues::{Queues, RUN_SLOTS_MAX, Runs, Slot, tag_hash, unpack};
+pub(crate) use unread::Readership;
 
 use crate::Name;
 use crate::format::Extent;
+use crate::format::SavedSettings;
 
 pub(crate) struct State {
     pub catalog: Catalog,
@@ -40,6 +47,10 @@ pub(crate) struct State {
     pub progress: Progress,
     pub losses: Losses,
     pub users: users::UserTable,
+    pub clock: clock::LogClock,
+    pub unread: unread::Unread,
+    level: Resident<(), Level>,
+    settings: Resident<(), SavedSettings>,
     extent: Resident<(), Extent>,
     /// Only a buffer, kept from one message to the next.
     digest: digests::Digest,
@@ -64,18 +75,24 @@ struct Effects {
     /// Those in which a waiting reader may now find something.
     stirred_queues: Vec<QueueId>,
     changed_topics: Vec<Name>,
+    has_changed_settings: bool,
 }
 
 impl State {
     fn restore(checkpoint: &Checkpoint) -> Result<Self, StoreError> {
+        let catalog = Catalog::restore(checkpoint)?;
         Ok(Self {
-            catalog: Catalog::restore(checkpoint)?,
-            queues: Queues::restore(checkpoint)?,
+            queues: Queues::restore(checkpoint, &catalog)?,
+            catalog,
             keys: Keys::restore(checkpoint)?,
             holds: Holds::restore(checkpoint)?,
             progress: Progress::restore(checkpoint)?,
             losses: Losses::restore(checkpoint)?,
             users: users::UserTable::restore(checkpoint)?,
+            clock: clock::LogClock::restore(checkpoint)?,
+            unread: unread::Unread::restore(checkpoint)?,
+            level: Resident::load(checkpoint, "level")?,
+            settings: Resident::load(checkpoint, "settings")?,
             extent: Resident::load(checkpoint, "extent")?,
             digest: Default::default(),
         })
@@ -89,11 +106,19 @@ impl State {
         self.progress.save(changes);
         self.losses.save(changes);
         self.users.save(changes);
+        self.clock.save(changes);
         self.extent.save(changes);
+        // The first release must be able to read, and to keep up to date, all that is saved at its level.
+        if self.level() > FIRST_LEVEL {
+            self.unread.save(changes);
+            self.level.save(changes);
+            self.settings.save(changes);
+        }
     }
 
     fn unsaved_bytes(&self) -> usize {
-        self.queues.unsaved_bytes()
+        self.catalog.unsaved_bytes()
+            + self.queues.unsaved_bytes()
             + self.keys.unsaved_bytes()
             + self.holds.unsaved_bytes()
             + self.progress.unsaved_bytes()
@@ -104,6 +129,14 @@ impl State {
         self.progress
             .offset(group, queue)
             .is_some_and(|offset| offset <= self.queues.get(queue).max)
+    }
+
+    pub fn level(&self) -> Level {
+        self.level.get(&()).copied().unwrap_or(FIRST_LEVEL)
+    }
+
+    pub fn settings(&self) -> Option<SavedSettings> {
+        self.settings.get(&()).copied()
     }
 
     pub fn extent(&self) -> Extent {

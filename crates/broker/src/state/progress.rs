@@ -50,6 +50,7 @@ impl Progress {
 
     pub(super) fn unsaved_bytes(&self) -> usize {
         128 * (self.offsets.unsaved_count() + self.locks.unsaved_count())
+            + self.leases.unsaved_bytes()
     }
 
     pub fn offset(&self, group: GroupId, queue: QueueId) -> Option<QueueOffset> {

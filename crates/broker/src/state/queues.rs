@@ -5,21 +5,28 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::Duration;
 
 use bytes::Bytes;
 use kerolox_message::{Position, QueueOffset, Timestamp};
-use kerolox_store::{Changes, Checkpoint, Resident, Span, StoreError, Table};
+use kerolox_store::{Changes, Checkpoint, FIRST_LEVEL, Level, Resident, Span, StoreError, Table};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
 use super::digests::{Digest, DigestTable, Digests};
-use super::{QueueId, TopicId};
+use super::expiry_order::ExpiryOrder;
+use super::{Catalog, QueueId, TopicId};
+use crate::format::TopicConfig;
 use crate::format::{Floor, Queue};
 use crate::stats::Count;
 
 /// At about ten bytes a slot, a run stays within one page of the checkpoint.
 pub(crate) const RUN_SLOTS_MAX: usize = 256;
+
+/// Messages reach the log a little out of the order of their store times, and two leaders' clocks
+/// differ a little. Up to this much, a slot takes the later time of the slot before it.
+const DISORDER_MAX: Duration = Duration::from_secs(10);
 
 pub(crate) type Runs = Table<3, Bytes>;
 
@@ -28,7 +35,7 @@ pub(crate) type Runs = Table<3, Bytes>;
 pub(crate) struct Slot {
     pub span: Span,
     pub tag: u32,
-    /// Never less than the slot's before it, whatever the clock did.
+    /// Less than the slot's before it only where the clock was set back.
     pub stored_at: Timestamp,
     /// The size of all earlier messages of the queue.
     pub bytes_before: u64,
@@ -58,6 +65,7 @@ struct Stored {
 pub(crate) struct Queues {
     /// A queue is here from its first message on.
     queues: Resident<QueueId, Stored>,
+    pub order: ExpiryOrder,
     runs: Runs,
     digests: DigestTable,
     /// The memory of tails and of runs that are not saved.
@@ -83,10 +91,18 @@ pub(crate) fn tag_hash(tag: &str) -> u32 {
 }
 
 impl Queues {
-    pub(super) fn restore(checkpoint: &Checkpoint) -> Result<Self, StoreError> {
-        let queues = Resident::load(checkpoint, "queues")?;
+    pub(super) fn restore(checkpoint: &Checkpoint, catalog: &Catalog) -> Result<Self, StoreError> {
+        let queues: Resident<QueueId, Stored> = Resident::load(checkpoint, "queues")?;
+        let mut order = ExpiryOrder::default();
+        for (_, topic) in catalog.topics() {
+            order.set_limits(topic.id, Some(&topic.config));
+        }
+        for (&id, stored) in queues.iter() {
+            order.update(id, &Queue::default(), &stored.queue);
+        }
         Ok(Self {
             queues,
+            order,
             runs: Table::open(checkpoint, "runs")?,
             digests: Table::open(checkpoint, "digests")?,
             index_bytes: 0,
@@ -121,6 +137,11 @@ impl Queues {
         self.queues.get(&id).map(|stored| stored.queue).unwrap_or_default()
     }
 
+    /// When the first message in the log that is still in a queue was stored.
+    pub fn oldest_stored_at(&self) -> Option<Timestamp> {
+        self.order.first().map(|(_, id)| self.get(id).floor.stored_at)
+    }
+
     pub fn take_inflow(&self) -> BTreeMap<TopicId, Count> {
         std::mem::take(&mut self.inflow.lock())
     }
@@ -145,15 +166,23 @@ impl Queues {
         tag: u32,
         stored_at: Timestamp,
         digest: &mut Digest,
+        level: Level,
     ) -> QueueOffset {
         *self.inflow.get_mut().entry(id.topic).or_default() +=
             Count { messages: 1, bytes: span.size.into() };
         let stored = self.queues.get_or_default(id);
+        let old = stored.queue;
+        let is_set_back =
+            level > FIRST_LEVEL && old.ceiling.stored_at.since(stored_at) > DISORDER_MAX;
+        if is_set_back {
+            // Within a run, times only go forward.
+            self.index_bytes += stored.pack_tail(id, &self.runs, &self.digests);
+        }
         let queue = &mut stored.queue;
         let slot = Slot {
             span,
             tag,
-            stored_at: stored_at.max(queue.ceiling.stored_at),
+            stored_at: if is_set_back { stored_at } else { stored_at.max(old.ceiling.stored_at) },
             bytes_before: queue.ceiling.bytes,
         };
         let offset = queue.max;
@@ -167,6 +196,7 @@ impl Queues {
         let bytes = slot.bytes_before + u64::from(span.size);
         queue.ceiling = Floor { position: span.end(), stored_at: slot.stored_at, bytes };
 
+        self.order.update(id, &old, queue);
         stored.tail.push(slot);
         self.index_bytes += size_of::<Slot>() + stored.digests.get_or_insert_default().push(digest);
         if stored.tail.len() == RUN_SLOTS_MAX {
@@ -188,7 +218,9 @@ impl Queues {
     pub(super) fn expire(&mut self, id: QueueId, min: QueueOffset, floor: Floor) -> bool {
         let Some(Stored { queue, tail, digests }) = self.queues.get_mut(&id) else { return false };
         if (queue.min..=queue.max).contains(&min) {
+            let old = *queue;
             (queue.min, queue.floor) = (min, floor);
+            self.order.update(id, &old, queue);
             // Left in the tail, these would start a new run among the keys that are discarded.
             tail.drain(..(tail.len() as u64).saturating_sub(queue.max.0 - min.0) as usize);
             if tail.is_empty() {
@@ -203,7 +235,26 @@ impl Queues {
         true
     }
 
+    /// Call this when a topic's settings may have changed.
+    pub(super) fn set_limits(&mut self, topic: TopicId, config: &TopicConfig) {
+        if !self.order.has_limits_of(topic, config) {
+            self.take_out_of_order(topic);
+            self.order.set_limits(topic, Some(config));
+            for (&id, stored) in self.queues.range(topic.all_queues()) {
+                self.order.update(id, &Queue::default(), &stored.queue);
+            }
+        }
+    }
+
+    fn take_out_of_order(&mut self, topic: TopicId) {
+        for (&id, stored) in self.queues.range(topic.all_queues()) {
+            self.order.update(id, &stored.queue, &Queue::default());
+        }
+    }
+
     pub(super) fn remove_topic(&mut self, topic: TopicId) {
+        self.take_out_of_order(topic);
+        self.order.set_limits(topic, None);
         self.inflow.get_mut().remove(&topic);
         self.queues.remove_range(topic.all_queues());
         let keys = [topic.0, 0, 0]..[topic.0 + 1, 0, 0];

@@ -119,7 +119,7 @@ impl Stats {
     pub fn pulse(&self, span: Duration) -> Pulse {
         let history = self.history.lock();
         let (points, lag) = (history.points(span, self.ledger.now()), &history.last_round);
-        let disk_used = self.ledger.reader.disk().fullness();
+        let disk_used = self.ledger.reader.disk().volume().ok().map(|volume| volume.share_used());
         let state = self.ledger.state();
         let named =
             |&(id, lag): &(GroupId, u64)| Some((state.catalog.group_name(id)?.clone(), lag));

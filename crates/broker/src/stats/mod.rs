@@ -21,8 +21,8 @@ pub use traffic::{Totals, Traffic};
 
 use crate::ledger::Ledger;
 use crate::offsets::Offsets;
-use crate::state::{Queue, QueueId};
-use crate::{Error, pull, retention};
+use crate::state::{Queue, QueueId, Slot};
+use crate::{Error, pull};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Bounds {
@@ -107,13 +107,22 @@ impl Stats {
         boundary: Boundary,
     ) -> Result<QueueOffset, Error> {
         let Some(id) = self.id(topic, queue) else { return Ok(QueueOffset(0)) };
-        let search = move |ledger: &Ledger| match boundary {
-            Boundary::Lower => Ok(ledger.search(id, |slot| slot.stored_at < time)?),
-            Boundary::Upper => {
-                let after = ledger.search(id, |slot| slot.stored_at <= time)?;
-                Ok(QueueOffset(after.0.saturating_sub(1)).max(ledger.state().queues.get(id).min))
-            }
+        let part = self.ledger.state().clock.history().part_with(time);
+        let search = move |ledger: &Ledger| {
+            let is_before = |slot: Slot| {
+                let is_earlier = slot.stored_at < time
+                    || (slot.stored_at == time && boundary == Boundary::Upper);
+                slot.span.position < part.start || (slot.span.position < part.end && is_earlier)
+            };
+            let after = ledger.search(id, is_before)?;
+            Ok(match boundary {
+                Boundary::Lower => after,
+                Boundary::Upper => {
+                    QueueOffset(after.0.saturating_sub(1)).max(ledger.state().queues.get(id).min)
+                }
+            })
         };
+
         self.ledger.blocking(search).await
     }
 
@@ -157,16 +166,12 @@ impl Stats {
 
     pub async fn storage(&self) -> Result<Storage, Error> {
         let gather = |ledger: &Ledger| {
-            let mut oldest = None;
-            retention::scan(ledger, |_, _, queue| {
-                oldest = oldest.into_iter().chain([queue.floor.stored_at]).min();
-            });
-            let extent = ledger.state().extent();
-            Ok(Storage {
-                log: extent.start..extent.end,
-                disk_used: ledger.reader.disk().fullness(),
-                oldest,
-            })
+            let (extent, oldest) = {
+                let state = ledger.state();
+                (state.extent(), state.queues.oldest_stored_at())
+            };
+            let disk_used = ledger.reader.disk().volume().ok().map(|volume| volume.share_used());
+            Ok(Storage { log: extent.start..extent.end, disk_used, oldest })
         };
         self.ledger.blocking(gather).await
     }

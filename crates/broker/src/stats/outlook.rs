@@ -3,8 +3,8 @@
 use kerolox_message::{Permission, Timestamp};
 
 use super::Stats;
+use crate::Error;
 use crate::ledger::Ledger;
-use crate::{Error, retention};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Outlook {
@@ -19,15 +19,16 @@ pub struct Outlook {
 impl Stats {
     pub async fn outlook(&self) -> Result<Outlook, Error> {
         let gather = |ledger: &Ledger| {
-            let mut oldest = None;
-            retention::scan(ledger, |_, _, queue| {
-                oldest = oldest.into_iter().chain([queue.floor.stored_at]).min();
-            });
             let first_due =
                 ledger.shared.held.turns([0, 0], 1)?.pop().map(|[due, _]| Timestamp(due));
             let state = ledger.state();
             let permission = state.catalog.permission(ledger.settings.permission);
-            Ok(Outlook { permission, oldest, held_bytes: state.holds.bytes(), first_due })
+            Ok(Outlook {
+                permission,
+                oldest: state.queues.oldest_stored_at(),
+                held_bytes: state.holds.bytes(),
+                first_due,
+            })
         };
         self.ledger.blocking(gather).await
     }

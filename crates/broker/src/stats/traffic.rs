@@ -65,7 +65,7 @@ impl Traffic {
     pub(super) fn new(ledger: Ledger) -> Self {
         // What was applied before now is a replay, or came from another leader.
         ledger.state().queues.take_inflow();
-        Self { since: ledger.now(), ledger, meters: Arc::default() }
+        Self { since: ledger.time.steady(), ledger, meters: Arc::default() }
     }
 
     pub fn totals(&self) -> Totals {
@@ -136,7 +136,7 @@ impl Traffic {
         next: QueueOffset,
         count: Count,
     ) {
-        let now = self.ledger.now();
+        let now = self.ledger.time.steady();
         let meters = &mut *self.meters.lock();
         meters.reads.add(Count { messages: 1, bytes: 0 }, now);
         meters.pulled.insert(reader, (next, now));
@@ -168,7 +168,7 @@ impl Traffic {
 
     /// The meters, with all that has come in so far.
     fn current(&self) -> (MutexGuard<'_, Meters>, Timestamp) {
-        let (mut meters, now) = (self.meters.lock(), self.ledger.now());
+        let (mut meters, now) = (self.meters.lock(), self.ledger.time.steady());
         let today = now.0 / DAY_MILLIS;
         if today > meters.today {
             let totals = (meters.incoming.total(), meters.outgoing.total());

@@ -15,7 +15,7 @@ use crate::pops::{receive, wish};
 /// A broker with segments of 4 KiB, and where each of its 40 orders lies. Four share each entry.
 async fn with_orders() -> (Fixture, Vec<Position>) {
     let f = Fixture::with(|settings| {
-        (settings.store.segment_bytes, settings.retention) = (4096, HOUR);
+        (settings.store.segment_bytes, settings.retention) = (4096, Some(HOUR));
     })
     .await;
     let mut positions = Vec::new();
@@ -125,7 +125,7 @@ async fn a_salvage_gives_up_only_the_damaged_messages_and_later_damage_still_sho
     let f = salvaged(&f, disk).await;
     assert_eq!(orders(&f).await, all_but(&[5, 6, 39]));
     assert_eq!(f.offsets.committed("audit", "orders", 0), Some(QueueOffset(30)));
-    f.advance(2 * MINUTE);
+    f.advance(2 * MINUTE).await;
     let mut received = Vec::new();
     for _ in 0..3 {
         received.extend(receive(&f, wish(32)).await.1.iter().map(|handle| handle.offset.0));

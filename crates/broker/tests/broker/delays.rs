@@ -18,7 +18,7 @@ async fn a_hundred_thousand_arrive_exactly_once_across_a_stop_and_a_kill() {
     }
     assert_eq!(f.offsets_in("orders", 0), 0..0);
 
-    f.advance(10 * SECOND);
+    f.advance(10 * SECOND).await;
     for (count, stop) in [(50_000, Stop::Clean), (70_000, Stop::Kill)] {
         f.until("enough have arrived", async || f.offsets_in("orders", 0).end >= count).await;
         f.restart(stop).await;
@@ -26,7 +26,7 @@ async fn a_hundred_thousand_arrive_exactly_once_across_a_stop_and_a_kill() {
     }
     // This one is due after the others, so it would come after any second copy of them.
     f.try_send("last", 0, "last", &delay(1)).await.unwrap();
-    f.advance(SECOND);
+    f.advance(SECOND).await;
     f.until_offsets("last", 0..1).await;
     assert!(f.bodies("orders").await == bodies);
 }
@@ -43,9 +43,9 @@ async fn each_level_arrives_at_its_time_and_not_before() {
     f.restart(Stop::PowerCut(0)).await;
     let times = seconds.map(|seconds| start + seconds * SECOND);
     for (count, due) in (1..).zip(times) {
-        f.advance(due.since(f.now()) - SECOND / 1000);
+        f.advance(due.since(f.now()) - SECOND / 1000).await;
         f.nudge().await;
-        f.advance(SECOND / 1000);
+        f.advance(SECOND / 1000).await;
         f.until_offsets("orders", 0..count).await;
     }
     let arrived = f.read("orders", 0).await;
@@ -56,7 +56,7 @@ async fn each_level_arrives_at_its_time_and_not_before() {
 #[tokio::test]
 async fn a_delayed_message_outlasts_retention_and_does_not_pin_its_segment() {
     let mut f = Fixture::with(|settings| {
-        (settings.retention, settings.store.segment_bytes) = (10 * MINUTE, 4096);
+        (settings.retention, settings.store.segment_bytes) = (Some(10 * MINUTE), 4096);
     })
     .await;
     let due = f.now() + 2 * HOUR;
@@ -66,11 +66,11 @@ async fn a_delayed_message_outlasts_retention_and_does_not_pin_its_segment() {
         for body in numbered(0..5, 3000) {
             f.send("traffic", body).await;
         }
-        f.advance(30 * MINUTE);
+        f.advance(30 * MINUTE).await;
         f.until("its segment is gone", async || !old.contains(&f.segments()[0])).await;
         f.restart(stop).await;
     }
-    f.advance(30 * MINUTE);
+    f.advance(30 * MINUTE).await;
     f.until_offsets("orders", 0..1).await;
     let arrived = &f.read("orders", 0).await[0];
     assert_eq!((&*arrived.body, arrived.stored_at), ("late", due));
@@ -82,7 +82,7 @@ async fn a_delayed_message_that_falls_due_on_a_full_disk_arrives_once_there_is_s
     f.try_send("orders", 0, "late", &delay(1)).await.unwrap();
     f.disk.leave_free(Some(0));
     f.until("the disk is full", async || f.try_send("orders", 1, "x", "").await.is_err()).await;
-    f.advance(SECOND);
+    f.advance(SECOND).await;
     for _ in 0..5 {
         f.nudge().await;
     }
@@ -97,15 +97,15 @@ async fn a_damaged_delayed_message_is_never_served_and_holds_up_neither_others_n
     f.try_send("orders", 0, "intact", &delay(1)).await.unwrap();
     let first = f.segments().remove(0);
     f.disk.flip_bit(&first, damaged.0 as usize + 40);
-    f.advance(SECOND);
+    f.advance(SECOND).await;
     f.until_offsets("orders", 0..1).await;
     assert_eq!(f.bodies("orders").await, ["intact"]);
 
     f.send("traffic", [b'x'; 5000]).await;
-    f.advance(73 * HOUR);
+    f.advance(73 * HOUR).await;
     f.until("its segment is gone", async || f.segments()[0] != first).await;
     f.try_send("orders", 0, "later", &delay(1)).await.unwrap();
-    f.advance(SECOND);
+    f.advance(SECOND).await;
     f.until_offsets("orders", 1..2).await;
     assert_eq!(f.bodies("orders").await, ["later"]);
 }
@@ -116,9 +116,9 @@ async fn an_operators_own_levels_count_and_one_past_the_last_is_the_last() {
     for level in [3, 1] {
         f.try_send("orders", 0, &format!("level {level}"), &delay(level)).await.unwrap();
     }
-    f.advance(29 * HOUR);
+    f.advance(29 * HOUR).await;
     f.until_offsets("orders", 0..1).await;
     assert_eq!(f.bodies("orders").await, ["level 1"]);
-    f.advance(HOUR);
+    f.advance(HOUR).await;
     f.until_offsets("orders", 0..2).await;
 }

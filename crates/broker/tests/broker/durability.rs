@@ -13,12 +13,13 @@ use crate::fixture::*;
 async fn no_message_covered_by_a_failed_sync_is_acknowledged() {
     let mut f = Fixture::new().await;
     f.send("orders", "kept").await;
+    f.mark_time().await.unwrap();
     f.disk.fail_syncs(true);
-    for body in ["covered", "later"] {
-        let refusal = f.try_send("orders", 0, body, "").await;
-        assert!(matches!(refusal, Err(Error::Log(LogError::Failed(_)))), "{refusal:?}");
-        f.disk.fail_syncs(false);
-    }
+    let covered = f.try_send("orders", 0, "covered", "").await;
+    assert!(matches!(covered, Err(Error::Log(LogError::FailedMidway(_)))), "{covered:?}");
+    f.disk.fail_syncs(false);
+    let later = f.try_send("orders", 0, "later", "").await;
+    assert!(matches!(later, Err(Error::Log(LogError::Failed(_)))), "{later:?}");
     assert_eq!(f.offsets_in("orders", 0), 0..1);
     f.restart(Stop::PowerCut(0)).await;
     assert_eq!(f.send("orders", "next").await.offset, QueueOffset(1));
@@ -49,7 +50,7 @@ async fn a_power_cut_while_offsets_are_saved_replays_only_the_last_commits() {
             f.sends.stage(&mut stage, &request("orders", 0, &messages)).await.unwrap();
         }
         assert!(f.sends.submit(&mut stage).receipts().await.all(|receipt| receipt.is_ok()));
-        f.advance(SECOND);
+        f.advance(SECOND).await;
         f.until_offsets("orders", 0..1000).await;
         let before = f.read("orders", 0).await;
 

@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 pub const SECOND: Duration = Duration::from_secs(1);
 pub const MINUTE: Duration = Duration::from_secs(60);
 pub const HOUR: Duration = Duration::from_secs(3600);
+pub const DAY: Duration = Duration::from_secs(24 * 3600);
 
 /// Where the clock starts.
 pub const START: Timestamp = Timestamp(1_800_000_000_000);
@@ -36,13 +37,17 @@ pub const EVERY_STOP: [Stop; 3] = [Stop::PowerCut(0), Stop::Kill, Stop::Clean];
 
 /// What the broker runs among: its clock, and the routes that it announces.
 struct Surroundings {
-    now: Mutex<Timestamp>,
+    now: Mutex<(Timestamp, Duration)>,
     routes: Mutex<BTreeMap<String, TopicConfig>>,
 }
 
 impl Clock for Surroundings {
     fn now(&self) -> Timestamp {
-        *self.now.lock()
+        self.now.lock().0
+    }
+
+    fn elapsed(&self) -> Duration {
+        self.now.lock().1
     }
 }
 
@@ -103,7 +108,10 @@ impl Fixture {
         settings: Settings,
         now: Timestamp,
     ) -> Result<Self, Error> {
-        let surroundings = Arc::new(Surroundings { now: now.into(), routes: Mutex::default() });
+        let surroundings = Arc::new(Surroundings {
+            now: Mutex::new((now, Duration::ZERO)),
+            routes: Mutex::default(),
+        });
         let (clock, routes) = (surroundings.clone(), surroundings.clone());
         let broker = Broker::open(Arc::new(disk.clone()), settings, clock, routes).await?;
         Ok(Self { broker, disk, surroundings })
@@ -122,16 +130,35 @@ impl Fixture {
     }
 
     pub async fn restart(&mut self, stop: Stop) {
-        let disk = self.stop(stop).await;
-        *self = Self::open(disk, (*self.settings).clone(), self.now()).await.unwrap();
+        self.restart_at(stop, self.now()).await;
     }
 
     pub fn now(&self) -> Timestamp {
         self.surroundings.now()
     }
 
-    pub fn advance(&self, time: Duration) {
-        *self.surroundings.now.lock() = self.now() + time;
+    /// Has time pass, as if the broker had been running all the while.
+    pub async fn advance(&self, time: Duration) {
+        if !self.disk.has_stalled_sync() {
+            // A test of a failing disk learns of the failure from its next request.
+            let _ = self.mark_time().await;
+        }
+        let (now, elapsed) = &mut *self.surroundings.now.lock();
+        *now = *now + time;
+        *elapsed += time;
+    }
+
+    /// Sets the wall clock, and has the broker look at it.
+    pub async fn set_clock(&self, now: Timestamp) {
+        let _ = self.mark_time().await;
+        self.surroundings.now.lock().0 = now;
+        let _ = self.mark_time().await;
+    }
+
+    /// Ends the broker, and starts it again when the clock says `now`.
+    pub async fn restart_at(&mut self, stop: Stop, now: Timestamp) {
+        let disk = self.stop(stop).await;
+        *self = Self::open(disk, (*self.settings).clone(), now).await.unwrap();
     }
 
     /// Has each background chore start its next turn, without moving the broker's clock.
@@ -162,7 +189,7 @@ impl Fixture {
         let due = property("TIMER_DELIVER_MS", self.now() + time);
         let end = self.offsets_in("clock", 0).end;
         self.try_send("clock", 0, "tick", &due).await.unwrap();
-        self.advance(time);
+        self.advance(time).await;
         self.until("the scheduler catches up", async || self.offsets_in("clock", 0).end > end)
             .await;
     }
@@ -173,8 +200,31 @@ impl Fixture {
         for _ in 0..3 {
             self.send("filler", vec![0; self.settings.store.segment_bytes as usize]).await;
         }
-        self.advance(2 * HOUR);
+        self.advance(2 * HOUR).await;
         self.until("the segment is removed", async || !self.segments().contains(&first)).await;
+    }
+
+    /// Waits until retention has done all that it would do now.
+    pub async fn retain(&self) {
+        // The pass that is under way may have begun earlier.
+        let passes = self.retention.passes();
+        self.until("retention has made a pass", async || {
+            self.retention.hurry();
+            self.retention.passes() > passes + 1
+        })
+        .await;
+    }
+
+    pub async fn commit(&self, group: &str, topic: &str, offset: u64) {
+        let commit = self.offsets.commit(group, topic, 0, QueueOffset(offset)).await;
+        commit.unwrap().durable().await.unwrap();
+    }
+
+    /// Sends to queue 0, in one batch.
+    pub async fn send_numbered(&self, topic: &str, numbers: Range<u64>) {
+        let bodies = numbered(numbers, 1);
+        let batch = Vec::from_iter(bodies.iter().map(|body| entry(body.as_bytes(), "")));
+        self.sends.send(&request(topic, 0, &batch)).await.unwrap();
     }
 
     /// Waits until queue 0 of a topic holds exactly these offsets.

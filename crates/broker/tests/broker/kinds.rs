@@ -48,6 +48,6 @@ async fn a_log_is_told_from_one_that_has_every_kind() {
     let (f, mut kinds) = (Fixture::new().await, Kinds::default());
     f.send("orders", "one").await;
     kinds.note(&f.stop(Stop::Kill).await);
-    assert_eq!(kinds.0, ["Append", "PutTopic"].into());
+    assert_eq!(kinds.0, ["Append", "MarkTime", "PutSettings", "PutTopic", "RaiseLevel"].into());
     assert!(["Hold", "Trim", "Begin"].iter().all(|name| kinds.missing().contains(name)));
 }

@@ -111,8 +111,8 @@ async fn a_silent_member_is_removed_after_two_minutes() {
     join(&f, 1, "silent", "orders", "*").await;
     join(&f, 2, "alive", "orders", "*").await;
     assert!(f.route("%RETRY%billing").is_some());
-    f.advance(MINUTE);
+    f.advance(MINUTE).await;
     join(&f, 2, "alive", "orders", "*").await;
-    f.advance(MINUTE + SECOND);
+    f.advance(MINUTE + SECOND).await;
     f.until("one is left", async || f.clients.member_ids("billing") == ["alive".into()]).await;
 }

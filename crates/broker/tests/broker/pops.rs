@@ -102,7 +102,7 @@ async fn what_is_acknowledged_stays_away_and_only_the_newest_handle_counts() {
         assert_eq!(acknowledge(&f, &handles).await, [&[true; 10][..], &[false]].concat());
 
         f.restart(stop).await;
-        f.advance(2 * HOUR);
+        f.advance(2 * HOUR).await;
         assert_eq!(receive(&f, wish(32)).await.0, "");
         assert_eq!(f.offsets.committed("billing", "orders", 0), Some(QueueOffset(10)));
     }
@@ -115,16 +115,16 @@ async fn a_message_comes_again_at_its_deadline_until_it_is_dead() {
     f.groups.put("billing", config, Vec::new()).await.unwrap();
     let (found, first) = receive(&f, wish(1)).await;
     assert_eq!(found, "a:0");
-    f.advance(MINUTE - SECOND / 1000);
+    f.advance(MINUTE - SECOND / 1000).await;
     let (found, late) = receive(&f, wish(9)).await;
     assert_eq!(found, "b:0");
-    f.advance(SECOND / 1000);
+    f.advance(SECOND / 1000).await;
     let (found, second) = receive(&f, wish(9)).await;
     assert_eq!((&*found, acknowledge(&f, &first).await), ("a:1", vec![false]));
     f.pops.extend(&second[0], Duration::ZERO).await.unwrap();
     assert_eq!(receive(&f, wish(9)).await.0, "a:2");
 
-    f.advance(MINUTE);
+    f.advance(MINUTE).await;
     assert_eq!(acknowledge(&f, &late).await, [true]);
     assert_eq!(receive(&f, wish(9)).await.0, "");
     let [dead] = &f.read("%DLQ%billing", 0).await[..] else { panic!("not dead once") };
@@ -141,7 +141,7 @@ async fn groups_whose_names_run_together_do_not_see_each_others_retries() {
     f.put_topic("eu_orders", 1).await;
     let pay_eu = Request { group: "pay_eu".into(), ..wish(9) };
     assert_eq!(receive(&f, pay_eu.clone()).await.0, "a:0");
-    f.advance(MINUTE);
+    f.advance(MINUTE).await;
     let pay = Request { group: "pay".into(), topic: "eu_orders".into(), ..wish(9) };
     assert_eq!(receive(&f, pay).await.0, "");
     assert_eq!(receive(&f, pay_eu).await.0, "a:1");
@@ -160,7 +160,7 @@ async fn an_ordered_queue_is_held_but_for_a_repeat_of_the_attempt() {
     let first_queue = |attempt| Request { queue: Some(0), ..ordered(attempt) };
     acknowledge(&f, &handles[..1]).await;
     assert_eq!(receive(&f, first_queue("second")).await.0, "");
-    f.advance(MINUTE);
+    f.advance(MINUTE).await;
     let (found, handles) = receive(&f, first_queue("third")).await;
     assert_eq!(found, "b:1");
     acknowledge(&f, &handles).await;
@@ -196,7 +196,7 @@ async fn a_waiting_receive_wakes_for_a_send_an_acknowledgement_and_a_deadline() 
     };
     let received = wakes(Box::pin(async { drop(acknowledge(&f, &[handle]).await) })).await;
     assert_eq!(received.queues, [(3, vec![QueueOffset(1)])]);
-    let received = wakes(Box::pin(async { f.advance(MINUTE) })).await;
+    let received = wakes(Box::pin(async { f.advance(MINUTE).await })).await;
     assert_eq!(messages(&received.records)[0].reconsume_times, 1);
 }
 
@@ -245,15 +245,16 @@ async fn switching_between_pull_and_pop_skips_nothing() {
     assert_eq!(f.offsets.start("billing", "orders", 0), Some(QueueOffset(2)));
 
     commit(&f, 99).await;
-    f.advance(MINUTE);
+    f.advance(MINUTE).await;
     assert_eq!(receive(&f, wish(9)).await.0, "");
     f.send("orders", "e").await;
     assert_eq!(receive(&f, wish(9)).await.0, "e:0");
 }
 
 #[tokio::test]
-async fn a_leased_message_outlasts_retention_but_not_for_ever() {
-    let f = Fixture::with(|s| (s.retention, s.store.segment_bytes) = (HOUR, 2000)).await;
+async fn on_a_crowded_volume_a_leased_message_outlasts_retention_but_not_for_ever() {
+    let f = Fixture::with(|s| (s.retention, s.store.segment_bytes) = (Some(HOUR), 2000)).await;
+    f.disk.crowd(true);
     let mut f = with_orders(f, "a b").await;
     let long = || Request { invisible: 3 * HOUR, ..wish(1) };
     receive(&f, long()).await;
@@ -273,7 +274,7 @@ async fn a_full_disk_stops_neither_receiving_nor_acknowledging() {
     let f = with_orders(Fixture::new().await, "a b").await;
     receive(&f, wish(1)).await;
     fill_disk(&f).await;
-    f.advance(MINUTE);
+    f.advance(MINUTE).await;
     let (found, handles) = receive(&f, Request { queue: Some(0), ..wish(9) }).await;
     assert_eq!((&*found, acknowledge(&f, &handles).await), ("a:1 b:0", vec![true; 2]));
 }
@@ -310,7 +311,7 @@ async fn a_power_cut_at_any_step_of_a_lease_loses_nothing_and_revives_nothing() 
             if !is_last {
                 f.disk.lose_power_after(rng.u64(..25));
             }
-            f.advance(HOUR);
+            f.advance(HOUR).await;
             while let Ok(taken @ [_, ..]) = try_receive(&f, wish(rng.usize(1..5))).await.as_deref()
             {
                 for (message, handle) in taken {
@@ -364,14 +365,14 @@ async fn a_message_that_cannot_be_buried_yet_holds_up_no_other() {
 
     fill_disk(&f).await;
     f.topics.set_broker_permission(kerolox_message::Permission::READ).await.unwrap();
-    f.advance(MINUTE);
+    f.advance(MINUTE).await;
     assert_eq!(receive(&f, one()).await.0, "");
     let (found, handles) = receive(&f, one()).await;
     assert_eq!((&*found, acknowledge(&f, &handles).await), ("due:1", vec![true]));
 
     f.disk.leave_free(None);
     f.until("it is buried", async || {
-        f.advance(MINUTE);
+        f.advance(MINUTE).await;
         receive(&f, one()).await.0.is_empty() && f.offsets_in("%DLQ%billing", 0) == (0..1)
     })
     .await;
@@ -405,7 +406,7 @@ async fn a_damaged_message_is_not_served_again_and_holds_up_no_other() {
     f.send("orders", "intact").await;
     receive(&f, wish(2)).await;
     f.disk.flip_bit(&f.segments()[0], damaged.0 as usize + 40);
-    f.advance(MINUTE);
+    f.advance(MINUTE).await;
     assert_eq!(receive(&f, wish(1)).await.0, "");
     assert_eq!(receive(&f, wish(1)).await.0, "intact:1");
 }

@@ -50,7 +50,7 @@ async fn offsets_are_found_by_time_across_checkpoints() {
     let start = f.now();
     for stop in EVERY_STOP.into_iter().rev() {
         f.sends.send(&request("orders", 0, &[entry(b"x", ""); 200])).await.unwrap();
-        f.advance(MINUTE);
+        f.advance(MINUTE).await;
         f.restart(stop).await;
     }
     for (seconds, lower, upper) in [(0, 0, 199), (1, 200, 199), (60, 200, 399), (121, 600, 599)] {
@@ -135,10 +135,10 @@ async fn any_filter_and_any_limits_give_exactly_the_matches() {
 #[tokio::test]
 async fn digests_stay_with_their_messages_when_part_of_a_tail_expires() {
     use kerolox_broker::{Dialect, Selector};
-    let mut f = Fixture::with(|settings| settings.retention = HOUR).await;
+    let mut f = Fixture::with(|settings| settings.retention = Some(HOUR)).await;
     for number in 0..6 {
         f.try_send("orders", 0, number.to_string(), &property("n", number)).await.unwrap();
-        f.advance(11 * MINUTE);
+        f.advance(11 * MINUTE).await;
     }
     f.until_offsets("orders", 1..6).await;
     f.restart(Stop::Clean).await;

@@ -24,7 +24,7 @@ async fn find(
 async fn queries_agree_with_a_scan_through_checkpoints_crashes_and_retention() {
     each_seed(5, async |rng| {
         let mut f = Fixture::with(|s| {
-            (s.retention, s.store.segment_bytes) = (HOUR, 50_000);
+            (s.retention, s.store.segment_bytes) = (Some(HOUR), 50_000);
             s.store.checkpoint_bytes = 1 << rng.u8(15..22);
         })
         .await;
@@ -37,9 +37,10 @@ async fn queries_agree_with_a_scan_through_checkpoints_crashes_and_retention() {
                 let batch: Vec<_> = keys.iter().map(|keys| entry(b"x", keys)).collect();
                 f.sends.send(&request("orders", 0, &batch)).await.unwrap();
                 f.try_send("refunds", 0, "elsewhere", &keys[0]).await.unwrap();
-                f.advance(rng.u32(..5) * MINUTE);
+                f.advance(rng.u32(..5) * MINUTE).await;
             }
             f.restart(EVERY_STOP[rng.usize(..3)]).await;
+            f.retention.end_grace().await.unwrap();
             let is_fresh = |message: &Message| message.stored_at >= f.now() - HOUR;
             f.until("old messages expire", async || f.read("orders", 0).await.iter().all(is_fresh))
                 .await;

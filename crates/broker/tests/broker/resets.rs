@@ -16,7 +16,7 @@ async fn fixture() -> Fixture {
     f.put_topic("orders", 1).await;
     for body in numbered(0..5, 1) {
         f.send("orders", body).await;
-        f.advance(SECOND);
+        f.advance(SECOND).await;
     }
     commit(&f, 3).await;
     f
@@ -90,7 +90,7 @@ async fn a_reset_ends_leases_and_a_late_acknowledgement_does_not_undo_it() {
     let (_, handles) = receive(&f, wish(1)).await;
     f.resets.reset(to(Target::Time(f.now()))).await.unwrap();
     assert_eq!(acknowledge(&f, &handles).await, [false]);
-    f.advance(HOUR);
+    f.advance(HOUR).await;
     assert_eq!(receive(&f, wish(9)).await.0, "");
     f.resets.reset(Reset { queue: Some(0), ..to(Target::Offset(QueueOffset(3))) }).await.unwrap();
     assert_eq!(receive(&f, wish(9)).await.0, "3:0 4:0");

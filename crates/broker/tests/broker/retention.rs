@@ -21,9 +21,9 @@ async fn send_all(f: &Fixture, topic: &str, bodies: Vec<String>) {
 async fn old_messages_expire_and_their_files_go() {
     let mut f = Fixture::with(|settings| settings.store.segment_bytes = 4096).await;
     send_all(&f, "orders", numbered(0..10, 5000)).await;
-    f.advance(HOUR);
+    f.advance(HOUR).await;
     send_all(&f, "orders", numbered(10..13, 5000)).await;
-    f.advance(72 * HOUR);
+    f.advance(72 * HOUR).await;
     f.until_offsets("orders", 10..13).await;
     f.until("the old files are gone", async || f.segments().len() <= 4).await;
     for stop in EVERY_STOP {
@@ -40,9 +40,9 @@ async fn messages_sent_after_an_expiry_stay_readable_wherever_it_fell_in_the_ind
     for (old, young, later) in [(3, 0, 2), (3, 0, 300), (256, 0, 2), (300, 0, 2), (600, 100, 2)] {
         let mut f = Fixture::new().await;
         send_all(&f, "orders", numbered(0..old, 1)).await;
-        f.advance(HOUR);
+        f.advance(HOUR).await;
         send_all(&f, "orders", numbered(old..old + young, 1)).await;
-        f.advance(72 * HOUR);
+        f.advance(72 * HOUR).await;
         f.until_offsets("orders", old..old + young).await;
         send_all(&f, "orders", numbered(old + young..old + young + later, 1)).await;
         for stop in EVERY_STOP {
@@ -60,15 +60,19 @@ async fn a_topic_may_keep_its_messages_shorter_or_longer_than_the_broker() {
     for topic in ["long", "plain", "short"] {
         f.send(topic, topic).await;
     }
-    f.advance(2 * HOUR);
+    f.advance(2 * HOUR).await;
     f.until_offsets("short", 1..1).await;
     assert_eq!(f.bodies("plain").await, ["plain"]);
-    f.advance(72 * HOUR);
+    f.advance(72 * HOUR).await;
     f.until_offsets("plain", 1..1).await;
     assert_eq!(f.bodies("long").await, ["long"]);
-    f.advance(27 * HOUR);
+    f.advance(27 * HOUR).await;
     f.until_offsets("long", 1..1).await;
-    f.until("only the expiry and the trim are left", async || f.segments().len() <= 2).await;
+    f.until("only the expiry and the trim are left", async || {
+        f.retention.hurry();
+        f.segments().len() <= 2
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -89,7 +93,7 @@ async fn the_log_stays_within_its_size_whatever_a_topic_asks_for() {
     let kept = f.offsets_in("orders", 0);
     assert!((155..170).contains(&kept.start), "{kept:?}");
     assert_eq!(f.bodies("orders").await.last(), numbered(199..200, 1000).last());
-    f.advance(SECOND);
+    f.advance(SECOND).await;
     f.until_offsets("delayed", 0..1).await;
 }
 
@@ -102,7 +106,7 @@ async fn a_topic_over_its_size_loses_its_oldest_messages_in_all_queues() {
     for (body, queue) in numbered(0..30, 10_000).iter().zip([0, 1].into_iter().cycle()) {
         f.try_send("orders", queue, body, "").await.unwrap();
     }
-    f.advance(MINUTE);
+    f.advance(MINUTE).await;
     f.until_offsets("orders", 10..15).await;
     assert_eq!(f.offsets_in("orders", 1), 10..15);
     assert_eq!(f.bodies("other").await, ["kept"]);
@@ -117,19 +121,19 @@ async fn a_full_disk_deletes_nothing_early_and_is_freed_by_expiry() {
     let body = vec![b'x'; 50_000];
     f.until("the disk is full", async || f.try_send("orders", 0, &body, "").await.is_err()).await;
     assert_eq!(f.offsets_in("orders", 0).start, 0);
-    f.advance(73 * HOUR);
+    f.advance(73 * HOUR).await;
     f.until("sends resume", async || f.try_send("orders", 0, &body, "").await.is_ok()).await;
     f.until_offsets("delayed", 0..1).await;
 }
 
 #[tokio::test]
 async fn a_scan_can_be_had_before_it_is_due() {
-    let f = Fixture::with(|settings| settings.retention = SECOND).await;
+    let f = Fixture::with(|settings| settings.retention = Some(SECOND)).await;
     f.send("orders", "old").await;
-    f.advance(HOUR);
+    f.advance(HOUR).await;
     f.send("orders", "new").await;
     f.until_offsets("orders", 1..2).await;
-    f.advance(2 * SECOND);
-    f.hurry_retention();
+    f.advance(2 * SECOND).await;
+    f.retention.hurry();
     f.until_offsets("orders", 2..2).await;
 }

@@ -19,9 +19,9 @@ async fn a_failing_message_comes_back_later_each_time_and_ends_as_a_dead_letter(
     for ((failures, seconds), stop) in (1..).zip([10, 30, 60]).zip(EVERY_STOP) {
         f.retries.send_back("billing", position, Again::Backoff, Some(3)).await.unwrap();
         f.restart(stop).await;
-        f.advance((seconds - 1) * SECOND);
+        f.advance((seconds - 1) * SECOND).await;
         f.nudge().await;
-        f.advance(SECOND);
+        f.advance(SECOND).await;
         f.until_offsets(RETRIES, 0..failures.into()).await;
         let retry = f.read(RETRIES, 0).await.pop().unwrap();
         assert_eq!((retry.reconsume_times, retry.stored_at), (failures, f.now()));

@@ -12,7 +12,7 @@ async fn five_orders() -> Fixture {
     f.put_topic("orders", 1).await;
     for body in numbered(0..5, 100) {
         f.send("orders", body).await;
-        f.advance(SECOND);
+        f.advance(SECOND).await;
     }
     f
 }
@@ -56,11 +56,11 @@ async fn old_traffic_leaves_the_rates_and_then_the_list() {
     let f = five_orders().await;
     let traffic = &f.stats.traffic;
     assert_eq!(traffic.topics().len(), 1);
-    f.advance(2 * MINUTE);
+    f.advance(2 * MINUTE).await;
     let flow = traffic.of_topic("orders").unwrap();
     assert_eq!([Period::Minute, Period::Hour].map(|it| flow.last(it).count.messages), [0, 5]);
 
-    f.advance(25 * HOUR);
+    f.advance(25 * HOUR).await;
     f.until("the meter is dropped", async || traffic.topics().is_empty()).await;
     let totals = traffic.totals();
     assert_eq!(totals.at_midnights.map(|(incoming, _)| incoming.messages), [0, 5]);

@@ -99,7 +99,7 @@ async fn a_recall_that_is_wrong_repeated_or_late_is_refused() {
 
 #[tokio::test]
 async fn a_timer_that_retention_has_moved_is_still_recalled_or_delivered() {
-    let f = Fixture::with(|s| (s.retention, s.store.segment_bytes) = (HOUR, 2000)).await;
+    let f = Fixture::with(|s| (s.retention, s.store.segment_bytes) = (Some(HOUR), 2000)).await;
     let tomorrow = property("TIMER_DELAY_SEC", 24 * 3600);
     let recalled = f.try_send("orders", 0, "recalled", &tomorrow).await.unwrap();
     f.try_send("orders", 0, "kept", &tomorrow).await.unwrap();
@@ -111,7 +111,7 @@ async fn a_timer_that_retention_has_moved_is_still_recalled_or_delivered() {
 
 #[tokio::test]
 async fn a_timer_that_retention_moves_as_it_falls_due_is_not_overtaken() {
-    let mut f = Fixture::with(|s| (s.retention, s.store.segment_bytes) = (HOUR, 2000)).await;
+    let mut f = Fixture::with(|s| (s.retention, s.store.segment_bytes) = (Some(HOUR), 2000)).await;
     f.try_send("orders", 0, "sooner", &property("TIMER_DELAY_SEC", 10)).await.unwrap();
     for _ in 0..4 {
         f.send("filler", [0; 2000]).await;
@@ -121,7 +121,7 @@ async fn a_timer_that_retention_moves_as_it_falls_due_is_not_overtaken() {
     f.restart(Stop::Clean).await;
     f.disk.stall_next_open(&f.segments()[0]);
 
-    f.advance(20 * SECOND);
+    f.advance(20 * SECOND).await;
     f.until("the scheduler reads the timer", async || f.disk.has_stalled_open()).await;
     f.outlive_first_segment().await;
     f.disk.stall(false);
@@ -141,7 +141,7 @@ async fn a_power_cut_while_timers_fire_and_are_recalled_loses_and_repeats_none()
         f.disk.lose_power_after(rng.u64(..40));
         let mut counts = Vec::new();
         for (timer, _) in &timers {
-            f.advance(SECOND);
+            f.advance(SECOND).await;
             f.nudge().await;
             counts.push(match rng.bool().then(|| f.timers.recall(timer.clone())) {
                 None => 1..=1,

@@ -23,7 +23,7 @@ async fn a_topic_that_is_made_again_has_nothing_of_the_old_one() {
         f.try_send("orders", 0, "new and delayed", &delay(2)).await.unwrap();
         f.restart(stop).await;
 
-        f.advance(MINUTE);
+        f.advance(MINUTE).await;
         f.until_offsets("orders", 0..2).await;
         assert_eq!(f.bodies("orders").await, ["new", "new and delayed"]);
         assert_eq!(f.offsets.committed("billing", "orders", 0), None);
@@ -54,6 +54,6 @@ async fn deleting_a_topic_frees_its_files() {
         f.send("orders", body).await;
     }
     f.topics.delete("orders").await.unwrap();
-    f.advance(MINUTE);
+    f.advance(MINUTE).await;
     f.until("one file is left", async || f.segments().len() == 1).await;
 }

@@ -165,7 +165,7 @@ async fn a_delay_runs_from_the_commit_and_the_receipts_position_still_finds_the_
 
 #[tokio::test]
 async fn an_open_transaction_outlasts_its_segment() {
-    let f = Fixture::with(|s| (s.retention, s.store.segment_bytes) = (HOUR, 2000)).await;
+    let f = Fixture::with(|s| (s.retention, s.store.segment_bytes) = (Some(HOUR), 2000)).await;
     let id = prepare(&f, "old", &property("CHECK_IMMUNITY_TIME_IN_SECONDS", 100_000)).await;
     f.outlive_first_segment().await;
     assert_eq!(end(&f, [decision(id, true)]).await, [true]);
@@ -230,7 +230,7 @@ async fn checks_are_counted_on_a_full_disk() {
     prepare(&f, "half", "").await;
     crate::pops::fill_disk(&f).await;
     f.until("it is checked twice", async || {
-        f.advance(SECOND);
+        f.advance(SECOND).await;
         producer.counts().len() >= 2
     })
     .await;
@@ -248,9 +248,9 @@ async fn a_timer_that_is_stored_while_a_check_is_being_logged_is_not_overtaken()
     f.disk.stall(true);
     let (sent, ()) = tokio::join!(f.try_send("orders", 0, "sooner", &sooner), async {
         f.until("the disk is stalled", async || f.disk.has_stalled_sync()).await;
-        f.advance(6 * SECOND);
+        f.advance(6 * SECOND).await;
         f.until("the producer is asked", async || !producer.counts().is_empty()).await;
-        f.advance(14 * SECOND);
+        f.advance(14 * SECOND).await;
         f.disk.stall(false);
     });
     sent.unwrap();

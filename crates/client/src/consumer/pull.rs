@@ -38,6 +38,8 @@ const SHARING_HELD_MAX: usize = 64;
 enum Step {
     /// These came, and the next pull starts there.
     Advance(Vec<Delivery>, u64),
+    /// The messages before this offset have expired. What is held is still to be finished.
+    Expired(u64),
     /// An operator has moved the group, or the offset lies beyond the queue's end.
     Seek(u64),
     /// The broker has lost the end of the queue. What is unfinished before this is fetched again.
@@ -146,6 +148,17 @@ impl Tenure {
         let took = now - began;
         let (deliveries, next) = match step {
             Step::Advance(deliveries, next) => (deliveries, next),
+            Step::Expired(next) => {
+                if engine.lane(&self.hold, |lane| lane.still_wants(plan)) {
+                    let queue = self.hold.queue.clone();
+                    self.report(&Error::Expired {
+                        queue,
+                        offset: plan.offset,
+                        count: next - plan.offset,
+                    });
+                }
+                (Vec::new(), next)
+            }
             Step::Seek(offset) | Step::Rewind(offset) => {
                 warn!(queue = %self.hold.queue, from = plan.offset, offset, "the broker moved us");
                 engine.lane(&self.hold, |lane| {
@@ -180,9 +193,8 @@ fn read(
 ) -> Result<Step, String> {
     let next = pulled.next_offset.0;
     match code {
-        // Retention has overtaken us. What we hold is still to be finished.
         status::OFFSET_MOVED if asked < next && next == pulled.min_offset.0 => {
-            Ok(Step::Advance(Vec::new(), next))
+            Ok(Step::Expired(next))
         }
         status::OFFSET_MOVED if asked > pulled.max_offset.0 => Ok(Step::Rewind(next)),
         status::OFFSET_MOVED => Ok(Step::Seek(next)),
@@ -224,7 +236,7 @@ mod tests {
     #[test]
     fn only_retention_moves_the_offset_without_a_seek() {
         let moved = |next, min| answer(status::OFFSET_MOVED, Bytes::new(), next, min).unwrap();
-        assert!(matches!(moved(9, 9), Step::Advance(_, 9)));
+        assert!(matches!(moved(9, 9), Step::Expired(9)));
         assert!(matches!(moved(9, 0), Step::Seek(9)));
         assert!(matches!(moved(0, 0), Step::Seek(0)));
         let behind = answer(status::NOTHING_MATCHED, Bytes::new(), 2, 0);

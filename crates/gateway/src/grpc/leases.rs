@@ -42,9 +42,14 @@ fn lease_fault(error: Error) -> Fault {
     }
 }
 
-fn handle(group: &Option<Resource>, topic: &Option<Resource>, text: &str) -> Result<Handle, Fault> {
+fn handle(
+    group: &Option<Resource>,
+    topic: &Option<Resource>,
+    text: &str,
+    now: Timestamp,
+) -> Result<Handle, Fault> {
     let (group, topic) = (refusal::group(group)?.into(), refusal::topic(topic)?.into());
-    Ok(lease_of(read(text, Timestamp::now())?, &group, &topic))
+    Ok(lease_of(read(text, now)?, &group, &topic))
 }
 
 impl Call {
@@ -53,7 +58,7 @@ impl Call {
         request: AckMessageRequest,
     ) -> Result<AckMessageResponse, Fault> {
         let group = refusal::group(&request.group)?.into();
-        let (topic, now) = (refusal::topic(&request.topic)?.into(), Timestamp::now());
+        let (topic, now) = (refusal::topic(&request.topic)?.into(), self.broker.now());
         if request.entries.is_empty() {
             return refuse(Code::BadRequest, "the request names no message; give a receipt handle");
         }
@@ -82,9 +87,10 @@ impl Call {
     ) -> Result<ChangeInvisibleDurationResponse, Fault> {
         let changed = async {
             let invisible = self.invisible(request.invisible_duration, Duration::ZERO)?;
-            let old = handle(&request.group, &request.topic, &request.receipt_handle)?;
+            let old =
+                handle(&request.group, &request.topic, &request.receipt_handle, self.broker.now())?;
             let token = self.broker.pops.extend(&old, invisible).await.map_err(lease_fault)?;
-            let expires_at = Some(Timestamp::now() + invisible);
+            let expires_at = Some(self.broker.now() + invisible);
             Ok(ReceiptHandle { queue: old.queue, offset: old.offset, token, expires_at })
         };
         // The Java SDK goes on with the handle in the response, even after a refusal.
@@ -99,7 +105,8 @@ impl Call {
         &self,
         request: ForwardMessageToDeadLetterQueueRequest,
     ) -> Result<ForwardMessageToDeadLetterQueueResponse, Fault> {
-        let handle = handle(&request.group, &request.topic, &request.receipt_handle)?;
+        let handle =
+            handle(&request.group, &request.topic, &request.receipt_handle, self.broker.now())?;
         self.broker.pops.give_up(&handle).await.map_err(lease_fault)?;
         Ok(Status::ok().into())
     }

@@ -68,7 +68,8 @@ impl Call {
             return refuse(Code::MessageNotFound, "no new message");
         };
         self.charge.add(records.len());
-        let expires_at = (!is_renewed).then(|| Timestamp::now() + invisible);
+        let now = self.broker.now();
+        let expires_at = (!is_renewed).then(|| now + invisible);
         let messages = Messages {
             call: self,
             group,
@@ -84,7 +85,7 @@ impl Call {
             ..ReceiveMessageResponse::default()
         });
         let end = ReceiveMessageResponse {
-            delivery_timestamp: Some(Timestamp::now().into()),
+            delivery_timestamp: Some(now.into()),
             ..ReceiveMessageResponse::default()
         };
         Ok(stream::iter([Status::ok().into()].into_iter().chain(messages).chain([end])))

@@ -119,7 +119,8 @@ impl Call {
             return refuse(Code::MessagePropertyConflictWithType, remark);
         }
         let limit = self.broker.settings.timer_limit;
-        let delay = system.delivery_timestamp.as_ref().map(|due| due.get().since(Timestamp::now()));
+        let delay =
+            system.delivery_timestamp.as_ref().map(|due| due.get().since(self.broker.now()));
         if let Some(delay) = delay.filter(|&delay| delay > limit) {
             let (delay, limit) = (delay.as_secs(), limit.as_secs());
             let remark = format_args!("the message is due in {delay} s; the limit is {limit} s");

@@ -7,6 +7,7 @@ use kerolox_broker::clients::Manner;
 use kerolox_broker::stats::{Backlog, Count, Outlook};
 use kerolox_broker::{Broker, Name};
 use kerolox_message::{Timestamp, name};
+use kerolox_store::HIGHEST_LEVEL;
 use tracing::error;
 
 use super::{Label, Page};
@@ -64,9 +65,11 @@ impl Figures {
     }
 
     pub fn describe(&self, page: &mut Page) {
-        let (broker, now) = (&self.broker, Timestamp::now());
+        let (broker, now) = (&self.broker, self.broker.now());
         page.gauge("rocketmq_topic_number", "Topics.").set(broker.topics.count());
         page.gauge("rocketmq_consumer_group_number", "Consumer groups.").set(broker.groups.count());
+        page.gauge("kerolox_upgrade_unfinished", "1 until the cluster's upgrade is finalized.")
+            .set(u8::from(broker.level() < HIGHEST_LEVEL));
         if let Some(outlook) = &self.outlook {
             page.gauge(
                 "rocketmq_broker_permission",
@@ -100,12 +103,13 @@ impl Figures {
             self.incoming(page, now),
             self.outgoing(page, now),
             self.connections(page),
+            self.deleted_unread(page),
         ];
         page.gauge("kerolox_metrics_truncated", "1 if a metric has more series than are shown.")
             .set(u8::from(counts.iter().any(|&count| count > SERIES_MAX)));
     }
 
-    /// This and the next two give how many series there were to show.
+    /// This and the next three give how many series there were to show.
     fn incoming(&self, page: &mut Page, now: Timestamp) -> usize {
         let flows = self.broker.stats.traffic.topics();
         let kind = |topic| {
@@ -142,6 +146,19 @@ impl Figures {
             }
         }
         flows.len()
+    }
+
+    fn deleted_unread(&self, page: &mut Page) -> usize {
+        let all = self.broker.retention.deleted_unread(SERIES_MAX + 1);
+        let mut family = page.counter(
+            "kerolox_deleted_unread_messages_total",
+            "Messages that retention deleted before a group had read them.",
+        );
+        for deleted in all.iter().take(SERIES_MAX) {
+            let group = deleted.group.as_deref().unwrap_or_default();
+            family.add(&reader_labels(group, &deleted.topic), deleted.messages);
+        }
+        all.len()
     }
 
     fn connections(&self, page: &mut Page) -> usize {

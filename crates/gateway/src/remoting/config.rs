@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use kerolox_broker::Broker;
 use kerolox_broker::access::Checks;
+use kerolox_broker::shared_settings::Change;
 use kerolox_message::{BODY_BYTES_MAX, Permission, name};
 use kerolox_remoting::{Frame, properties, status};
 use kerolox_store::Flush;
@@ -13,6 +14,7 @@ use super::refusal::refuse;
 use super::{Answer, Peer};
 
 const PERMISSION: &str = "brokerPermission";
+const RETENTION_HOURS: &str = "fileReservedTime";
 
 impl Peer {
     pub(super) fn config(&self) -> Answer {
@@ -31,7 +33,7 @@ impl Peer {
         if body.trim().is_empty() {
             return refuse(status::BAD_PARAMETER, "no setting is given; send lines of key=value");
         }
-        let mut permission = None;
+        let (mut permission, mut retention) = (None, None);
         for (key, value) in properties::read(&body) {
             match (key, value.parse()) {
                 (PERMISSION, Ok(bits @ 0..=7)) => permission = Some(Permission(bits)),
@@ -40,14 +42,26 @@ impl Peer {
                     return refuse(status::BAD_PARAMETER, remark);
                 }
                 _ if settings.get(key).is_some_and(|own| own == value) => {}
+                (RETENTION_HOURS, _) => {
+                    let Ok(hours @ 1..) = value.parse::<u32>() else {
+                        return refuse(
+                            status::BAD_PARAMETER,
+                            format_args!("{key} must be a whole number of hours, above 0"),
+                        );
+                    };
+                    retention = Some(Duration::from_hours(hours.into()));
+                }
                 _ => {
                     let remark = format_args!(
-                        "changing {key:?} is not supported, only {PERMISSION}; change the broker's \
-                         flags or file, and restart it"
+                        "changing {key:?} is not supported, only {PERMISSION} and \
+                         {RETENTION_HOURS}; change the broker's flags or file, and restart it"
                     );
                     return refuse(status::NOT_SUPPORTED, remark);
                 }
             }
+        }
+        if retention.is_some() {
+            self.broker.shared_settings.change(Change { retention, ..Change::default() }).await?;
         }
         if let Some(permission) = permission {
             self.broker.topics.set_broker_permission(permission).await?;
@@ -75,7 +89,10 @@ fn effective(broker: &Broker) -> BTreeMap<&'static str, String> {
         ("autoCreateSubscriptionGroup", settings.creates_groups.to_string()),
         ("defaultTopicQueueNums", settings.default_queues.to_string()),
         ("flushDiskType", flush.into()),
-        ("fileReservedTime", settings.retention.as_secs().div_ceil(3600).to_string()),
+        (
+            RETENTION_HOURS,
+            broker.shared_settings.values().retention.as_millis().div_ceil(3_600_000).to_string(),
+        ),
         ("mappedFileSizeCommitLog", settings.store.segment_bytes.to_string()),
         ("messageDelayLevel", levels.join(" ")),
         ("timerMaxDelaySec", settings.timer_limit.as_secs().to_string()),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use kerolox_broker::stats::{Count, Flow, Period, Totals};
-use kerolox_message::Timestamp;
+
 use kerolox_remoting::protocol::inspect::{Amount, GetTraffic, Traffic};
 use kerolox_remoting::protocol::kv::KvTable;
 use kerolox_remoting::{Frame, VERSION, status};
@@ -27,7 +27,7 @@ impl Peer {
             self.broker.stats.traffic.totals();
         let [(in_yesterday, out_yesterday), (in_today, out_today)] = at_midnights;
         let storage = self.broker.stats.storage().await?;
-        let minutes = Timestamp::now().since(since).as_secs() / 60;
+        let minutes = self.broker.now().since(since).as_secs() / 60;
         let Count { messages, bytes } = incoming.total;
 
         let mut table = BTreeMap::new();
@@ -37,6 +37,7 @@ impl Peer {
         put("brokerVersion", &VERSION);
         put("brokerVersionDesc", &"V5_3_3");
         put("keroloxVersion", &env!("CARGO_PKG_VERSION"));
+        put("keroloxFeatureLevel", &self.broker.level());
         put("bootTimestamp", &since);
         let (days, hours) = (minutes / 1440, minutes / 60 % 24);
         put("runtime", &format!("[ {days} days, {hours} hours, {} minutes ]", minutes % 60));

@@ -15,6 +15,7 @@ pub mod guard;
 mod members;
 mod offsets;
 mod pop;
+mod protection;
 mod pull;
 mod query;
 mod refusal;
@@ -193,11 +194,14 @@ impl Peer {
             request::TRAFFIC => self.traffic(request),
             request::HELD => self.held(request).await,
             request::PULSE => self.pulse(request),
+            request::PROTECTION => self.protection().await,
+            request::CHANGE_RETENTION => self.change_retention(request).await,
+            request::SET_ACCESS_CONTROL => self.set_access_control(request).await,
 
             request::DROP_EXPIRED_QUEUES
             | request::DROP_UNUSED_TOPICS
             | request::DROP_EXPIRED_LOG => {
-                self.broker.hurry_retention();
+                self.broker.retention.hurry();
                 Ok(Frame::success())
             }
 

@@ -44,7 +44,8 @@ impl From<Error> for Fault {
             Error::NoSubscription { .. } => status::NO_SUBSCRIPTION,
             Error::StaleSubscription { .. } => status::STALE_SUBSCRIPTION,
             // The next code tells a client that nothing was stored.
-            Error::Log(LogError::Undecided) => status::SYSTEM_ERROR,
+            Error::Log(ref cause) if cause.is_outcome_unknown() => status::SYSTEM_ERROR,
+            Error::Log(LogError::NeedsLevel(_)) => status::NOT_SUPPORTED,
             Error::Log(_) => status::UNAVAILABLE,
             Error::Limit { .. } | Error::NoMessage(_) | Error::Store(_) => status::SYSTEM_ERROR,
         };

@@ -68,7 +68,7 @@ impl Peer {
         Ok(Frame::success().with_json(&Pulse {
             version: env!("CARGO_PKG_VERSION").into(),
             since: totals.since,
-            retention_seconds: broker.settings.retention.as_secs(),
+            retention_seconds: broker.shared_settings.values().retention.as_secs(),
             log_bytes: pulse.log.end.0 - pulse.log.start.0,
             disk_used: pulse.disk_used,
             in_per_second,

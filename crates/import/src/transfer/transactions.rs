@@ -85,7 +85,7 @@ impl Transactions {
     pub fn give_up(&mut self, entry: &Record<'_>, copies: &mut Copies) -> Step {
         let to = Destination::of(entry)?;
         self.end(Identity::of(entry, to.topic));
-        let due = entry.stored_at + Settings::default().retention;
+        let due = entry.stored_at + Settings::DEFAULT_RETENTION;
         let id = copies.give_up(&prepared(entry), &to, due)?;
         Ok(copies.append(&Record { prepared_position: id.unwrap_or_default(), ..*entry })?)
     }

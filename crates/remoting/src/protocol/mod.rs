@@ -8,6 +8,7 @@ pub mod inspect;
 pub mod kv;
 pub mod offset;
 pub mod pop;
+pub mod protection;
 pub mod pull;
 pub mod query;
 pub mod registration;

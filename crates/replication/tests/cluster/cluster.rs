@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::FutureExt;
-use kerolox_broker::{Broker, Settings};
+use kerolox_broker::access::Guard;
+use kerolox_broker::{Broker, Clock, Settings};
 use kerolox_replication::admin::{self, Command, Status};
 use kerolox_replication::{Error, NodeId, PeerList, Setup};
 use kerolox_store::{Disk, SimulatedDisk};
@@ -28,6 +29,8 @@ pub struct Machine {
     pub id: NodeId,
     pub peers: PeerList,
     pub secret: &'static str,
+    /// What its flags change in the cluster's settings.
+    pub flags: fn(&mut Settings),
 }
 
 pub type Processes = Arc<Mutex<BTreeMap<NodeId, Process>>>;
@@ -41,6 +44,10 @@ pub struct Cluster {
     pub pace: Option<Duration>,
     pub mount: fn(SimulatedDisk) -> Arc<dyn Disk>,
     pub rng: Rng,
+    /// Of each machine that is installed from now on.
+    pub volume_bytes: Option<usize>,
+    /// How far every right clock has moved while no machine ran.
+    pub outage_millis: i64,
     origin: Instant,
 }
 
@@ -59,6 +66,8 @@ impl Cluster {
             pace: Some(3 * MILLISECOND),
             mount: |disk| Arc::new(disk),
             rng: Rng::with_seed(seed),
+            volume_bytes: None,
+            outage_millis: 0,
             origin: Instant::now(),
         };
         (1..=count).for_each(|id| cluster.install(id, peers(1..=count)));
@@ -82,9 +91,21 @@ impl Cluster {
         self
     }
 
+    /// Call this before any machine is started.
+    pub fn on_volumes_of(mut self, bytes: usize) -> Self {
+        self.volume_bytes = Some(bytes);
+        self.machines
+            .values_mut()
+            .for_each(|machine| machine.disk = SimulatedDisk::with_volume(bytes));
+        self
+    }
+
     pub fn install(&mut self, id: NodeId, peers: PeerList) {
-        let (disk, clock) = (SimulatedDisk::default(), WallClock::new(self.origin));
-        self.machines.insert(id, Machine { disk, clock, id, peers, secret: SECRET });
+        let disk =
+            self.volume_bytes.map_or_else(SimulatedDisk::default, SimulatedDisk::with_volume);
+        let clock = WallClock::new(self.origin);
+        clock.skew(self.outage_millis);
+        self.machines.insert(id, Machine { disk, clock, id, peers, secret: SECRET, flags: |_| {} });
     }
 
     pub fn machine(&mut self, id: NodeId) -> &mut Machine {
@@ -104,6 +125,10 @@ impl Cluster {
         if let Some(pace) = self.pace {
             machine.disk.pace(self.rng.u64(..), pace);
         }
+        let mut settings = self.settings.clone();
+        settings.guard = Guard::default();
+        (machine.flags)(&mut settings);
+        let wall_clock = machine.clock.clone();
         let setup = Setup {
             id: machine.id,
             peers: machine.peers.clone(),
@@ -112,10 +137,11 @@ impl Cluster {
             advertised: format!("node-{id}:10911"),
             options: self.settings.store,
             network: self.network.dialer(id, dead.clone()),
+            flags: settings.node_flags(),
+            wall_clock: Arc::new(move || wall_clock.now()),
         };
         let (disk, clock) = ((self.mount)(machine.disk.clone()), machine.clock.clone());
-        let process =
-            Process::start(disk, setup, self.settings.clone(), clock, dead.clone()).await?;
+        let process = Process::start(disk, setup, settings, clock, dead.clone()).await?;
         self.network.listen(process.node.clone(), dead);
         self.processes.lock().insert(id, process);
         Ok(())

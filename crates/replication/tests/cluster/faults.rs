@@ -135,7 +135,7 @@ async fn a_node_whose_sync_fails_leaves_the_work_to_the_others() {
 #[tokio::test(start_paused = true)]
 async fn a_power_cut_at_any_point_of_a_snapshot_loses_nothing() {
     let (mut cluster, history) =
-        (Cluster::new(3, 0).with_short_retention().started().await, History::default());
+        (Cluster::new(3, 0).with_short_retention().started().await, History::under_size_limit());
     for operations in (0..).map(|step| step * 7) {
         let ((_, broker), behind) = (cluster.leader().await, cluster.follower().await);
         let segments = |cluster: &Cluster, id| {

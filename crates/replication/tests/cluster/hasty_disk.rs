@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use kerolox_store::{Disk, File, SimulatedDisk};
+use kerolox_store::{Disk, File, SimulatedDisk, Volume};
 use parking_lot::Mutex;
 
 type Owed = Arc<Mutex<Vec<Arc<dyn File>>>>;
@@ -32,8 +32,8 @@ impl Disk for HastyDisk {
         self.0.path(name)
     }
 
-    fn capacity(&self) -> io::Result<u64> {
-        self.0.capacity()
+    fn volume(&self) -> io::Result<Volume> {
+        self.0.volume()
     }
 
     fn list(&self) -> io::Result<Vec<String>> {

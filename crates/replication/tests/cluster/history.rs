@@ -10,10 +10,9 @@ use kerolox_broker::transactions::Decision;
 use kerolox_broker::{Broker, Dialect, Error, Selector};
 use kerolox_message::batch::Entry;
 use kerolox_message::{Position, Properties, QueueOffset, Record, Records, Timestamp, name};
-use kerolox_store::LogError;
 use parking_lot::Mutex;
 
-const TOPIC: &str = "orders";
+pub const TOPIC: &str = "orders";
 const GROUP: &str = "billing";
 
 /// A cheap handle. All goes to one queue, so any two messages can clash.
@@ -31,6 +30,8 @@ struct Told {
     promised: BTreeSet<usize>,
     read_to: u64,
     committed: u64,
+    /// Every node has one, so any message may expire.
+    has_size_limit: bool,
 }
 
 impl Told {
@@ -53,7 +54,33 @@ impl Told {
     }
 }
 
+/// To queue 0. The topic is made if need be.
+pub async fn send_to(
+    broker: &Broker,
+    topic: &str,
+    body: &[u8],
+    properties: &str,
+) -> Result<Receipt, Error> {
+    let send = Send {
+        topic,
+        queue: Some(0),
+        template: (name::TEMPLATE_TOPIC, 1),
+        sys_flag: 0,
+        born_at: Timestamp(1),
+        born_host: ([192, 0, 2, 1], 4000).into(),
+        reconsume_times: 0,
+        reconsume_times_max: None,
+        messages: &[Entry { flag: 0, body, properties: Properties(properties) }],
+        is_batch: false,
+    };
+    broker.sends.send(&send).await
+}
+
 impl History {
+    pub fn under_size_limit() -> Self {
+        Self(Arc::new(Mutex::new(Told { has_size_limit: true, ..Told::default() })))
+    }
+
     fn draw(&self, earliest: Option<Timestamp>) -> usize {
         let mut told = self.0.lock();
         told.sent.push(earliest);
@@ -68,28 +95,16 @@ impl History {
         properties: &str,
     ) -> Result<Receipt, Error> {
         let body = format!("{number:.<size$}");
-        let send = Send {
-            topic: TOPIC,
-            queue: Some(0),
-            template: (name::TEMPLATE_TOPIC, 1),
-            sys_flag: 0,
-            born_at: Timestamp(1),
-            born_host: ([192, 0, 2, 1], 4000).into(),
-            reconsume_times: 0,
-            reconsume_times_max: None,
-            messages: &[Entry {
-                flag: 0,
-                body: body.as_bytes(),
-                properties: Properties(properties),
-            }],
-            is_batch: false,
-        };
         let stored = async {
             broker.confirm().await?;
-            broker.sends.send(&send).await
+            send_to(broker, TOPIC, body.as_bytes(), properties).await
         }
         .await;
-        if stored.as_ref().is_err_and(|cause| !matches!(cause, Error::Log(LogError::Undecided))) {
+
+        if stored
+            .as_ref()
+            .is_err_and(|cause| !matches!(cause, Error::Log(cause) if cause.is_outcome_unknown()))
+        {
             let mut told = self.0.lock();
             assert!(!told.offsets.contains_key(&number), "a refused message has appeared");
             told.sent[number] = None;
@@ -199,8 +214,12 @@ impl History {
                 told.place(record.offset.0, number, record.position);
                 count += 1;
             }
-            let has_expired = broker.settings.retention_bytes.is_some()
-                && next < broker.stats.bounds(TOPIC, 0).min.0;
+            let has_expired = next < broker.stats.bounds(TOPIC, 0).min.0;
+            // No run is as long as the retention time, or as a grace period.
+            assert!(
+                !has_expired || told.has_size_limit,
+                "offset {next} was deleted before its time"
+            );
             let is_whole = pulled.status == Status::Found && next + count == pulled.next.0;
             assert!(
                 is_whole || has_expired,

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
 
 use kerolox_broker::topics::{Later, Routes, TopicConfig};
-use kerolox_broker::{Broker, Clock, Settings, Standby};
+use kerolox_broker::{Broker, Clock, Outcome, Settings, Standby};
 use kerolox_message::Timestamp;
 use kerolox_replication::{Error, Node, Setup};
-use kerolox_store::Disk;
+use kerolox_store::{Disk, Log};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -33,6 +34,10 @@ impl Clock for WallClock {
         let millis = 1_800_000_000_000 + self.origin.elapsed().as_millis() as u64;
         Timestamp(millis.saturating_add_signed(self.skew_millis.load(Ordering::Relaxed)))
     }
+
+    fn elapsed(&self) -> Duration {
+        self.origin.elapsed()
+    }
 }
 
 pub struct NoRoutes;
@@ -55,6 +60,7 @@ pub struct Process {
     pub clock: Arc<WallClock>,
     pub dead: CancellationToken,
     broker: Arc<Mutex<Option<Arc<Broker>>>>,
+    log: Arc<Mutex<Option<Arc<dyn Log<Outcome>>>>>,
 }
 
 impl Process {
@@ -69,7 +75,7 @@ impl Process {
         let restorer = standby.clone();
         let (node, mut tenures) =
             Node::start(disk, setup, move |checkpoint| restorer.restore(checkpoint)).await?;
-        let process = Self { node, clock, dead, broker: Arc::default() };
+        let process = Self { node, clock, dead, broker: Arc::default(), log: Arc::default() };
         let own = process.clone();
         tokio::spawn(process.dead.clone().run_until_cancelled_owned(async move {
             while let Some(tenure) = tenures.recv().await {
@@ -78,6 +84,7 @@ impl Process {
                 };
                 let broker = Arc::new(broker);
                 *own.broker.lock() = Some(broker.clone());
+                *own.log.lock() = Some(tenure.log.clone());
                 tenure.ending().await;
                 broker.close().await.unwrap();
             }
@@ -88,5 +95,9 @@ impl Process {
     /// That of its last tenure, even if that is over: only `Broker::confirm` keeps clients from it.
     pub fn broker(&self) -> Option<Arc<Broker>> {
         self.broker.lock().clone()
+    }
+
+    pub fn log(&self) -> Option<Arc<dyn Log<Outcome>>> {
+        self.log.lock().clone()
     }
 }

@@ -9,6 +9,7 @@ mod history;
 mod host;
 mod members;
 mod network;
+mod protection;
 mod seeds;
 mod simulation;
 mod stored;

@@ -1,20 +1,19 @@
 //! Clients that never stop, while machines, clocks and the network fail at random.
 
-use std::sync::Arc;
-
 use fastrand::Rng;
 use futures_util::FutureExt;
-use kerolox_broker::{Broker, Clock};
+use kerolox_broker::shared_settings::Change;
+use kerolox_broker::{Broker, Clock, Error};
 use kerolox_replication::NodeId;
-use kerolox_replication::admin::{Command, Role};
-use kerolox_store::{Disk, SimulatedDisk};
+use kerolox_replication::admin::{Command, NodeStatus, Role};
+use kerolox_store::{Commands, LogError, Priority};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::info;
 
 use crate::cluster::*;
 use crate::hasty_disk::HastyDisk;
-use crate::history::History;
+use crate::history::{History, TOPIC, send_to};
 use crate::host::Process;
 use crate::network::address;
 use crate::seeds;
@@ -22,11 +21,27 @@ use crate::seeds;
 const FAULTS: usize = 20;
 const SKEW_MAX_MILLIS: i64 = 20_000;
 
+/// Longer than the retention time.
+const FOUR_DAYS_MILLIS: i64 = 4 * 24 * 3_600_000;
+
+/// A bug that the checks must notice. The last three are what the first release did.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Plant {
+    /// Nodes answer before they have synced.
+    HastyDisk,
+    /// A message's age is the leader's wall clock less its store time.
+    AgeByTheWallClock,
+    /// The leader's flags count.
+    LeadersFlags,
+    /// Consumers may use all of the reserve.
+    SharedReserve,
+}
+
 #[test]
 fn nothing_acknowledged_is_lost_and_replicas_agree() {
     for seed in seeds::wanted(20) {
-        let log = seeds::run(seed, |seed| simulate(seed, |disk| Arc::new(disk)))
-            .unwrap_or_else(|log| panic!("{log}"));
+        let log =
+            seeds::run(seed, |seed| simulate(seed, None)).unwrap_or_else(|log| panic!("{log}"));
         println!("seed {seed}: {}", log.lines().last().unwrap());
     }
 }
@@ -34,31 +49,77 @@ fn nothing_acknowledged_is_lost_and_replicas_agree() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_seed_replays_to_the_same_log_and_history() {
-    let run = |seed| seeds::run(seed, |seed| simulate(seed, |disk| Arc::new(disk))).unwrap();
+    let run = |seed| seeds::run(seed, |seed| simulate(seed, None)).unwrap();
     let first = run(1000);
     assert_eq!(first, run(1000));
     assert_ne!(first, run(1001));
 }
 
-#[test]
-fn nodes_that_answer_before_their_fsync_are_caught() {
-    let mut failures =
-        (0..40).filter_map(|seed| seeds::run(seed, |seed| simulate(seed, HastyDisk::mount)).err());
-    assert!(failures.any(|log| log.contains("an acknowledged message is lost")));
+/// Some seed must fail with these words.
+fn expect_failure<F: Future<Output = String> + 'static>(scenario: fn(u64) -> F, words: &str) {
+    let mut failures = (0..40).filter_map(|seed| seeds::run(seed, scenario).err());
+    assert!(failures.any(|log| log.contains(words)));
 }
 
-async fn simulate(seed: u64, mount: fn(SimulatedDisk) -> Arc<dyn Disk>) -> String {
+#[test]
+fn nodes_that_answer_before_their_fsync_are_caught() {
+    expect_failure(
+        |seed| simulate(seed, Some(Plant::HastyDisk)),
+        "an acknowledged message is lost",
+    );
+}
+
+#[test]
+fn a_leader_that_tells_age_by_its_wall_clock_is_caught() {
+    expect_failure(
+        |seed| simulate(seed, Some(Plant::AgeByTheWallClock)),
+        "deleted before its time",
+    );
+}
+
+#[test]
+fn a_leader_that_goes_by_its_own_flags_is_caught() {
+    expect_failure(|seed| simulate(seed, Some(Plant::LeadersFlags)), "deleted before its time");
+}
+
+#[test]
+fn consumers_that_use_up_the_reserve_are_caught() {
+    expect_failure(
+        |seed| simulate(seed, Some(Plant::SharedReserve)),
+        "gave up waiting until the disk is freed",
+    );
+}
+
+async fn simulate(seed: u64, plant: Option<Plant>) -> String {
     let mut rng = Rng::with_seed(seed);
     let mut cluster = Cluster::new(*rng.choice(&[2, 3, 3, 3, 3, 5]).unwrap(), rng.u64(..));
-    if rng.bool() {
-        cluster = cluster.with_short_retention();
+    let mut history = History::default();
+    match rng.u8(..4) {
+        0 | 1 => {
+            cluster = cluster.with_short_retention();
+            history = History::under_size_limit();
+        }
+        2 => {
+            cluster = cluster.on_volumes_of(rng.usize(10..14) << 20);
+            cluster.settings.store.segment_bytes = 1 << rng.u8(17..21);
+        }
+        _ => {}
     }
-    cluster.mount = mount;
+    if rng.bool() {
+        cluster.machine(1).flags = |settings| settings.retention = Some(5 * SECOND);
+    }
+    if plant == Some(Plant::HastyDisk) {
+        cluster.mount = HastyDisk::mount;
+    }
+
     cluster.pace = Some(rng.u32(1..20) * MILLISECOND);
     cluster.settings.store.checkpoint_bytes = 1 << rng.u8(13..20);
     cluster.start_all().await;
 
-    let (history, mut clients) = (History::default(), JoinSet::new());
+    let mut clients = JoinSet::new();
+    if let Some(plant) = plant {
+        clients.spawn(keep_planted(cluster.processes.clone(), plant));
+    }
     for number in 0..5 {
         clients.spawn(client(cluster.processes.clone(), history.clone(), rng.fork(), number == 0));
     }
@@ -72,8 +133,10 @@ async fn simulate(seed: u64, mount: fn(SimulatedDisk) -> Arc<dyn Disk>) -> Strin
     info!("== mending everything");
     mend(&mut cluster).await;
     clients.shutdown().await;
-    cluster.machines.values().for_each(|machine| machine.clock.skew(2 * SKEW_MAX_MILLIS));
-    sleep(10 * SECOND).await;
+    // Past every timer, even of a client whose clock was wrong. Leaders follow that after 10 s.
+    let skew = cluster.outage_millis + FOUR_DAYS_MILLIS + 2 * SKEW_MAX_MILLIS;
+    cluster.machines.values().for_each(|machine| machine.clock.skew(skew));
+    sleep(25 * SECOND).await;
     let status =
         until("the status is known", async || cluster.order(Command::Status).await.ok()).await;
     let mut ends = Vec::new();
@@ -84,7 +147,78 @@ async fn simulate(seed: u64, mount: fn(SimulatedDisk) -> Arc<dyn Disk>) -> Strin
         assert!(history.is_settled(), "an acknowledged timer or commit is lost");
     }
     assert!(ends.iter().all(|end| *end == ends[0]), "replicas end differently: {ends:?}");
+    if cluster.volume_bytes.is_some() {
+        fill_and_free(&cluster, plant, &mut rng).await;
+    }
     history.summary()
+}
+
+/// Does to each leader, from outside, what the first release did by itself.
+async fn keep_planted(processes: Processes, plant: Plant) {
+    loop {
+        sleep(SECOND / 2).await;
+        let brokers = Vec::from_iter(processes.lock().values().filter_map(Process::broker));
+        for broker in brokers {
+            let change = Change { retention: broker.settings.retention, ..Change::default() };
+            let _ = match plant {
+                Plant::AgeByTheWallClock => timeout(SECOND, broker.retention.end_grace()).await,
+                Plant::LeadersFlags => timeout(SECOND, broker.shared_settings.change(change)).await,
+                Plant::HastyDisk | Plant::SharedReserve => return,
+            };
+        }
+    }
+}
+
+/// Producers and consumers write until each is refused, and an operator
+/// deletes the topics or shortens the retention. Then every node must have room again.
+async fn fill_and_free(cluster: &Cluster, plant: Option<Plant>, rng: &mut Rng) {
+    info!("== filling the disks");
+    let is_refused = |outcome: Result<(), Error>| {
+        matches!(outcome, Err(Error::Log(LogError::DiskFull))).then_some(())
+    };
+    let body = vec![b'x'; rng.usize(20_000..200_000)];
+    until("sends are refused", async || {
+        is_refused(send_to(&*cluster.leader().await.1, "flood", &body, "").await.map(drop))
+    })
+    .await;
+
+    let priority =
+        if plant == Some(Plant::SharedReserve) { Priority::Reclaim } else { Priority::Upkeep };
+    for count in [10_000, 100, 1] {
+        // As so many offsets and leases would. The command discards nothing.
+        let write = async || {
+            let mut commands = Commands::default();
+            (0..count).for_each(|_| commands.push(|out| out.extend([13, 0])));
+            let log = cluster.process(cluster.leaders().pop()?.0).log()?;
+            timeout(3 * SECOND, log.propose(commands, priority).outcomes()).await.ok()?.ok()
+        };
+        while write().await.is_some() {}
+    }
+
+    let deletes = rng.bool();
+    info!("== freeing the disks, by deleting topics: {deletes}");
+    let is_freed = async || {
+        let (leader, broker) = cluster.leaders().pop()?;
+        let act = async {
+            if deletes {
+                for topic in [TOPIC, "flood"] {
+                    broker.topics.delete(topic).await?;
+                }
+            } else {
+                broker
+                    .shared_settings
+                    .change(Change { retention: Some(SECOND), ..Change::default() })
+                    .await?;
+            }
+            send_to(&broker, "probe", b"probe", "").await
+        };
+        let sent = timeout(3 * SECOND, act).await.ok()?;
+        sleep(SECOND).await;
+        let has_room = |node: &NodeStatus| !node.is_full || node.role == Role::Learner;
+        (sent.is_ok() && cluster.process(leader).node.status().nodes.iter().all(has_room))
+            .then_some(())
+    };
+    until("the disk is freed", is_freed).await;
 }
 
 /// It goes to whichever node it finds a broker on, and stays there until it is refused.
@@ -154,6 +288,14 @@ async fn harm(cluster: &mut Cluster, leader: Option<NodeId>, rng: &mut Rng) {
         60..68 => {
             fault("a power cut everywhere");
             all.into_iter().for_each(|id| cluster.cut_power(id));
+            if rng.u8(..3) == 0 {
+                info!("== the power is back four days later");
+                cluster.outage_millis += FOUR_DAYS_MILLIS;
+                cluster
+                    .machines
+                    .values()
+                    .for_each(|machine| machine.clock.skew(cluster.outage_millis));
+            }
             cluster.start_all().await;
         }
         68..74 => {
@@ -169,7 +311,9 @@ async fn harm(cluster: &mut Cluster, leader: Option<NodeId>, rng: &mut Rng) {
         }
         78..86 => {
             fault("the clock jumps");
-            cluster.machines[&node].clock.skew(rng.i64(-SKEW_MAX_MILLIS..SKEW_MAX_MILLIS));
+            let far = *rng.choice(&[0, 0, FOUR_DAYS_MILLIS, -FOUR_DAYS_MILLIS]).unwrap();
+            let skew = cluster.outage_millis + far + rng.i64(-SKEW_MAX_MILLIS..SKEW_MAX_MILLIS);
+            cluster.machines[&node].clock.skew(skew);
         }
         86..88 => {
             fault("every machine freezes");

@@ -65,6 +65,22 @@ async fn expect_the_cluster(has_checkpoints: bool) {
     for id in STORED {
         assert_eq!(bodies(&*cluster.crown(id).await).await, ["0.", "1.", "2."]);
     }
+
+    // It stays at its level, in its files too, until all members are there or gone.
+    let versions =
+        |cluster: &Cluster| STORED.map(|id| cluster.machines[&id].disk.contents("identity")[11]);
+    let broker = cluster.leader().await.1;
+    let refusal = broker.retention.end_grace().await.unwrap_err().to_string();
+    assert!(refusal.contains("kerolox cluster finalize"), "{refusal}");
+    let refusal = cluster.order(Command::Finalize).await.unwrap_err();
+    assert!(refusal.contains("node 1 is down"), "{refusal}");
+    assert_eq!((broker.level(), versions(&cluster)), (1, [1, 1]));
+
+    cluster.order(Command::Remove(1)).await.unwrap();
+    cluster.order(Command::Finalize).await.unwrap();
+    until("both have the new format", async || (versions(&cluster) == [2, 2]).then_some(())).await;
+    broker.retention.end_grace().await.unwrap();
+    assert_eq!(bodies(&*cluster.crown(2).await).await, ["0.", "1.", "2."]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -26,14 +26,18 @@ pub use resident::Resident;
 pub use table::Table;
 
 use crate::error::During;
+use crate::identity::Identity;
+use crate::reserve::{REWRITTEN_BYTES_MAX, Reserve};
 use crate::store::Files;
-use crate::{Cursor, Disk, File, StoreError};
+use crate::{Cursor, Disk, FIRST_LEVEL, File, Level, StoreError};
 
 pub(crate) const NAME: &str = "checkpoint";
 pub(crate) const NEW_NAME: &str = "checkpoint.new";
 
 /// Holds one value, the [`Mark`].
 const MARK_TABLE: &str = "mark";
+/// Holds the store's format version from 2 on, so that a snapshot brings it to another replica.
+const VERSION_TABLE: &str = "version";
 
 /// Enough for the trees' inner pages. The page cache holds the rest.
 const CACHE_BYTES: usize = 16 << 20;
@@ -48,6 +52,9 @@ pub struct Checkpoint(Arc<Shared>);
 
 struct Shared {
     database: Database,
+    file: Arc<dyn File>,
+    identity: Arc<Identity>,
+    reserve: Arc<Reserve>,
     /// Dropped after the database, which writes as it closes, so the directory is still locked.
     disk: Arc<dyn Disk>,
 }
@@ -77,6 +84,14 @@ pub struct Changes {
     after_commit: Vec<Committed>,
 }
 
+impl Changes {
+    fn put_only_value(&mut self, table: &'static str, value: &impl Serialize) {
+        let value = encode(value);
+        self.writes
+            .push((table, Box::new(move |table| table.insert(&[][..], &value[..]).map(drop))));
+    }
+}
+
 impl Checkpoint {
     pub(crate) fn open(files: &Files) -> Result<Self, StoreError> {
         let checkpoint = Self::open_or_create(files)?;
@@ -103,11 +118,11 @@ impl Checkpoint {
     }
 
     fn on(file: Arc<dyn File>, files: &Files) -> Result<Self, StoreError> {
-        let Files { disk, salt, reserve, patience, .. } = files.clone();
-        let pages = Pages { file, salt, reserve, patience };
+        let Files { disk, salt, identity, reserve, patience, .. } = files.clone();
+        let pages = Pages { file: file.clone(), salt, reserve: reserve.clone(), patience };
         let database = Database::builder().set_cache_size(CACHE_BYTES).create_with_backend(pages);
         let database = database.map_err(|cause| failure(&*disk, cause))?;
-        Ok(Self(Arc::new(Shared { database, disk })))
+        Ok(Self(Arc::new(Shared { database, file, identity, reserve, disk })))
     }
 
     /// Reads every page that is in use, even redb's lists of free ones, which otherwise only a
@@ -127,12 +142,53 @@ impl Checkpoint {
         self.decode(self.check(value.ok_or("it says nothing of the log"))?.value())
     }
 
+    /// The format version of the store that wrote it.
+    pub(crate) fn version(&self) -> Result<Level, StoreError> {
+        let Some(table) = self.saved(VERSION_TABLE)? else { return Ok(FIRST_LEVEL) };
+        self.check(table.get(&[][..]))?.map_or(Ok(FIRST_LEVEL), |value| self.decode(value.value()))
+    }
+
     /// Saves `changes` as the state up to `mark`, atomically. The log is durable that far.
     pub(crate) fn commit(&self, mut changes: Changes, mark: &Mark) -> Result<(), StoreError> {
-        let mark = encode(mark);
-        let put_mark: Write = Box::new(move |table| table.insert(&[][..], &mark[..]).map(drop));
-        changes.writes.push((MARK_TABLE, put_mark));
+        changes.put_only_value(MARK_TABLE, mark);
+        let version = self.0.identity.version();
+        if version > FIRST_LEVEL {
+            changes.put_only_value(VERSION_TABLE, &version);
+        }
+        self.write(changes)
+    }
 
+    /// Like [`Checkpoint::commit`], and then tells the reserve what the next one needs.
+    pub(crate) fn save(&self, changes: Changes, mark: &Mark) -> Result<(), StoreError> {
+        self.commit(changes, mark)?;
+        if self.0.reserve.room().is_full() {
+            // redb frees the pages that a commit has replaced only in the commits after it.
+            self.write(Changes::default())?;
+            self.write(Changes::default())?;
+        }
+        self.estimate_growth()
+    }
+
+    /// A commit writes a new copy of each page that it changes, which at worst is every page. Pages
+    /// that the file has to spare take some of them, but counting those reads the whole file. So
+    /// they are counted only when space is short.
+    pub(crate) fn estimate_growth(&self) -> Result<(), StoreError> {
+        let Shared { database, file, reserve, .. } = &*self.0;
+        let file_bytes = self.check(file.allocated_bytes())?;
+        let is_space_short = reserve.volume().free < 4 * file_bytes || reserve.room().is_full();
+        let mut growth = file_bytes;
+        if is_space_short && file_bytes <= 2 * REWRITTEN_BYTES_MAX {
+            let transaction = self.check(database.begin_write())?;
+            let stats = self.check(transaction.stats())?;
+            self.check(transaction.abort())?;
+            let used_bytes = stats.allocated_pages() * stats.page_size() as u64;
+            growth = used_bytes.saturating_sub(file_bytes.saturating_sub(used_bytes));
+        }
+        reserve.note_checkpoint(growth);
+        Ok(())
+    }
+
+    fn write(&self, changes: Changes) -> Result<(), StoreError> {
         let mut transaction = self.check(self.0.database.begin_write())?;
         // Saves the allocator's state too, so that opening after a crash walks no tree.
         transaction.set_quick_repair(true);

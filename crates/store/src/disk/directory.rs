@@ -2,11 +2,11 @@
 
 use std::fs::{self, OpenOptions, TryLockError};
 use std::io;
-use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Disk, File};
+use super::{Disk, File, Volume};
 use crate::StoreError;
 
 pub struct Directory {
@@ -53,16 +53,13 @@ impl Disk for Directory {
         self.path.join(name)
     }
 
-    fn capacity(&self) -> io::Result<u64> {
+    fn volume(&self) -> io::Result<Volume> {
         let volume = rustix::fs::fstatvfs(&self.handle)?;
-        Ok(volume.f_blocks.saturating_mul(volume.f_frsize))
-    }
-
-    /// As `df` has it: blocks that only root may take count neither way.
-    fn fullness(&self) -> Option<f64> {
-        let volume = rustix::fs::fstatvfs(&self.handle).ok()?;
-        let used = volume.f_blocks.checked_sub(volume.f_bfree)?;
-        Some(used as f64 / used.saturating_add(volume.f_bavail).max(1) as f64)
+        let bytes = |blocks: u64| blocks.saturating_mul(volume.f_frsize);
+        // Some file systems, such as ramfs, state no size at all.
+        let free = if volume.f_blocks == 0 { u64::MAX } else { bytes(volume.f_bavail) };
+        let used = bytes(volume.f_blocks.saturating_sub(volume.f_bfree));
+        Ok(Volume { size: bytes(volume.f_blocks), used, free })
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
@@ -96,6 +93,10 @@ impl Disk for Directory {
 impl File for fs::File {
     fn size(&self) -> io::Result<u64> {
         Ok(self.metadata()?.len())
+    }
+
+    fn allocated_bytes(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.blocks() * 512)
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {

@@ -21,15 +21,32 @@ pub(crate) use untouched::Untouched;
 use crate::StoreError;
 use crate::error::During;
 
+/// The file system that a store lies on, in bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Volume {
+    pub size: u64,
+    /// As `df` has these two: blocks that only root may take count as neither.
+    pub used: u64,
+    pub free: u64,
+}
+
+impl Volume {
+    /// From 0 to 1.
+    pub fn share_used(&self) -> f64 {
+        self.used as f64 / self.used.saturating_add(self.free).max(1) as f64
+    }
+
+    /// How much would have to be freed to bring it down to this share.
+    pub fn bytes_over(&self, share: f64) -> u64 {
+        self.used.saturating_sub((self.used.saturating_add(self.free) as f64 * share) as u64)
+    }
+}
+
 pub trait Disk: Send + Sync + 'static {
     /// For messages.
     fn path(&self, name: &str) -> PathBuf;
-    /// The size of the whole volume.
-    fn capacity(&self) -> io::Result<u64>;
-    /// The share of it that is in use, from 0 to 1, if that can be told.
-    fn fullness(&self) -> Option<f64> {
-        None
-    }
+    fn volume(&self) -> io::Result<Volume>;
+
     fn list(&self) -> io::Result<Vec<String>>;
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>>;
     /// Opens a file, made empty if it is new and left as it is otherwise.
@@ -77,6 +94,10 @@ impl dyn Disk {
 
 pub trait File: Send + Sync + 'static {
     fn size(&self) -> io::Result<u64>;
+    /// The space that it takes on the volume, which is less than its size if it has holes.
+    fn allocated_bytes(&self) -> io::Result<u64> {
+        self.size()
+    }
     /// Fills all of `buffer`.
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
     /// Fills all of `buffer` from the page cache, or returns false. Never waits for the disk.

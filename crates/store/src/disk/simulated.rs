@@ -1,6 +1,7 @@
 //! A disk in memory that can lose power, fill up, stall, fail an fsync and flip a bit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,10 +10,12 @@ use std::{fs, io};
 use fastrand::Rng;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::{Disk, File};
+use super::{Disk, File, Volume};
 
 /// A write lands whole or not at all in each sector that it touches.
 const SECTOR_BYTES: usize = 512;
+/// A file takes space on a volume only for the blocks that were written or allocated.
+const BLOCK_BYTES: usize = 4096;
 
 #[derive(Clone, Default)]
 pub struct SimulatedDisk(Arc<Shared>);
@@ -33,7 +36,10 @@ struct State {
 
     /// Changes and syncs left before the power goes.
     power: Option<u64>,
+    /// A limit that [`Disk::volume`] does not show, like a quota.
     space: Option<usize>,
+    volume_bytes: Option<usize>,
+    is_crowded: bool,
     fails_syncs: bool,
     is_stalled: bool,
     stalled_syncs: usize,
@@ -48,6 +54,7 @@ struct Inode {
     cached: Vec<u8>,
     durable: Vec<u8>,
     unsynced: Vec<Change>,
+    blocks: BTreeSet<usize>,
 }
 
 #[derive(Clone)]
@@ -79,6 +86,11 @@ fn grow(bytes: &mut Vec<u8>, size: usize) {
 }
 
 impl SimulatedDisk {
+    /// A disk that is alone on a volume of this size.
+    pub fn with_volume(bytes: usize) -> Self {
+        Self::with(State { volume_bytes: Some(bytes), ..State::default() })
+    }
+
     /// A disk with the files of a real directory, which stays as it is.
     pub fn load(directory: &Path) -> io::Result<Self> {
         let disk = Self::default();
@@ -124,6 +136,8 @@ impl SimulatedDisk {
             durable_names: old.durable_names.clone(),
             unsynced_names: old.unsynced_names.clone(),
             space: old.space,
+            volume_bytes: old.volume_bytes,
+            is_crowded: old.is_crowded,
             ..State::default()
         })
     }
@@ -142,14 +156,29 @@ impl SimulatedDisk {
                 .iter()
                 .filter(|_| survives())
                 .for_each(|change| change.apply(&mut durable));
-            Inode { cached: durable.clone(), durable, unsynced: Vec::new() }
+            let blocks =
+                inode.blocks.range(..durable.len().div_ceil(BLOCK_BYTES)).copied().collect();
+            Inode { cached: durable.clone(), durable, unsynced: Vec::new(), blocks }
         });
         let (inodes, durable_names) = (inodes.collect(), names.clone());
-        Self::with(State { inodes, names, durable_names, space: old.space, ..State::default() })
+        Self::with(State {
+            inodes,
+            names,
+            durable_names,
+            space: old.space,
+            volume_bytes: old.volume_bytes,
+            is_crowded: old.is_crowded,
+            ..State::default()
+        })
     }
 
     fn with(state: State) -> Self {
         Self(Arc::new(Shared { state: Mutex::new(state), unstalled: Condvar::new() }))
+    }
+
+    /// Has other programs take nine tenths of a volume that is so large that no write fails.
+    pub fn crowd(&self, is_crowded: bool) {
+        self.0.state.lock().is_crowded = is_crowded;
     }
 
     /// Leaves room for this many more bytes, or with `None` for any number.
@@ -231,6 +260,21 @@ impl State {
         self.names.values().map(|&inode| self.inodes[inode].cached.len()).sum()
     }
 
+    fn allocated_bytes(&self) -> usize {
+        self.names.values().map(|&inode| BLOCK_BYTES * self.inodes[inode].blocks.len()).sum()
+    }
+
+    fn take_blocks(&mut self, inode: usize, bytes: Range<usize>) -> io::Result<()> {
+        let Some(volume_bytes) = self.volume_bytes else { return Ok(()) };
+        let blocks = bytes.start / BLOCK_BYTES..bytes.end.div_ceil(BLOCK_BYTES);
+        let new = blocks.len() - self.inodes[inode].blocks.range(blocks.clone()).count();
+        if new > 0 && self.allocated_bytes() + new * BLOCK_BYTES > volume_bytes {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        self.inodes[inode].blocks.extend(blocks);
+        Ok(())
+    }
+
     fn inode(&self, name: &str) -> io::Result<usize> {
         self.names.get(name).copied().ok_or(io::ErrorKind::NotFound.into())
     }
@@ -248,6 +292,12 @@ impl State {
         let growth = end.saturating_sub(self.inodes[inode].cached.len());
         if growth > 0 && self.space.is_some_and(|space| self.used() + growth > space) {
             return Err(io::ErrorKind::StorageFull.into());
+        }
+        match &change {
+            Change::Write(offset, _) => self.take_blocks(inode, *offset..end)?,
+            Change::Resize(_) => {
+                drop(self.inodes[inode].blocks.split_off(&end.div_ceil(BLOCK_BYTES)))
+            }
         }
         change.apply(&mut self.inodes[inode].cached);
         self.inodes[inode].unsynced.push(change);
@@ -269,8 +319,15 @@ impl Disk for SimulatedDisk {
         name.into()
     }
 
-    fn capacity(&self) -> io::Result<u64> {
-        Ok(16 << 20)
+    fn volume(&self) -> io::Result<Volume> {
+        let state = self.0.state.lock();
+        let used = state.allocated_bytes() as u64;
+        Ok(match state.volume_bytes.map(|bytes| bytes as u64) {
+            Some(size) => Volume { size, used, free: size.saturating_sub(used) },
+            // The size gives it a small reserve.
+            None if state.is_crowded => Volume { size: 16 << 20, used: 9 << 40, free: 1 << 40 },
+            None => Volume { size: 16 << 20, used, free: u64::MAX },
+        })
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
@@ -339,6 +396,13 @@ impl File for SimulatedFile {
         Ok(self.disk.powered()?.inodes[self.inode].cached.len() as u64)
     }
 
+    fn allocated_bytes(&self) -> io::Result<u64> {
+        let state = self.disk.powered()?;
+        let Inode { cached, blocks, .. } = &state.inodes[self.inode];
+        let has_holes = state.volume_bytes.is_some();
+        Ok(if has_holes { BLOCK_BYTES * blocks.len() } else { cached.len() } as u64)
+    }
+
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         let state = self.disk.powered()?;
         let range = offset as usize..offset as usize + buffer.len();
@@ -369,6 +433,7 @@ impl File for SimulatedFile {
     }
 
     fn allocate(&self, size: u64) -> io::Result<()> {
+        self.disk.powered()?.take_blocks(self.inode, 0..size as usize)?;
         self.resize(size.max(self.size()?))
     }
 

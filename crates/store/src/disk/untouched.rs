@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Disk, File};
+use super::{Disk, File, Volume};
 
 const BLOCK_BYTES: u64 = 4096;
 
@@ -50,8 +50,8 @@ impl Disk for Untouched {
         self.disk.path(name)
     }
 
-    fn capacity(&self) -> io::Result<u64> {
-        self.disk.capacity()
+    fn volume(&self) -> io::Result<Volume> {
+        self.disk.volume()
     }
 
     fn list(&self) -> io::Result<Vec<String>> {

@@ -53,7 +53,7 @@ impl Checkpointer {
         let _stop_however_it_ends = Stop(self);
         while let Some((changes, cursor)) = self.next() {
             syncer.sync_through(cursor.position)?;
-            checkpoint.commit(changes, &Mark { cursor, members: Vec::new() })?;
+            checkpoint.save(changes, &Mark { cursor, members: Vec::new() })?;
             self.change(|state| (state.saved, state.is_busy) = (cursor.position, false));
         }
         Ok(())

@@ -2,7 +2,7 @@
 //!
 //! - the [writer] makes one entry of whatever has been proposed, syncs it and applies it;
 //! - the checkpointer saves the state, so that replay stays short;
-//! - [upkeep] syncs an asynchronous log, removes trimmed segments and refills the reserve.
+//! - [upkeep] syncs an asynchronous log, removes trimmed segments and adjusts the reserve.
 
 mod checkpointer;
 mod upkeep;
@@ -21,7 +21,7 @@ use crate::error::During;
 use crate::store::Files;
 use crate::{
     Commands, Entry, Flush, Intake, Kind, Log, LogError, Monitor, Options, Pending, Priority,
-    StateMachine, Store, StoreError, log, replica,
+    Space, StateMachine, Store, StoreError, log, replica,
 };
 
 impl Store {
@@ -32,7 +32,7 @@ impl Store {
         options: Options,
     ) -> Result<LocalLog<M::Outcome>, StoreError> {
         let Self { files, checkpoint } = self;
-        let Files { disk, segments, salt, reserve, patience, .. } = files.clone();
+        let Files { disk, segments, salt, patience, .. } = files.clone();
         if disk.has(replica::SEAT)? {
             return Err(StoreError::Replicated { directory: disk.path("") });
         }
@@ -50,14 +50,19 @@ impl Store {
             syncer.sync_through(end)?;
         }
         info!(position = %end, replayed_bytes = end.0 - saved.position.0, "recovered the log");
+        let needs = machine.needs();
+        files.provide_for(&needs)?;
+        checkpoint.estimate_growth()?;
+        files.adjust_reserve();
         patience.set(true);
 
         let intake = Arc::new(Intake::default());
         let checkpointer = Arc::new(Checkpointer::new(saved.position));
-        let upkeep = Arc::new(Upkeep::new(options.upkeep_interval, machine.log_start(), end));
+        let upkeep = Arc::new(Upkeep::new(options.upkeep_interval, needs.log_start, end));
         let mut log = LocalLog {
             intake: intake.clone(),
-            monitor: Monitor { files, syncer: syncer.clone() },
+            monitor: Monitor { files: files.clone(), syncer: syncer.clone() },
+
             threads: Default::default(),
         };
         let mut spawn = |name: &str, work: Box<dyn FnOnce() -> Result<(), StoreError> + Send>| {
@@ -75,18 +80,16 @@ impl Store {
             appender,
             options,
             intake: intake.clone(),
-            reserve: reserve.clone(),
+            files: files.clone(),
+            needs,
             checkpointer: checkpointer.clone(),
             upkeep: upkeep.clone(),
         };
         let (saves, syncs) = (checkpointer.clone(), syncer.clone());
-        let files = segments.clone();
+
         spawn("log-writer", Box::new(move || writer.run()))?;
         spawn("checkpoint", Box::new(move || saves.run(&checkpoint, &syncs)))?;
-        spawn(
-            "log-upkeep",
-            Box::new(move || upkeep.run(&files, &syncer, &reserve, &checkpointer)),
-        )?;
+        spawn("log-upkeep", Box::new(move || upkeep.run(&files, &syncer, &checkpointer)))?;
         Ok(log)
     }
 }
@@ -94,6 +97,7 @@ impl Store {
 pub struct LocalLog<O> {
     intake: Arc<Intake<O>>,
     monitor: Monitor,
+
     threads: parking_lot::Mutex<Vec<JoinHandle<()>>>,
 }
 
@@ -128,6 +132,10 @@ impl<O> Drop for LocalLog<O> {
 
 impl<O: Send + 'static> Log<O> for LocalLog<O> {
     fn propose(&self, commands: Commands, priority: Priority) -> Pending<O> {
-        self.intake.propose(commands, priority, self.monitor.files.reserve.admits(priority))
+        self.intake.propose(commands, priority, self.monitor.files.reserve.room())
+    }
+
+    fn space(&self) -> Space {
+        self.monitor.files.space()
     }
 }

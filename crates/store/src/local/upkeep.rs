@@ -1,4 +1,4 @@
-//! The thread that syncs an asynchronous log, removes trimmed segments and refills the reserve.
+//! The thread that syncs an asynchronous log, removes trimmed segments and adjusts the reserve.
 
 use std::time::{Duration, Instant};
 
@@ -8,8 +8,8 @@ use tracing::warn;
 
 use super::Checkpointer;
 use crate::StoreError;
-use crate::log::{Segments, Syncer};
-use crate::reserve::Reserve;
+use crate::log::Syncer;
+use crate::store::Files;
 
 /// A sync starts early after this much log. A large one keeps a core from the sends for longer.
 const SYNC_BYTES: usize = 2 << 20;
@@ -57,9 +57,8 @@ impl Upkeep {
 
     pub fn run(
         &self,
-        segments: &Segments,
+        files: &Files,
         syncer: &Syncer,
-        reserve: &Reserve,
         checkpointer: &Checkpointer,
     ) -> Result<(), StoreError> {
         loop {
@@ -69,13 +68,13 @@ impl Upkeep {
             // The last byte that was synced stays too: a later segment's name may not be durable.
             let last_synced = Position(applied.0.saturating_sub(1));
             let kept = log_start.min(checkpointer.saved()).min(last_synced);
-            if let Err(cause) = segments.remove_before(kept) {
+            if let Err(cause) = files.segments.remove_before(kept) {
                 warn!("{cause}");
             }
             if is_stopped {
                 return Ok(());
             }
-            reserve.refill();
+            files.adjust_reserve();
         }
     }
 

@@ -7,9 +7,9 @@ use kerolox_message::Position;
 
 use super::{Checkpointer, Upkeep};
 use crate::log::{Appender, HEADER_BYTES};
-use crate::reserve::Reserve;
+use crate::store::Files;
 use crate::{
-    Changes, Cursor, Entry, Flush, Intake, Kind, Label, LogError, Options, StateMachine,
+    Changes, Cursor, Entry, Flush, Intake, Kind, Label, LogError, Needs, Options, StateMachine,
     StoreError, Unsaved,
 };
 
@@ -24,7 +24,9 @@ pub(super) struct Writer<M: StateMachine> {
     pub appender: Appender,
     pub options: Options,
     pub intake: Arc<Intake<M::Outcome>>,
-    pub reserve: Arc<Reserve>,
+    pub files: Files,
+    /// As of the last entry or checkpoint.
+    pub needs: Needs,
     pub checkpointer: Arc<Checkpointer>,
     pub upkeep: Arc<Upkeep>,
 }
@@ -35,7 +37,7 @@ impl<M: StateMachine> Writer<M> {
         let mut saved = (self.checkpointer.saved(), Instant::now());
         while self.intake.wait(IDLE_PAUSE) {
             entry.resize(HEADER_BYTES, 0);
-            match self.intake.take(&mut entry) {
+            match self.intake.take(&mut entry, self.files.reserve.room()) {
                 Some(batch) => batch.settle(self.write_and_apply(&mut entry)),
                 None => entry = Vec::new(),
             }
@@ -51,11 +53,16 @@ impl<M: StateMachine> Writer<M> {
     }
 
     fn write_and_apply(&mut self, entry: &mut [u8]) -> Result<Vec<M::Outcome>, LogError> {
-        let fail = |cause: StoreError| self.intake.fail(&cause.to_string());
+        // Whatever the failure, a restart may find the entry intact.
+        let fail = |cause: StoreError| {
+            let cause = cause.to_string();
+            self.intake.fail(&cause);
+            LogError::FailedMidway(cause.into())
+        };
         let Cursor { term, index, .. } = self.appender.cursor();
         let label = Label { kind: Kind::Commands, term: term.max(FIRST_TERM), index };
-        self.appender.roll(self.options.segment_bytes, &self.reserve);
-        let written = self.appender.append(label, entry, &self.reserve);
+        self.appender.roll(&self.options, &self.needs, &self.files.reserve);
+        let written = self.appender.append(label, entry, &self.files.reserve);
         let header = written
             .map_err(|cause| if cause.is_disk_full() { LogError::DiskFull } else { fail(cause) })?;
         let end = self.appender.cursor().position;
@@ -63,18 +70,22 @@ impl<M: StateMachine> Writer<M> {
             self.appender.syncer().sync_through(end).map_err(fail)?;
         }
         let outcomes = self.machine.apply(Entry::new(&header, &entry[HEADER_BYTES..]));
-        self.upkeep.note_log_start(self.machine.log_start(), end);
-        outcomes.map_err(fail)
+        let outcomes = outcomes.map_err(fail)?;
+        self.needs = self.machine.needs();
+        self.files.provide_for(&self.needs).map_err(fail)?;
+        self.upkeep.note_log_start(self.needs.log_start, end);
+        Ok(outcomes)
     }
 
     fn should_save(&self, saved: Position, age: Duration) -> bool {
-        let unsaved = Unsaved {
-            log: saved..self.appender.cursor().position,
-            state_bytes: self.machine.unsaved_bytes(),
-            age,
-            log_start: self.machine.log_start(),
-        };
-        self.options.should_save(&unsaved, self.checkpointer.is_idle())
+        let unsaved = Unsaved { log: saved..self.appender.cursor().position, age };
+
+        self.options.should_save(
+            &unsaved,
+            &self.needs,
+            &self.files.reserve,
+            self.checkpointer.is_idle(),
+        )
     }
 
     fn save(&mut self) {
@@ -82,6 +93,7 @@ impl<M: StateMachine> Writer<M> {
         if self.checkpointer.wait_until_idle() && self.intake.failure().is_none() {
             let mut changes = Changes::default();
             self.machine.save(&mut changes);
+            self.needs = self.machine.needs();
             self.checkpointer.start(changes, self.appender.cursor());
         }
     }

@@ -13,7 +13,7 @@ use super::{Cursor, Header, Label, Segments};
 use crate::error::During;
 use crate::identity::Salt;
 use crate::reserve::Reserve;
-use crate::{StoreError, SyncTimes};
+use crate::{Needs, Options, StoreError, SyncTimes};
 
 /// The one writer of a log.
 pub(crate) struct Appender {
@@ -41,12 +41,14 @@ impl Appender {
         &self.syncer
     }
 
-    /// Starts a new segment if the last has reached `segment_bytes`.
-    pub fn roll(&mut self, segment_bytes: u64, reserve: &Reserve) {
+    /// Starts a new segment if the last is large enough.
+    pub fn roll(&mut self, options: &Options, needs: &Needs, reserve: &Reserve) {
         let position = self.cursor.position;
-        if position.0 - self.last.start.0 < segment_bytes {
+        let size = position.0 - self.last.start.0;
+        if size < options.segment_bytes_at(self.last.start, needs, reserve.volume()) {
             return;
         }
+
         let segments = &self.syncer.segments;
         match segments.check("create", position, reserve.spend_on(|| segments.create(position))) {
             Ok(created) => {
@@ -79,6 +81,7 @@ impl Appender {
             })?;
             return segments.check("write", *start, Err(cause));
         }
+        reserve.note_written(entry.len() as u64, offset + entry.len() as u64);
         self.cursor = header.end();
         self.syncer.written.lock().end = self.cursor.position;
         Ok(header)

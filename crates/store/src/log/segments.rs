@@ -80,6 +80,13 @@ impl Segments {
         self.state.lock().starts.iter().copied().collect()
     }
 
+    /// The size of the largest.
+    pub fn largest_bytes(&self) -> u64 {
+        let starts = self.starts();
+        let last = starts.last().and_then(|&start| self.already_open(start)?.file.size().ok());
+        starts.windows(2).map(|pair| pair[1].0 - pair[0].0).chain(last).max().unwrap_or(0)
+    }
+
     /// The start of the segment that `position` falls in, and of the one after it.
     pub fn around(&self, position: Position) -> (Option<Position>, Option<Position>) {
         let starts = &self.state.lock().starts;

@@ -13,7 +13,7 @@ use crate::checkpoint::{NAME, NEW_NAME};
 use crate::error::During;
 use crate::log::{Appender, Segments, Shelf};
 use crate::store::Files;
-use crate::{Changes, Checkpoint, Cursor, Label, Mark, Options, Pairs, StoreError};
+use crate::{Changes, Checkpoint, Cursor, Label, Mark, Needs, Options, Pairs, StoreError};
 
 const PLAN: &str = "install";
 
@@ -30,6 +30,7 @@ enum Plan {
 pub struct Incoming {
     files: Files,
     options: Options,
+    needs: Needs,
     staged: Arc<Segments>,
     appender: Appender,
     /// Where the staged entries go on from the live log, if they do.
@@ -46,7 +47,8 @@ impl Replica {
         let staged = Arc::new(remove_staged(&files)?);
         let appender = Appender::begin(staged.clone(), files.salt, start)?;
         let joint = is_joint.then_some(start.position);
-        Ok(Incoming { files, options: self.options, staged, appender, joint, state: None })
+        let needs = Needs { log_start: Position(0), ..*self.needs.lock() };
+        Ok(Incoming { files, options: self.options, needs, staged, appender, joint, state: None })
     }
 
     /// Makes a whole snapshot the checkpoint and the log. If the live log `has_its_entries`, that
@@ -59,7 +61,10 @@ impl Replica {
     ) -> Result<(), StoreError> {
         let Incoming { files, staged, appender: staging, joint, state, .. } = incoming;
         staging.syncer().sync_through(mark.cursor.position)?;
-        state.map_or_else(|| Checkpoint::create(&files), Ok)?.commit(Changes::default(), mark)?;
+        let state = state.map_or_else(|| Checkpoint::create(&files), Ok)?;
+        files.raise_version(state.version()?)?;
+        state.commit(Changes::default(), mark)?;
+        drop(state);
         files.disk.sync().during("sync", &*files.disk, "")?;
 
         let _alone = self.shape.write();
@@ -96,7 +101,7 @@ impl Incoming {
         entries: impl Iterator<Item = (Label, &'a [u8])>,
     ) -> Result<(), StoreError> {
         for (label, payload) in entries {
-            append(&mut self.appender, &self.files, &self.options, label, payload)?;
+            append(&mut self.appender, &self.files, &self.options, &self.needs, label, payload)?;
         }
         self.appender.syncer().sync_through(self.cursor().position)
     }

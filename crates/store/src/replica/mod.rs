@@ -19,8 +19,8 @@ pub(crate) use incoming::finish_install;
 use crate::log::{self, Appender, HEADER_BYTES, Syncer};
 use crate::store::Files;
 use crate::{
-    Changes, Checkpoint, Cursor, Disk, Entries, Header, Label, LogReader, Mark, Options, Priority,
-    Store, StoreError,
+    Changes, Checkpoint, Cursor, Disk, Entries, Header, Label, LogReader, Mark, Needs, Options,
+    Space, Store, StoreError, Unsaved,
 };
 
 /// The file that makes a store a replica.
@@ -29,6 +29,7 @@ pub(crate) const SEAT: &str = "seat";
 pub struct Replica {
     files: Files,
     options: Options,
+    needs: Mutex<Needs>,
     checkpoint: Mutex<Checkpoint>,
     appender: Mutex<Appender>,
     syncer: Arc<Syncer>,
@@ -49,10 +50,22 @@ impl Store {
         // Peers will count whatever is here as durable.
         let syncer = appender.syncer().clone();
         syncer.sync_through(appender.cursor().position)?;
+        checkpoint.estimate_growth()?;
         files.patience.set(true);
         let (checkpoint, appender) = (Mutex::new(checkpoint), Mutex::new(appender));
         let shape = RwLock::default();
-        Ok((Replica { files, options, checkpoint, appender, syncer, shape }, headers))
+        Ok((
+            Replica {
+                files,
+                options,
+                needs: Mutex::default(),
+                checkpoint,
+                appender,
+                syncer,
+                shape,
+            },
+            headers,
+        ))
     }
 }
 
@@ -84,7 +97,8 @@ impl Replica {
 
     /// Writes an entry without syncing it. If the disk is full, nothing of it stays.
     pub fn append(&self, label: Label, payload: &[u8]) -> Result<Header, StoreError> {
-        append(&mut self.appender.lock(), &self.files, &self.options, label, payload)
+        let needs = *self.needs.lock();
+        append(&mut self.appender.lock(), &self.files, &self.options, &needs, label, payload)
     }
 
     pub fn sync(&self) -> Result<(), StoreError> {
@@ -122,21 +136,31 @@ impl Replica {
     /// Saves a checkpoint. One call at a time.
     pub fn save(&self, changes: Changes, mark: &Mark) -> Result<(), StoreError> {
         self.syncer.sync_through(mark.cursor.position)?;
-        self.checkpoint().commit(changes, mark)
+        self.checkpoint().save(changes, mark)
     }
 
-    /// This never waits.
-    pub fn has_space_for(&self, priority: Priority) -> bool {
-        self.files.reserve.admits(priority)
+    /// Call this whenever the state has changed, before it is saved.
+    pub fn provide_for(&self, needs: &Needs) -> Result<(), StoreError> {
+        *self.needs.lock() = *needs;
+        self.files.provide_for(needs)
     }
 
-    /// Whether a leader's entries still leave space for votes and checkpoints. This never waits.
+    /// This never waits, nor do the next two.
+    pub fn should_save(&self, unsaved: &Unsaved, needs: &Needs, is_idle: bool) -> bool {
+        self.options.should_save(unsaved, needs, &self.files.reserve, is_idle)
+    }
+
+    pub fn space(&self) -> Space {
+        self.files.space()
+    }
+
+    /// Whether a leader's entries still leave space for votes and checkpoints.
     pub fn has_space_to_follow(&self) -> bool {
-        self.files.reserve.holds_a_quarter()
+        self.files.reserve.has_space_to_follow()
     }
 
-    pub fn refill_reserve(&self) {
-        self.files.reserve.refill();
+    pub fn adjust_reserve(&self) {
+        self.files.adjust_reserve();
     }
 
     /// From now on a checkpoint fails on a full disk, instead of waiting for space.
@@ -149,10 +173,11 @@ fn append(
     appender: &mut Appender,
     files: &Files,
     options: &Options,
+    needs: &Needs,
     label: Label,
     payload: &[u8],
 ) -> Result<Header, StoreError> {
     let mut entry = [&[0; HEADER_BYTES], payload].concat();
-    appender.roll(options.segment_bytes, &files.reserve);
+    appender.roll(options, needs, &files.reserve);
     appender.append(label, &mut entry, &files.reserve)
 }

@@ -65,7 +65,7 @@ fn work(journal: &Journal, model: &mut Model, flush: Flush, rng: &mut Rng) {
         for (count, pending) in (before + 1..).zip(burst) {
             match block_on(pending.outcomes()) {
                 Ok(_) => model.acknowledge(count, flush),
-                Err(LogError::Failed(_)) => return,
+                Err(LogError::Failed(_) | LogError::FailedMidway(_)) => return,
                 Err(refusal) => panic!("{refusal}"),
             }
         }
@@ -179,7 +179,7 @@ fn the_last_durable_segment_outlasts_a_trim_of_everything() {
     // A write that is refused leaves a new segment empty, and its name unsynced.
     let journal = Journal::open(&disk, quiet_with_small_segments()).unwrap();
     disk.leave_free(Some(0));
-    assert_eq!(journal.commit(Note::new(1, 2 << 20), Priority::Upkeep), Err(LogError::DiskFull));
+    assert_eq!(journal.commit(Note::new(1, 4 << 20), Priority::Reclaim), Err(LogError::DiskFull));
     disk.leave_free(None);
     journal.log.close().unwrap();
     for seed in 0..40 {

@@ -305,13 +305,13 @@ fn a_store_without_its_identity_is_not_taken_for_a_new_one() {
 fn an_unknown_format_version_is_refused_before_anything_is_written() {
     let disk = killed_store();
     let mut identity = disk.contents("identity");
-    identity[8..12].copy_from_slice(&2u32.to_be_bytes());
+    identity[8..12].copy_from_slice(&3u32.to_be_bytes());
     let checksum = XxHash3_64::oneshot(&identity[..20]);
     identity[20..].copy_from_slice(&checksum.to_be_bytes());
     disk.open("identity").unwrap().write_at(&identity, 0).unwrap();
 
     let files = || disk.list().unwrap().iter().map(|name| disk.contents(name)).collect::<Vec<_>>();
     let before = files();
-    assert!(matches!(refusal(&disk), StoreError::Version { found: 2, .. }));
+    assert!(matches!(refusal(&disk), StoreError::Version { found: 3, .. }));
     assert!(files() == before);
 }

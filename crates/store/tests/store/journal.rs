@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use kerolox_message::Position;
 use kerolox_store::{
-    Changes, Commands, Disk, Entry, Flush, LocalLog, Log, LogError, LogReader, Options, Pending,
-    Priority, Resident, SimulatedDisk, Span, StateMachine, Store, StoreError, Table,
+    Changes, Commands, Disk, Entry, Flush, LocalLog, Log, LogError, LogReader, Needs, Options,
+    Pending, Priority, Resident, SimulatedDisk, Span, StateMachine, Store, StoreError, Table,
 };
 use parking_lot::Mutex;
 
@@ -76,10 +76,6 @@ impl StateMachine for Machine {
         entry.map(apply).collect()
     }
 
-    fn unsaved_bytes(&self) -> usize {
-        0
-    }
-
     fn save(&mut self, changes: &mut Changes) {
         let mut state = self.0.lock();
         state.notes.save(changes);
@@ -87,8 +83,8 @@ impl StateMachine for Machine {
         state.start.save(changes);
     }
 
-    fn log_start(&self) -> Position {
-        self.0.lock().start().1
+    fn needs(&self) -> Needs {
+        Needs { log_start: self.0.lock().start().1, ..Needs::default() }
     }
 }
 

@@ -8,7 +8,7 @@ use crate::journal::{Journal, Note, busy, notes, quiet, segments};
 use crate::{block_on, each_seed, wait_until};
 
 fn is_failed<T>(outcome: Result<T, LogError>) -> bool {
-    matches!(outcome, Err(LogError::Failed(_)))
+    matches!(outcome, Err(LogError::Failed(_) | LogError::FailedMidway(_)))
 }
 
 #[test]
@@ -17,9 +17,11 @@ fn a_failed_sync_acknowledges_nothing_and_stops_writes_for_good() {
     let journal = Journal::open(&disk, quiet(Flush::Sync)).unwrap();
     journal.add(&notes(0..3, 1000));
     disk.fail_syncs(true);
-    assert!(is_failed(journal.commit(Note::new(3, 1000), Priority::Message)));
+    let covered = journal.commit(Note::new(3, 1000), Priority::Message).unwrap_err();
     disk.fail_syncs(false);
-    assert!(is_failed(journal.commit(Note::new(4, 1000), Priority::Upkeep)));
+    let later = journal.commit(Note::new(4, 1000), Priority::Upkeep).unwrap_err();
+    assert!(covered.is_outcome_unknown(), "{covered}");
+    assert!(matches!(later, LogError::Failed(_)), "{later}");
     assert_eq!(journal.checked_notes(), notes(0..3, 1000));
     assert!(is_failed(journal.log.close()));
 
@@ -90,10 +92,14 @@ fn each_priority_stops_at_its_share_of_the_reserve_and_a_refused_write_leaves_no
     let disk = SimulatedDisk::default();
     let journal = Journal::open(&disk, quiet(Flush::Sync)).unwrap();
     disk.leave_free(Some(0));
-    let taken = [Priority::Message, Priority::Move, Priority::Upkeep]
-        .map(|priority| fill(&journal, 100_000, priority));
-    // The reserve is 1 MiB. The message that finds the disk full is still stored.
-    assert_eq!(taken.each_ref().map(Vec::len), [1, 5, 4]);
+    use Priority::*;
+    let taken = [Message, Delivery, Upkeep, Expiry, Move, Reclaim]
+        .map(|priority| fill(&journal, 50_000, priority));
+    let [messages, deliveries, upkeep, expiries, moves, reclaims] = taken.each_ref().map(Vec::len);
+    // The base of the reserve is 1 MiB. The message that finds the disk full is still stored, and
+    // no message is held, so nothing is set aside for moves.
+    assert_eq!([messages, deliveries, upkeep, expiries, moves], [1, 0, 9, 5, 0]);
+    assert!(reclaims >= 5, "{reclaims}");
 
     let disk = disk.cut_power(0);
     let journal = Journal::open(&disk, quiet(Flush::Sync)).unwrap();
@@ -108,7 +114,7 @@ fn a_sync_that_fails_while_a_refused_write_is_undone_stops_the_log() {
     journal.add(&notes(0..1, 1000));
     disk.leave_free(Some(0));
     disk.fail_syncs(true);
-    assert!(is_failed(journal.commit(Note::new(1, 2 << 20), Priority::Upkeep)));
+    assert!(is_failed(journal.commit(Note::new(1, 4 << 20), Priority::Reclaim)));
     disk.fail_syncs(false);
     let Err(LogError::Failed(cause)) = journal.log.close() else { panic!("it closed cleanly") };
     assert!(cause.contains("failed a sync"), "{cause}");
@@ -125,9 +131,9 @@ fn a_trim_frees_a_full_disk_even_after_a_restart() {
     let disk = disk.kill();
     let journal = Journal::open(&disk, options).unwrap();
     assert_eq!(journal.commit(Note::new(0, 1), Priority::Message), Err(LogError::DiskFull));
-    journal.commit(Note { id: 0, size: 1, keeps: Some(1) }, Priority::Upkeep).unwrap();
+    journal.commit(Note { id: 0, size: 1, keeps: Some(1) }, Priority::Reclaim).unwrap();
     wait_until("messages are taken", || journal.commit(Note::new(0, 1), Priority::Message).is_ok());
-    wait_until("the old files are gone", || segments(&disk).len() == 1);
+    wait_until("the old files are gone", || segments(&disk).len() <= 2);
 }
 
 #[test]

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use kerolox_message::Position;
 use kerolox_store::{
-    Changes, Commands, Directory, Entry, LocalLog, Log, Options, Priority, StateMachine, Store,
-    StoreError, Table,
+    Changes, Commands, Directory, Entry, LocalLog, Log, Needs, Options, Priority, StateMachine,
+    Store, StoreError, Table,
 };
 
 use crate::block_on;
@@ -39,17 +39,13 @@ impl StateMachine for Timers {
         Ok(entry.map(apply).collect())
     }
 
-    fn unsaved_bytes(&self) -> usize {
-        200 * self.held.unsaved_count()
-    }
-
     fn save(&mut self, changes: &mut Changes) {
         self.held.save(changes);
         self.schedule.save(changes);
     }
 
-    fn log_start(&self) -> Position {
-        Position(0)
+    fn needs(&self) -> Needs {
+        Needs { unsaved_bytes: 200 * self.held.unsaved_count(), ..Needs::default() }
     }
 }
 

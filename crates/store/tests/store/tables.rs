@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use kerolox_message::Position;
 use kerolox_store::{
-    Changes, Commands, Entry, Flush, LocalLog, Log, Options, Priority, Resident, SimulatedDisk,
-    StateMachine, Store, StoreError, Table,
+    Changes, Commands, Entry, Flush, LocalLog, Log, Needs, Options, Priority, Resident,
+    SimulatedDisk, StateMachine, Store, StoreError, Table,
 };
 use parking_lot::Mutex;
 
@@ -60,18 +59,14 @@ impl StateMachine for Tables {
         Ok(entry.map(apply).collect())
     }
 
-    fn unsaved_bytes(&self) -> usize {
-        0
-    }
-
     fn save(&mut self, changes: &mut Changes) {
         self.table.save(changes);
         self.pushed.save(changes);
         self.resident.lock().save(changes);
     }
 
-    fn log_start(&self) -> Position {
-        Position(0)
+    fn needs(&self) -> Needs {
+        Needs::default()
     }
 }
 

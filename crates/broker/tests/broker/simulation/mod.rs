@@ -7,6 +7,9 @@
 //!
 //! A [run](run) is several lives of one broker. Each has its faults, and ends in a stop, a kill or
 //! a power cut. Between two, [damage] may flip a bit.
+//!
+//! That model knows one right state for each moment. What is deleted when, under wrong clocks and on
+//! a volume that fills up, has a range of right answers, so [retention] checks bounds instead.
 
 mod action;
 mod choice;
@@ -16,6 +19,7 @@ mod facts;
 mod import;
 mod model;
 mod parcel;
+mod retention;
 mod run;
 mod world;
 

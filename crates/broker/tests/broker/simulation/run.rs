@@ -122,8 +122,9 @@ impl Run {
             }),
             _ => (World::default(), Receipts::new()),
         };
+        disk.crowd(true);
         let mut settings = Settings {
-            retention: RETENTION,
+            retention: Some(RETENTION),
             send_patience: 1000 * HOUR,
             creates_topics: false,
             creates_groups: false,
@@ -214,7 +215,10 @@ impl Run {
             self.begin(faults);
         }
         self.model.restart();
-        Ok(Fixture::open(self.disk.clone(), self.settings.clone(), self.model.now).await?)
+        let f = Fixture::open(self.disk.clone(), self.settings.clone(), self.model.now).await?;
+        // The model has one clock, and keeps nothing unread. `super::retention` has the rest.
+        self.unblocked(f.retention.end_grace()).await?;
+        Ok(f)
     }
 
     fn begin(&mut self, faults: Faults) {
@@ -282,11 +286,12 @@ impl Run {
     }
 
     async fn pass(&mut self, f: &Fixture, time: Duration) -> Result<(), Halt> {
+        self.unblocked(f.mark_time()).await?;
         self.sync(f)?;
         self.story.push(format!("{time:?} pass"));
-        f.advance(time);
+        f.advance(time).await;
         self.model.advance(f.now());
-        f.hurry_retention();
+        f.retention.hurry();
         f.tick().await;
         // Locks may have lapsed or not, and a start would renew those that have not.
         self.settle(f).await.inspect_err(|_| self.model.doubt_unsynced())?;
@@ -316,7 +321,7 @@ impl Run {
             if rounds > 20 && Instant::now() > deadline {
                 return Err(Halt::Wrong(complaint));
             }
-            f.hurry_retention();
+            f.retention.hurry();
             if rounds < 4 {
                 f.tick().await;
             } else {

@@ -230,7 +230,7 @@ impl World {
             };
             match held.reason {
                 Reason::Timed => copies.push((queue, copy)),
-                Reason::Half if now.since(held.parcel.stored_at) < RETENTION => {
+                Reason::Half if now.since(held.parcel.stored_at) <= RETENTION => {
                     held.due = now + CHECK_INTERVAL;
                 }
                 Reason::Half => {

@@ -9,6 +9,7 @@ use kerolox_broker::groups::GroupConfig;
 use kerolox_broker::pop::{Handle, Request};
 use kerolox_broker::pull::{self, Pulled, Wants};
 use kerolox_broker::query::Query;
+use kerolox_broker::retention::Deleted;
 use kerolox_broker::stats::Standing;
 use kerolox_broker::topics::TopicConfig;
 use kerolox_broker::tracking::{Wanted, Whereabouts};
@@ -37,13 +38,14 @@ macro_rules! say {
 
 pub async fn describe(disk: SimulatedDisk) -> String {
     let guard = Guard::new(Checks::Identity, "main", []).unwrap();
-    let settings = Settings { retention: 1000 * HOUR, guard, ..Settings::default() };
+    let settings = Settings { retention: Some(1000 * HOUR), guard, ..Settings::default() };
     let f = Fixture::open(disk, settings, END).await.unwrap();
     let mut it = Description { f, text: String::new(), lost: Vec::new() };
     let log_start = it.f.stats.storage().await.unwrap().log.start;
     say!(it, "permission {}, log from {log_start}", it.f.topics.broker_permission().0);
     it.f.topics.set_broker_permission(Permission::READ_WRITE).await.unwrap();
 
+    it.retention();
     it.users();
     for (topic, config) in it.topics() {
         it.topic(&topic, config).await;
@@ -61,6 +63,15 @@ pub async fn describe(disk: SimulatedDisk) -> String {
 }
 
 impl Description {
+    /// A store of the first release has neither.
+    fn retention(&mut self) {
+        if let Some(bytes) = self.f.shared_settings.values().retention_bytes {
+            say!(self, "size limit {bytes}");
+        }
+        for Deleted { topic, group, messages, .. } in self.f.retention.deleted_unread(99) {
+            say!(self, "deleted unread in {topic} for {group:?}: {messages}");
+        }
+    }
     fn users(&mut self) {
         let address = [127, 0, 0, 1].into();
         for user in self.f.users.list(&Guard::default().log_in(None, address).unwrap()).unwrap() {

@@ -13,6 +13,7 @@ use kerolox_store::{Disk, SimulatedDisk};
 
 use crate::kinds::Kinds;
 use describe::describe;
+pub use story::END;
 
 fn directory(number: usize) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../tests/stored/broker-{number}"))
@@ -24,7 +25,7 @@ fn stores() -> Vec<PathBuf> {
     all
 }
 
-async fn expect_contents(store: &Path, disk: SimulatedDisk) {
+pub async fn expect_contents(store: &Path, disk: SimulatedDisk) {
     let (expected, found) = (fs::read_to_string(store.with_extension("txt")), describe(disk).await);
     let expected = expected.unwrap();
     for (number, (expected, found)) in (1..).zip(expected.lines().zip(found.lines())) {

@@ -30,18 +30,24 @@ const SEGMENT_BYTES: usize = 4096;
 /// The disk has its last checkpoint and its whole log, undamaged, so it reads from either.
 pub async fn play() -> SimulatedDisk {
     let mut settings = Settings {
-        retention: HOUR,
+        retention: Some(50 * MINUTE),
+        retention_bytes: Some(1 << 30),
         transaction_check_interval: 90 * MINUTE,
         ..Settings::default()
     };
     // Trimmed segments stay until the stop.
     (settings.store.segment_bytes, settings.store.upkeep_interval) = (SEGMENT_BYTES as u64, HOUR);
-    let f = Fixture::open(import(), settings, START).await.unwrap();
+    let disk = import();
+    // So nothing is kept for being unread.
+    disk.crowd(true);
+    let f = Fixture::open(disk, settings, START).await.unwrap();
+    f.retention.end_grace().await.unwrap();
     put_catalog(&f).await;
     put_users(&f).await;
     outlive_retention(&f).await;
     let damaged = send_each_kind(&f).await;
     consume(&f).await;
+    f.retain().await;
     f.topics.set_broker_permission(Permission::READ).await.unwrap();
     assert_eq!(f.now(), END);
 
@@ -133,11 +139,17 @@ async fn outlive_retention(f: &Fixture) {
     f.assignments.set_receiving("billing", "orders", true).await.unwrap();
     let (_, handles) = receive(f, Request { invisible: 5 * HOUR, ..wish(2) }).await;
     assert_eq!(acknowledge(f, &handles[..1]).await, [true]);
+    f.send("abandoned", "received, and then dropped").await;
+    receive(f, Request { topic: "abandoned".into(), ..wish(1) }).await;
     prepare(f, "undecided", "").await;
     let last = timer(f, "moved", 4 * HOUR).await.position;
     f.send("filler", vec![b'.'; SEGMENT_BYTES]).await;
-    f.advance(2 * HOUR);
+    f.advance(HOUR).await;
     f.until("the log is trimmed", async || f.stats.storage().await.unwrap().log.start > last).await;
+    f.advance(HOUR).await;
+    let is_dropped =
+        async || f.retention.deleted_unread(99).iter().any(|it| &*it.topic == "abandoned");
+    f.until("the abandoned lease is dropped", is_dropped).await;
 }
 
 /// Gives the position of a message to damage.

@@ -10,10 +10,11 @@ use kerolox_remoting::protocol::group::{Heartbeat, LockQueues};
 use kerolox_remoting::protocol::pop::{BatchAck, GetAssignment, SetMode};
 use kerolox_remoting::protocol::send::Send;
 use kerolox_remoting::request::*;
-use kerolox_remoting::{Frame, Refusal};
+use kerolox_remoting::{Frame, Refusal, status};
 
 use crate::remoting::Fault;
 use crate::remoting::query::position_of;
+use crate::remoting::refusal::refuse;
 
 const PUB: Actions = Actions::PUB;
 const SUB: Actions = Actions::SUB;
@@ -156,10 +157,16 @@ pub(super) fn broker(
         }
 
         PRODUCER_CONNECTIONS | ALL_PRODUCERS | ALL_PROGRESS | BROKER_CONFIG | BROKER_FIGURES
-        | TRAFFIC | PULSE => caller.may(GET, Resource::Cluster)?,
-        UPDATE_BROKER_CONFIG | DROP_EXPIRED_QUEUES | DROP_UNUSED_TOPICS | DROP_EXPIRED_LOG => {
-            caller.may(UPDATE, Resource::Cluster)?
+        | TRAFFIC | PULSE | PROTECTION => caller.may(GET, Resource::Cluster)?,
+        SET_ACCESS_CONTROL if caller.is_super() => {}
+        SET_ACCESS_CONTROL => {
+            return refuse(
+                status::NO_PERMISSION,
+                "only a super user may set access control; sign in as one",
+            );
         }
+        CHANGE_RETENTION | UPDATE_BROKER_CONFIG | DROP_EXPIRED_QUEUES | DROP_UNUSED_TOPICS
+        | DROP_EXPIRED_LOG => caller.may(UPDATE, Resource::Cluster)?,
 
         code => return Err(Refusal::not_supported(code).into()),
     }

@@ -1,0 +1,117 @@
+//! Reads the machine's clocks for one leader, and keeps short steps of the wall clock from it.
+//!
+//! Suppose that the clock is set four days ahead, and put right two seconds later. A broker that
+//! followed it would release every timer and end every lease. So while the wall clock disagrees
+//! with the monotonic one, the monotonic one counts, until the step has lasted [`STEP_WAIT`].
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use kerolox_message::Timestamp;
+use parking_lot::Mutex;
+
+use super::Clock;
+use super::history::OFFSET_TOLERANCE_MILLIS;
+use crate::format::LogTime;
+
+pub(super) const STEP_WAIT: Duration = Duration::from_secs(10);
+
+pub(crate) struct Timekeeper {
+    clock: Arc<dyn Clock>,
+    /// What the monotonic, the wall and the log's clock said at the start.
+    started: Duration,
+    started_wall: Timestamp,
+    started_log_time: LogTime,
+    /// The sum of the steps that have been followed.
+    followed_millis: AtomicI64,
+    /// When, by the monotonic clock, the wall clock began to disagree.
+    stepped_at: Mutex<Option<Duration>>,
+}
+
+/// What a look at the wall clock has found. A step is in milliseconds, and forward if above 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Look {
+    Steady,
+    Stepped(i64),
+    StillStepped,
+    SteppedBackAgain,
+    Followed(i64),
+}
+
+impl Timekeeper {
+    /// The log's clock goes on from `log_time`.
+    pub fn new(clock: Arc<dyn Clock>, log_time: LogTime) -> Self {
+        Self {
+            started: clock.elapsed(),
+            started_wall: clock.now(),
+            started_log_time: log_time,
+            followed_millis: AtomicI64::new(0),
+            stepped_at: Mutex::new(None),
+            clock,
+        }
+    }
+
+    fn running_time(&self) -> Duration {
+        self.clock.elapsed().saturating_sub(self.started)
+    }
+
+    pub fn log_time(&self) -> LogTime {
+        LogTime(self.started_log_time.0.saturating_add(self.running_time().as_millis() as u64))
+    }
+
+    /// Like the wall clock at the start, and never set since.
+    pub fn steady(&self) -> Timestamp {
+        self.started_wall + self.running_time()
+    }
+
+    pub fn wall(&self) -> Timestamp {
+        let (machine, expected) = self.read();
+        if is_step(step_millis(machine, expected)) { expected } else { machine }
+    }
+
+    /// The machine's wall clock, and what it would say had it not been set since the last look.
+    fn read(&self) -> (Timestamp, Timestamp) {
+        let followed = self.followed_millis.load(Ordering::Relaxed);
+        (self.clock.now(), Timestamp(self.steady().0.saturating_add_signed(followed)))
+    }
+
+    /// Whether the wall clock has been set, and is not followed yet.
+    pub fn is_in_doubt(&self) -> bool {
+        let (machine, expected) = self.read();
+        is_step(step_millis(machine, expected))
+    }
+
+    /// Call this about once a second.
+    pub(super) fn look(&self) -> Look {
+        let mut stepped_at = self.stepped_at.lock();
+        let (machine, expected) = self.read();
+        let step = step_millis(machine, expected);
+        let now = self.clock.elapsed();
+        match *stepped_at {
+            None if !is_step(step) => Look::Steady,
+            None => {
+                *stepped_at = Some(now);
+                Look::Stepped(step)
+            }
+            Some(_) if !is_step(step) => {
+                *stepped_at = None;
+                Look::SteppedBackAgain
+            }
+            Some(since) if now.saturating_sub(since) < STEP_WAIT => Look::StillStepped,
+            Some(_) => {
+                *stepped_at = None;
+                self.followed_millis.fetch_add(step, Ordering::Relaxed);
+                Look::Followed(step)
+            }
+        }
+    }
+}
+
+fn step_millis(machine: Timestamp, expected: Timestamp) -> i64 {
+    machine.0.wrapping_sub(expected.0) as i64
+}
+
+fn is_step(millis: i64) -> bool {
+    millis.saturating_abs() > OFFSET_TOLERANCE_MILLIS
+}

@@ -1,0 +1,42 @@
+//! The settings that protect data. Feature level 2.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// How much access control checks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Checks {
+    #[default]
+    Nothing,
+    /// Any user may send and consume, and only a super user may do more.
+    Identity,
+    /// A user may do what its policy allows.
+    Policy,
+}
+
+/// One setting. Of two values, the greater protects more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Setting<T> {
+    pub value: T,
+    /// The flag that all nodes last had in common, and the greatest that any has. A flag counts when
+    /// it changes, so that a restart does not undo an operator's command.
+    pub agreed_flag: Option<T>,
+    pub greatest_flag: Option<T>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SavedSettings {
+    pub retention: Setting<Duration>,
+    /// `u64::MAX` for no limit.
+    pub retention_bytes: Setting<u64>,
+    pub checks: Setting<Checks>,
+}
+
+/// What one node's flags ask for. Nodes tell each other this.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct SettingFlags {
+    pub retention: Option<Duration>,
+    pub retention_bytes: Option<u64>,
+    pub checks: Checks,
+}

@@ -1,0 +1,215 @@
+//! Finds the queues that have something to expire, and logs their expiry a page at a time.
+//!
+//! Queues are looked at in the order of their first messages, up to the first that is too young.
+//! Those that keep unread messages stay at the front, and there may be a million. So a pass goes on
+//! only while it finds work, and then looks at one more page, where the last pass left off.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kerolox_message::{Position, QueueOffset};
+use kerolox_store::{LogError, Priority, StoreError};
+use tracing::warn;
+
+use super::rules::Rules;
+use super::topic_size;
+use crate::Error;
+use crate::format::command::Command;
+use crate::format::{Queue, QueueId};
+use crate::ledger::Ledger;
+use crate::state::{Class, Place, Readership};
+
+/// The queues of one proposal, which then takes about 40 KiB.
+const PAGE_QUEUES: usize = 1024;
+
+/// One pass logs what was deleted unread for at most so many groups and topics, and sums up the rest.
+const LINES_MAX: usize = 20;
+
+pub(super) struct Expirer {
+    ledger: Ledger,
+    /// The last place of each class that a pass has come to.
+    resume_after: BTreeMap<Class, Place>,
+    /// The counts of what was deleted unread, as far as they are in the server's log.
+    logged: BTreeMap<Readership, u64>,
+    logged_version: u64,
+}
+
+struct Page {
+    expiries: Vec<Command>,
+    /// `None` if no queue is left after it.
+    last: Option<Place>,
+}
+
+impl Expirer {
+    pub fn new(ledger: Ledger) -> Self {
+        let (logged, logged_version) = {
+            let unread = &ledger.state().unread;
+            (unread.deleted().map(|(key, count)| (key, count.messages)).collect(), unread.version())
+        };
+        Self { ledger, resume_after: BTreeMap::new(), logged, logged_version }
+    }
+
+    pub async fn expire(&mut self, rules: &Arc<Rules>) -> Result<(), Error> {
+        let mut outcome = self.expire_all(rules).await;
+        if matches!(outcome, Err(Error::Log(LogError::DiskFull))) {
+            outcome = self.expire_first_segment(rules).await;
+        }
+        self.log_unread();
+        outcome
+    }
+
+    async fn expire_all(&mut self, rules: &Arc<Rules>) -> Result<(), Error> {
+        let classes =
+            Vec::from_iter(self.ledger.state().queues.order.classes().map(|(class, _)| class));
+        let resume_after = std::mem::take(&mut self.resume_after);
+        let everywhere = Position(u64::MAX);
+        for class in classes {
+            let Some(front) = self.walk(rules, class, None, everywhere, Priority::Expiry).await?
+            else {
+                continue;
+            };
+            let after = resume_after.get(&class).map_or(front, |&last| last.max(front));
+            if let Some(last) =
+                self.walk(rules, class, Some(after), everywhere, Priority::Expiry).await?
+            {
+                self.resume_after.insert(class, last);
+            }
+        }
+
+        let oversized = Vec::from_iter(self.ledger.state().queues.order.oversized());
+        for (topic, bytes_max) in oversized {
+            let plan = move |ledger: &Ledger| Ok(topic_size::expiries(ledger, topic, bytes_max)?);
+            let mut expiries = self.ledger.blocking(plan).await?;
+            while !expiries.is_empty() {
+                let page = expiries.split_off(expiries.len().saturating_sub(PAGE_QUEUES));
+                self.ledger.commit_as(Priority::Expiry, page).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// With no room for expiry as such, the last of the reserve goes only to one that frees space.
+    async fn expire_first_segment(&self, rules: &Arc<Rules>) -> Result<(), Error> {
+        let extent = self.ledger.state().extent();
+        let end = self.ledger.reader.segment_around(extent.start).1.unwrap_or(extent.end);
+        let mut classes = Vec::from_iter(self.ledger.state().queues.order.classes());
+        classes.retain(|&(_, (first, _))| first < end);
+        for &(class, _) in &classes {
+            let rules = rules.clone();
+            let reach = move |_: &Ledger| Ok(rules.horizon(class)?.position().max(rules.size_cut));
+            // The last segment has commands after its last message, which no mark need cover.
+            if self.ledger.blocking(reach).await? < end.min(self.ledger.state().clock.records_end())
+            {
+                return Ok(());
+            }
+        }
+        for (class, _) in classes {
+            self.walk(rules, class, None, end, Priority::Reclaim).await?;
+        }
+        Ok(())
+    }
+
+    /// Expires the queues of a class from `after` on that have a message before `end`, for as long
+    /// as at least half of them have something. Gives where it stopped, unless none is left.
+    async fn walk(
+        &self,
+        rules: &Arc<Rules>,
+        class: Class,
+        mut after: Option<Place>,
+        end: Position,
+        priority: Priority,
+    ) -> Result<Option<Place>, Error> {
+        loop {
+            let rules = rules.clone();
+            let Page { expiries, last } =
+                self.ledger.blocking(move |_| Ok(plan(&rules, class, after, end)?)).await?;
+            let is_productive = expiries.len() >= PAGE_QUEUES / 2;
+            self.ledger.commit_as(priority, expiries).await?;
+            if last.is_none() || !is_productive {
+                return Ok(last);
+            }
+            after = last;
+        }
+    }
+
+    fn log_unread(&mut self) {
+        let state = self.ledger.state();
+        if std::mem::replace(&mut self.logged_version, state.unread.version())
+            == self.logged_version
+        {
+            return;
+        }
+        let counts =
+            BTreeMap::from_iter(state.unread.deleted().map(|(key, count)| (key, count.messages)));
+        let (mut lines, mut others) = (Vec::new(), 0);
+        for (key @ &(topic, group), count) in &counts {
+            let messages = count.saturating_sub(self.logged.get(key).copied().unwrap_or(0));
+            match state.catalog.topic_by_id(topic) {
+                Some((topic, _)) if messages > 0 && lines.len() < LINES_MAX => {
+                    let group = group.and_then(|group| state.catalog.group_name(group));
+                    lines.push((topic.clone(), group.cloned(), messages));
+                }
+                _ => others += messages,
+            }
+        }
+        drop(state);
+        self.logged = counts;
+
+        for (topic, group, messages) in lines {
+            warn!(?topic, group = group.as_deref(), messages, "messages were deleted unread");
+        }
+        if others > 0 {
+            warn!(
+                messages = others,
+                "messages of more topics and groups were deleted unread; see `kerolox doctor`"
+            );
+        }
+    }
+}
+
+fn plan(
+    rules: &Rules,
+    class: Class,
+    after: Option<Place>,
+    end: Position,
+) -> Result<Page, StoreError> {
+    let (ledger, horizon) = (&rules.ledger, rules.horizon(class)?);
+    let end = end.min(horizon.end().max(rules.size_cut));
+    let queues = queues_before(ledger, class, after, end, PAGE_QUEUES);
+    let mut expiries = Vec::new();
+    for (id, queue) in &queues {
+        expiries.extend(expiry(ledger, *id, queue, rules.first_kept(*id, queue, class, horizon)?)?);
+    }
+    let last = queues.last().filter(|_| queues.len() == PAGE_QUEUES);
+    Ok(Page { expiries, last: last.map(|(id, queue)| (queue.floor.position, *id)) })
+}
+
+/// The first `limit` queues of a class, from `after` on, that may have a message before `end`.
+pub(super) fn queues_before(
+    ledger: &Ledger,
+    class: Class,
+    after: Option<Place>,
+    end: Position,
+    limit: usize,
+) -> Vec<(QueueId, Queue)> {
+    let state = ledger.state();
+    let places = state.queues.order.after(class, after).take_while(|&(first, _)| first < end);
+    places.take(limit).map(|(_, id)| (id, state.queues.get(id))).collect()
+}
+
+/// The command that has a queue start at `min`, unless it would change nothing.
+pub(super) fn expiry(
+    ledger: &Ledger,
+    id: QueueId,
+    queue: &Queue,
+    min: QueueOffset,
+) -> Result<Option<Command>, StoreError> {
+    // Even with the same `min` it may: if a message came while the queue was being emptied, the
+    // floor lies before that message, and keeps a segment for nothing.
+    let floor = ledger.slot(id, min)?.map_or(queue.ceiling, |slot| slot.floor());
+    Ok(((min, floor) != (queue.min, queue.floor)).then_some(Command::Expire {
+        queue: id,
+        min,
+        floor,
+    }))
+}

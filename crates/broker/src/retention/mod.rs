@@ -1,0 +1,109 @@
+//! Retention, in three steps, each a command:
+//!
+//! 1. [`expiry`] raises each queue's minimum offset past what the [`rules`] let go.
+//! 2. [`trim`] copies held and leased messages out of the segments that are due to go,
+//! 3. and gives up the segments that nothing refers to any more. The store removes their files.
+//!
+//! Commands only ever add references to their own bytes, or to queued messages. So a part of the
+//! log that is found unused stays unused, though commits go on meanwhile.
+
+mod expiry;
+mod outlook;
+pub(crate) mod rules;
+mod topic_size;
+mod trim;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use kerolox_message::{Position, Timestamp};
+use kerolox_store::Priority;
+use tracing::{error, info};
+
+pub use outlook::{Deleted, Outlook, Overdue};
+
+use crate::Error;
+use crate::format::command::Command;
+use crate::ledger::Ledger;
+use expiry::Expirer;
+use outlook::GraceReporter;
+use rules::Rules;
+
+/// How often the sizes of the log and the volume are checked. A fast disk adds a few hundred MiB
+/// in this time.
+const TICK: Duration = Duration::from_millis(500);
+
+/// How often queues are checked against their age and their topic's size, at least.
+const PASS_INTERVAL_MAX: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Retention {
+    ledger: Ledger,
+    /// Set to have the next tick make a pass.
+    is_hurried: Arc<AtomicBool>,
+    passes: Arc<AtomicU64>,
+}
+
+impl Retention {
+    pub(crate) fn new(ledger: Ledger) -> Self {
+        Self { ledger, is_hurried: Arc::default(), passes: Arc::default() }
+    }
+
+    /// Has what is expired or deleted removed within a second, and not at the next regular look.
+    pub fn hurry(&self) {
+        self.is_hurried.store(true, Ordering::Relaxed);
+    }
+
+    /// How many passes it has finished.
+    pub fn passes(&self) -> u64 {
+        self.passes.load(Ordering::Acquire)
+    }
+
+    /// Has all time that the broker did not see pass count at once.
+    pub async fn end_grace(&self) -> Result<(), Error> {
+        let mark = self.ledger.time_mark();
+        self.ledger
+            .commit_as(Priority::Reclaim, [Command::MarkTime { mark }, Command::EndGrace {}])
+            .await?;
+        info!("an operator has ended the grace period");
+        self.hurry();
+        Ok(())
+    }
+
+    pub(crate) async fn run(self) {
+        let ledger = &self.ledger;
+        let mut expirer = Expirer::new(ledger.clone());
+        let mut compacted_version = 0;
+        let mut grace_reporter = GraceReporter::default();
+        let (mut last_pass, mut last_pressure) = (None::<Timestamp>, Default::default());
+        loop {
+            tokio::time::sleep(TICK).await;
+            let (now, space) = (ledger.time.steady(), ledger.space());
+            let wanted_segment = ledger.reader.segment_around(space.wanted_start).0;
+            let pressure =
+                (rules::size_cut(ledger), wanted_segment, space.wanted_start > Position(0));
+            let interval = PASS_INTERVAL_MAX.min(ledger.retention() / 4);
+            let is_due = self.is_hurried.swap(false, Ordering::Relaxed)
+                || last_pass.is_none_or(|last| now.since(last) >= interval)
+                || pressure != last_pressure
+                || space.room.is_full();
+            if !is_due {
+                continue;
+            }
+            last_pass = Some(now);
+            last_pressure = pressure;
+
+            let rules = Arc::new(Rules::now(ledger));
+            grace_reporter.report(ledger, &rules).await;
+            // Whatever part has expired, say on a full disk, may free a segment.
+            let expired = expirer.expire(&rules).await;
+            match expired.and(trim::trim(ledger, &rules, &mut compacted_version).await) {
+                // The log reports its own failures.
+                Ok(()) | Err(Error::Log(_)) => {}
+                Err(cause) => error!("old messages cannot be removed: {cause}"),
+            }
+            self.passes.fetch_add(1, Ordering::Release);
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! What may be deleted, as of one moment. `docs/retention.md` says the same for users.
+//!
+//! | A message | goes |
+//! |---|---|
+//! | before the cut of the size limit | at once |
+//! | of a topic with a retention time of its own | at that age |
+//! | that nobody has yet to read | at the broker's retention time |
+//! | that somebody has | at that age too, but only once its space is wanted |
+//!
+//! Everything here may wait for the disk.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use kerolox_message::{Position, QueueOffset, Timestamp, name};
+use kerolox_store::{Commands, Space, StoreError};
+use tracing::warn;
+
+use crate::clock::history::Horizon;
+use crate::format::command::Command;
+use crate::format::{ClockHistory, GroupId, Held, Lease, Queue, QueueId, Reason, Source, TopicId};
+use crate::ledger::Ledger;
+use crate::state::{Class, Reader, Slot};
+
+/// One pass reads at most so many entries of the list of undecided transactions.
+const UNDECIDED_ENTRIES_MAX: usize = 1024;
+
+pub(crate) struct Rules {
+    pub ledger: Ledger,
+    pub now: Timestamp,
+    pub history: ClockHistory,
+    pub retention: Duration,
+    pub space: Space,
+    /// All before this is over the size limit.
+    pub size_cut: Position,
+    horizon: OnceLock<Horizon>,
+}
+
+/// The start of the oldest segment that the limit on the log's size lets stay.
+pub(super) fn size_cut(ledger: &Ledger) -> Position {
+    let Some(limit) = ledger.shared_settings().retention_bytes else { return Position(0) };
+    let (extent, held_bytes) = {
+        let state = ledger.state();
+        (state.extent(), state.holds.bytes())
+    };
+    // Held messages do not count, or enough of them would be moved round for ever.
+    let excess = Position(extent.end.0.saturating_sub(limit.saturating_add(held_bytes)));
+    match ledger.reader.segment_around(excess) {
+        (start, Some(next)) if start < excess && next > extent.start => next,
+        (start, _) => start,
+    }
+}
+
+impl Rules {
+    pub fn now(ledger: &Ledger) -> Self {
+        Self::with_history(ledger, ledger.clock_history())
+    }
+
+    pub fn with_history(ledger: &Ledger, history: ClockHistory) -> Self {
+        Self {
+            now: history.last_mark.wall,
+            history,
+            retention: ledger.retention(),
+            space: ledger.space(),
+            size_cut: size_cut(ledger),
+            horizon: OnceLock::new(),
+            ledger: ledger.clone(),
+        }
+    }
+
+    pub fn horizon(&self, class: Class) -> Result<Horizon, StoreError> {
+        if let Some(retention) = class {
+            return self.ledger.horizon(&self.history, retention);
+        }
+        if let Some(&horizon) = self.horizon.get() {
+            return Ok(horizon);
+        }
+        let horizon = self.ledger.horizon(&self.history, self.retention)?;
+        Ok(*self.horizon.get_or_init(|| horizon))
+    }
+
+    /// Whether what was stored here is older than the broker's retention time.
+    pub fn is_past_retention(
+        &self,
+        position: Position,
+        stored_at: Timestamp,
+    ) -> Result<bool, StoreError> {
+        Ok(self.horizon(None)?.is_past(position, stored_at))
+    }
+
+    /// Whether a crowded volume or the size limit asks for the space at this position.
+    fn is_space_wanted(&self, position: Position) -> bool {
+        position < self.space.wanted_start.max(self.size_cut)
+    }
+
+    /// The first offset that a queue keeps. `horizon` is that of its `class`.
+    pub fn first_kept(
+        &self,
+        id: QueueId,
+        queue: &Queue,
+        class: Class,
+        horizon: Horizon,
+    ) -> Result<QueueOffset, StoreError> {
+        let search = |is_before: &dyn Fn(Position, Timestamp) -> bool| {
+            if !is_before(queue.floor.position, queue.floor.stored_at) {
+                return Ok(queue.min);
+            }
+            self.ledger.search(id, |slot: Slot| is_before(slot.span.position, slot.stored_at))
+        };
+        let is_old = |position, stored_at| horizon.is_past(position, stored_at);
+        let is_due_even_unread = |position, stored_at| {
+            position < self.size_cut
+                || (is_old(position, stored_at)
+                    && (class.is_some() || self.is_space_wanted(position)))
+        };
+        let mut kept = search(&is_due_even_unread)?;
+        if class.is_none() && is_old(queue.floor.position, queue.floor.stored_at) {
+            let unread = self.first_unread(id, queue)?;
+            if unread > kept {
+                kept = kept.max(search(&is_old)?.min(unread));
+            }
+        }
+        Ok(kept.min(queue.max))
+    }
+
+    fn first_unread(&self, id: QueueId, queue: &Queue) -> Result<QueueOffset, StoreError> {
+        let (unread, lists_undecided) = {
+            let state = self.ledger.state();
+            let undecided = state.catalog.find_topic(name::UNDECIDED_TOPIC);
+            (
+                state.first_unread(id, self.history.last_mark.time),
+                undecided.is_some_and(|topic| topic.id == id.topic),
+            )
+        };
+        let unread = unread.unwrap_or(queue.max).min(queue.max);
+        if !lists_undecided {
+            return Ok(unread);
+        }
+        // An entry stays for as long as its transaction can still be decided.
+        let mut offset = queue.min;
+        while offset < unread.min(queue.min + UNDECIDED_ENTRIES_MAX as u64) {
+            let Some(slot) = self.ledger.slot(id, offset)? else { break };
+            let is_open = match self.ledger.read(slot.span) {
+                Ok(entry) => {
+                    self.ledger.shared.held.get(entry.record().prepared_position)?.is_some()
+                }
+                Err(StoreError::Damaged { .. }) => false,
+                Err(cause) => return Err(cause),
+            };
+            if is_open {
+                break;
+            }
+            offset = offset + 1;
+        }
+        Ok(offset)
+    }
+
+    /// Whether a leased message that its queue has dropped goes too. It does once it has been there
+    /// to take for the retention time, unless it would be kept unread in its queue.
+    ///
+    /// `position` and `stored_at` are those of the record that the lease reads.
+    pub fn is_lease_abandoned(
+        &self,
+        (group, queue): Reader,
+        lease: &Lease,
+        position: Position,
+        stored_at: Timestamp,
+    ) -> Result<bool, StoreError> {
+        let is_kept_unread = {
+            let state = self.ledger.state();
+            state.queues.order.class(queue.topic).is_none()
+                && state.catalog.group_name(group).is_some()
+                && state.is_present(group, self.history.last_mark.time)
+                && !self.is_space_wanted(position)
+        };
+        Ok(!is_kept_unread
+            && lease.deadline + self.retention <= self.now
+            && self.is_past_retention(position, stored_at)?)
+    }
+
+    /// Adds the commands that drop a held message, if nothing keeps it any more. Says whether it did.
+    pub fn drop_if_unwanted(
+        &self,
+        held: Held,
+        commands: &mut Commands,
+    ) -> Result<bool, StoreError> {
+        let Held { id, queue, reason, written_at, .. } = held;
+        let has_topic = self.ledger.state().catalog.has_topic(queue.topic);
+        match reason {
+            _ if !has_topic => {}
+            Reason::Timed | Reason::Half { .. } => return Ok(false),
+            Reason::Undecided => {
+                if !self.is_space_wanted(id) || !self.is_past_retention(id, written_at)? {
+                    return Ok(false);
+                }
+                self.count_unread(queue.topic, None, commands);
+            }
+            Reason::Leased { group, offset } => {
+                let lease = self.ledger.state().progress.leases.get((group, queue), offset);
+                if let Some(lease) = lease.filter(|lease| lease.source == Source::Held(id)) {
+                    if !self.is_lease_abandoned((group, queue), &lease, id, written_at)? {
+                        return Ok(false);
+                    }
+                    self.drop_lease((group, queue), offset, &lease, commands);
+                }
+            }
+        }
+        Command::Discard { id }.add_to(commands);
+        Ok(true)
+    }
+
+    pub fn drop_lease(
+        &self,
+        (group, queue): Reader,
+        offset: QueueOffset,
+        lease: &Lease,
+        commands: &mut Commands,
+    ) {
+        Command::Acknowledge { group, queue, offset, token: lease.token }.add_to(commands);
+        self.count_unread(queue.topic, Some(group), commands);
+    }
+
+    /// For a message that is in no queue. Those in a queue are counted as their expiry is applied.
+    pub fn count_unread(&self, topic: TopicId, group: Option<GroupId>, commands: &mut Commands) {
+        let command = Command::CountUnread { topic, group };
+        if command.level() <= self.ledger.level() {
+            command.add_to(commands);
+        } else {
+            warn!(
+                "a message that was received and never acknowledged, or an undecided transaction, has expired"
+            );
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! A topic's own size limit, which takes the oldest messages of all of its queues.
+
+use kerolox_message::Position;
+use kerolox_store::StoreError;
+
+use super::expiry::expiry;
+use crate::format::command::Command;
+use crate::format::{Queue, QueueId, TopicId};
+use crate::ledger::Ledger;
+
+/// May wait for the disk.
+pub(super) fn expiries(
+    ledger: &Ledger,
+    topic: TopicId,
+    bytes_max: u64,
+) -> Result<Vec<Command>, StoreError> {
+    let queues = {
+        let state = ledger.state();
+        let own = state.queues.from(topic.queue(0)).take_while(|(id, _)| id.topic == topic);
+        Vec::from_iter(own.filter(|(_, queue)| !queue.is_empty()).map(|(id, queue)| (id, *queue)))
+    };
+    let cut = first_kept_position(ledger, &queues, bytes_max)?;
+    let mut expiries = Vec::new();
+    for (id, queue) in queues.iter().filter(|(_, queue)| queue.floor.position < cut) {
+        let min = ledger.search(*id, |slot| slot.span.position < cut)?.min(queue.max);
+        expiries.extend(expiry(ledger, *id, queue, min)?);
+    }
+    Ok(expiries)
+}
+
+/// The first position from which the messages of `queues` take at most `bytes_max`.
+fn first_kept_position(
+    ledger: &Ledger,
+    queues: &[(QueueId, Queue)],
+    bytes_max: u64,
+) -> Result<Position, StoreError> {
+    let bytes_from = |position: Position| {
+        queues.iter().try_fold(0, |sum, (id, queue)| {
+            let bytes_before = if position <= queue.floor.position {
+                queue.floor.bytes
+            } else {
+                let first = ledger.search(*id, |slot| slot.span.position < position)?;
+                ledger.slot(*id, first)?.map_or(queue.ceiling.bytes, |slot| slot.bytes_before)
+            };
+            Ok::<_, StoreError>(sum + queue.ceiling.bytes.saturating_sub(bytes_before))
+        })
+    };
+    let ends = queues.iter().map(|(_, queue)| queue.ceiling.position.0);
+    let (mut low, mut high) = (0, ends.max().unwrap_or(0));
+    while low < high {
+        let middle = low + (high - low) / 2;
+        if bytes_from(Position(middle))? > bytes_max {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    Ok(Position(low))
+}

@@ -1,0 +1,220 @@
+//! Empties the start of the log of what is not in a queue, and gives it up.
+//!
+//! It works from the front, a page of one segment at a time, and trims after each. So a full disk
+//! needs room only for the copies out of one segment, which the reserve holds.
+
+use std::sync::Arc;
+
+use kerolox_message::{Position, QueueOffset};
+use kerolox_store::{Commands, Priority, Span, StoreError};
+
+use super::rules::Rules;
+use crate::Error;
+use crate::format::command::Command;
+use crate::format::{Held, Reason, Source};
+use crate::ledger::Ledger;
+use crate::state::Reader;
+
+const PAGE_MESSAGES_MAX: usize = 1024;
+const PAGE_BYTES_MIN: u64 = 4 << 10;
+const PAGE_BYTES_MAX: u64 = 2 << 20;
+
+/// Less is not worth ending a segment early for, or copying held messages for.
+const GAIN_BYTES_MIN: u64 = 256 << 10;
+
+/// `compacted_version` is the catalog's version when every held message was last looked at.
+pub(super) async fn trim(
+    ledger: &Ledger,
+    rules: &Arc<Rules>,
+    compacted_version: &mut u64,
+) -> Result<(), Error> {
+    let first_queued = {
+        let state = ledger.state();
+        state.queues.order.first().map_or(state.extent().end, |(first, _)| first)
+    };
+    // On a crowded volume, even the last segment may go, and another node's segments may be smaller.
+    let is_crowded = rules.space.wanted_start > Position(0);
+    let end = if is_crowded { first_queued } else { ledger.reader.segment_around(first_queued).0 };
+    if end > ledger.state().extent().start {
+        let version = ledger.state().catalog.version();
+        let mut sweep = Sweep::new(rules.clone(), end, version != *compacted_version);
+        loop {
+            let commands;
+            (commands, sweep) = ledger.blocking(move |_| Ok((sweep.next_page()?, sweep))).await?;
+            let is_done = commands.is_empty();
+            let priority = if sweep.has_copies { Priority::Move } else { Priority::Reclaim };
+            ledger.submit(commands, priority).await?;
+
+            let needed;
+            (needed, sweep) = ledger.blocking(move |_| Ok((sweep.first_needed()?, sweep))).await?;
+            trim_to(ledger, needed, is_crowded && is_done).await?;
+            if is_done {
+                break;
+            }
+        }
+        if sweep.is_compacting {
+            *compacted_version = version;
+        }
+    }
+
+    // A trim into the last segment ends it with the next entry, so there has to be one.
+    let start = ledger.state().extent().start;
+    if matches!(ledger.reader.segment_around(start), (last, None) if last < start) {
+        ledger.commit_as(Priority::Reclaim, [Command::Trim { start }]).await?;
+    }
+    Ok(())
+}
+
+async fn trim_to(
+    ledger: &Ledger,
+    needed: Position,
+    may_split_a_segment: bool,
+) -> Result<(), Error> {
+    let old_start = ledger.state().extent().start;
+    let mut start = ledger.reader.segment_around(needed).0.max(old_start);
+    if may_split_a_segment && needed.0 >= start.0 + GAIN_BYTES_MIN {
+        start = needed;
+    }
+    if start > old_start {
+        ledger.commit_as(Priority::Reclaim, [Command::Trim { start }]).await?;
+    }
+    Ok(())
+}
+
+/// The leased and held messages that lie before `end`.
+struct Sweep {
+    rules: Arc<Rules>,
+    end: Position,
+    /// Those that are not dealt with yet, the first last.
+    leased: Vec<(Reader, QueueOffset, Span)>,
+    /// The disk is full, and copying every held message would free some of it.
+    is_compacting: bool,
+    /// The disk is full, and held messages are a large part of that.
+    is_full_of_held: bool,
+    /// The last page copies a message, and does not only drop some.
+    has_copies: bool,
+}
+
+impl Sweep {
+    fn new(rules: Arc<Rules>, end: Position, may_have_lost_a_topic: bool) -> Self {
+        let (mut leased, start, held_bytes) = {
+            let state = rules.ledger.state();
+            let leased = Vec::from_iter(state.progress.leases.lying_before(end));
+            (leased, state.extent().start, state.holds.bytes())
+        };
+        leased.sort_unstable_by_key(|&(.., span)| std::cmp::Reverse(span.position));
+        let is_full = rules.space.room.is_full();
+        let bytes = end.0.saturating_sub(start.0);
+        let is_full_of_held = is_full && held_bytes > 4 * GAIN_BYTES_MIN && held_bytes > bytes / 4;
+        // A copy takes up to an eighth more than its record.
+        let has_waste = bytes > held_bytes + held_bytes / 8 + GAIN_BYTES_MIN;
+        let is_compacting = (is_full && has_waste) || (is_full_of_held && may_have_lost_a_topic);
+
+        Self { rules, end, leased, is_compacting, is_full_of_held, has_copies: false }
+    }
+
+    /// May wait for the disk, as may the rest.
+    fn first_needed(&self) -> Result<Position, StoreError> {
+        let held = self.rules.ledger.shared.held.lying_before(self.end, 1)?.pop();
+        let spans = held
+            .map(|held| held.span)
+            .into_iter()
+            .chain(self.leased.last().map(|&(.., span)| span));
+        Ok(spans.map(|span| span.position).min().unwrap_or(self.end))
+    }
+
+    /// Gives no command once there is nothing more to do now.
+    fn next_page(&mut self) -> Result<Commands, StoreError> {
+        let ledger = self.rules.ledger.clone();
+        let room = ledger.space().room.bytes(Priority::Move) / 2;
+        let bytes_max = room.clamp(PAGE_BYTES_MIN, PAGE_BYTES_MAX) as usize;
+        let mut commands = Commands::default();
+        self.has_copies = false;
+        loop {
+            let first = self.first_needed()?;
+            let end =
+                ledger.reader.segment_around(first).1.map_or(self.end, |next| next.min(self.end));
+            for held in ledger.shared.held.lying_before(end, PAGE_MESSAGES_MAX)? {
+                if commands.size() >= bytes_max || !self.clear_held(held, &mut commands)? {
+                    // Copying leased messages would free nothing yet.
+                    return Ok(commands);
+                }
+            }
+            let leased_count = self.leased.len();
+            while commands.size() < bytes_max
+                && let Some((reader, offset, span)) =
+                    self.leased.pop_if(|(.., span)| span.position < end)
+            {
+                self.clear_leased(reader, offset, span, &mut commands)?;
+            }
+            // Leases that have ended meanwhile take no command.
+            if !commands.is_empty() || self.leased.len() == leased_count {
+                return Ok(commands);
+            }
+        }
+    }
+
+    /// Says whether it has added the command that drops or moves a held message.
+    ///
+    /// It is moved only when a queued one in its place would have expired, so at most once in each
+    /// retention time, unless the disk is full.
+    fn clear_held(&mut self, held: Held, commands: &mut Commands) -> Result<bool, StoreError> {
+        let Held { id, span, queue, reason, written_at, .. } = held;
+        let rules = &self.rules;
+        let is_due = self.is_compacting
+            || span.position < rules.size_cut
+            || rules.is_past_retention(span.position, written_at)?;
+        if self.is_full_of_held && rules.drop_if_unwanted(held, commands)? {
+            return Ok(true);
+        }
+        // Listing it as undecided first would take as much space again.
+        if self.is_full_of_held
+            && matches!(reason, Reason::Half { .. })
+            && rules.is_past_retention(id, written_at)?
+        {
+            rules.count_unread(queue.topic, None, commands);
+            Command::Discard { id }.add_to(commands);
+            return Ok(true);
+        }
+        if is_due {
+            // Copied unchecked with its checksum, so a damaged one stays so and pins nothing.
+            let sealed = rules.ledger.reader.read_span(span)?;
+            self.has_copies = true;
+            Command::Move { id, at: rules.now }
+                .add_with_records(commands, |out| out.extend_from_slice(&sealed));
+        }
+        Ok(is_due)
+    }
+
+    fn clear_leased(
+        &mut self,
+        reader: Reader,
+        offset: QueueOffset,
+        span: Span,
+        commands: &mut Commands,
+    ) -> Result<(), StoreError> {
+        let rules = &self.rules;
+        let lease = rules.ledger.state().progress.leases.get(reader, offset);
+        let Some(lease) = lease.filter(|lease| lease.source == Source::Log(span)) else {
+            return Ok(());
+        };
+        if rules.space.room.is_full()
+            && rules.is_lease_abandoned(reader, &lease, span.position, lease.token)?
+        {
+            rules.drop_lease(reader, offset, &lease, commands);
+            return Ok(());
+        }
+        // Copied unchecked, as in a move.
+        let sealed = rules.ledger.reader.read_span(span)?;
+        self.has_copies = true;
+        let (group, queue) = reader;
+        Command::Hold {
+            queue,
+            reason: Reason::Leased { group, offset },
+            due: rules.now,
+            at: rules.now,
+        }
+        .add_with_records(commands, |out| out.extend_from_slice(&sealed));
+        Ok(())
+    }
+}

@@ -1,0 +1,247 @@
+//! The settings that protect data: retention, its size limit, and access control.
+//!
+//! They are state in the log, so that no node's flags can delete messages or open the broker just
+//! because that node leads. Any node's flag may make a setting safer. Making it less safe takes the
+//! same flag on every node, or an operator's command.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kerolox_store::{LogError, Priority};
+use tokio::sync::Mutex;
+use tracing::{info, warn};
+
+use crate::access::Checks;
+use crate::format::command::Command;
+use crate::format::{SavedSettings, Setting, SettingFlags};
+use crate::ledger::Ledger;
+use crate::{Error, Settings};
+
+/// The values that count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Values {
+    pub retention: Duration,
+    pub retention_bytes: Option<u64>,
+    pub checks: Checks,
+}
+
+/// What is left out stays as it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Change {
+    pub retention: Option<Duration>,
+    /// `u64::MAX` for no limit.
+    pub retention_bytes: Option<u64>,
+    pub checks: Option<Checks>,
+}
+
+impl<T: Copy + Ord> Setting<T> {
+    fn new(value: T) -> Self {
+        Self { value, agreed_flag: None, greatest_flag: None }
+    }
+
+    /// `flags` has one for each node that is known, and `None` for a node that gives no flag.
+    fn with_flags(self, flags: &[Option<T>], are_all_known: bool) -> Self {
+        let greatest = flags.iter().copied().max().flatten();
+        let is_unanimous = are_all_known && flags.iter().all(|&flag| flag == greatest);
+        match greatest {
+            Some(value) if is_unanimous && greatest != self.agreed_flag => {
+                Self { value, agreed_flag: greatest, greatest_flag: greatest }
+            }
+            Some(value) if greatest > self.greatest_flag && value > self.value => Self {
+                value,
+                agreed_flag: greatest.filter(|_| is_unanimous),
+                greatest_flag: greatest,
+            },
+            _ if are_all_known => Self { greatest_flag: greatest, ..self },
+            _ => Self { greatest_flag: greatest.max(self.greatest_flag), ..self },
+        }
+    }
+}
+
+impl Default for SavedSettings {
+    fn default() -> Self {
+        Self {
+            retention: Setting::new(Settings::DEFAULT_RETENTION),
+            retention_bytes: Setting::new(u64::MAX),
+            checks: Setting::new(Checks::Nothing),
+        }
+    }
+}
+
+impl SavedSettings {
+    pub(crate) fn values(&self) -> Values {
+        Values {
+            retention: self.retention.value,
+            retention_bytes: Some(self.retention_bytes.value).filter(|&bytes| bytes != u64::MAX),
+            checks: self.checks.value,
+        }
+    }
+
+    fn with_flags(self, nodes: &[SettingFlags], are_all_known: bool) -> Self {
+        let retentions = Vec::from_iter(nodes.iter().map(|node| node.retention));
+        let sizes = Vec::from_iter(nodes.iter().map(|node| node.retention_bytes));
+        let checks = Vec::from_iter(nodes.iter().map(|node| Some(node.checks)));
+        Self {
+            retention: self.retention.with_flags(&retentions, are_all_known),
+            retention_bytes: self.retention_bytes.with_flags(&sizes, are_all_known),
+            checks: self.checks.with_flags(&checks, are_all_known),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct SharedSettings {
+    ledger: Ledger,
+    /// Held from reading the settings until their change is applied.
+    changing: Arc<Mutex<()>>,
+}
+
+impl SharedSettings {
+    /// Has the flags count, before the broker serves anybody.
+    pub(crate) async fn start(ledger: Ledger) -> Result<Self, Error> {
+        let settings = Self { ledger, changing: Arc::default() };
+        settings.follow_flags().await?;
+        for flag in settings.overruled_flags() {
+            warn!("this node's {flag} is not what counts; see `kerolox retention show`");
+        }
+        Ok(settings)
+    }
+
+    pub fn values(&self) -> Values {
+        self.ledger.shared_settings()
+    }
+
+    /// The names of this node's flags that ask for something else than what counts.
+    pub fn overruled_flags(&self) -> Vec<&'static str> {
+        let (flags, values) = (self.ledger.settings.flags(), self.values());
+        let size = values.retention_bytes.unwrap_or(u64::MAX);
+        let all = [
+            ("--retention", flags.retention.is_some_and(|flag| flag != values.retention)),
+            ("--retention-size", flags.retention_bytes.is_some_and(|flag| flag != size)),
+            ("access control", flags.checks != values.checks),
+        ];
+        all.into_iter().filter(|&(_, is_overruled)| is_overruled).map(|(name, _)| name).collect()
+    }
+
+    /// An operator's command. It lasts until the flags change.
+    pub async fn change(&self, change: Change) -> Result<(), Error> {
+        if change.retention.is_some_and(|time| time < Settings::RETENTION_MIN) {
+            return Err(Error::BadParameter(
+                "that retention is too short; give at least 100ms".into(),
+            ));
+        }
+        if change.retention_bytes.is_some_and(|bytes| bytes < Settings::RETENTION_BYTES_MIN) {
+            return Err(Error::BadParameter(
+                "that size limit is too small; give at least 16MiB".into(),
+            ));
+        }
+        let has_super_user =
+            self.ledger.state().users.all().any(|user| user.is_super && user.is_enabled);
+        if change.checks > Some(self.values().checks) && !has_super_user {
+            return Err(Error::BadParameter(
+                "there is no super user, so nobody could change anything afterwards; create one first".into(),
+            ));
+        }
+
+        let _changing = self.changing.lock().await;
+        let mut settings = self.ledger.saved_settings();
+        settings.retention.value = change.retention.unwrap_or(settings.retention.value);
+        settings.retention_bytes.value =
+            change.retention_bytes.unwrap_or(settings.retention_bytes.value);
+        settings.checks.value = change.checks.unwrap_or(settings.checks.value);
+        Ok(self.save(settings, "an operator").await?)
+    }
+
+    /// Call this each second, as other nodes may have been restarted with other flags.
+    pub(crate) async fn follow_flags(&self) -> Result<(), LogError> {
+        let _changing = self.changing.lock().await;
+        let (flags, are_all_known) = self.flags();
+        let saved = self.ledger.state().settings();
+        let settings = saved.unwrap_or_default().with_flags(&flags, are_all_known);
+        if (Command::PutSettings { settings }).level() > self.ledger.level() {
+            // Nothing can be stored yet, and nodes of the first release do not tell their flags.
+            let settings = SavedSettings::default().with_flags(&flags, true);
+            *self.ledger.unlogged_settings.lock() = settings;
+            self.ledger.settings.guard.follow(Some(settings.checks));
+        } else if saved != Some(settings) {
+            self.save(settings, "the flags").await?;
+        }
+        Ok(())
+    }
+
+    /// Those of the nodes that are up and tell them, and whether that is every node.
+    fn flags(&self) -> (Vec<SettingFlags>, bool) {
+        let Some(nodes) = self.ledger.nodes() else {
+            return (vec![self.ledger.settings.flags()], true);
+        };
+        let told =
+            nodes.iter().filter(|node| node.is_reachable).filter_map(|node| node.flags.as_ref());
+        let flags =
+            Vec::from_iter(told.filter_map(|flags| postcard::from_bytes(&flags.encoded).ok()));
+        let are_all_known = flags.len() == nodes.len();
+        (flags, are_all_known)
+    }
+
+    async fn save(&self, settings: SavedSettings, by: &str) -> Result<(), LogError> {
+        let before = self.values();
+        self.ledger.commit_as(Priority::Reclaim, [Command::PutSettings { settings }]).await?;
+        let values @ Values { retention, retention_bytes, checks } = settings.values();
+        if values != before {
+            let retention = humantime::format_duration(retention);
+            info!(%retention, retention_bytes, access = ?checks, "{by} changed the broker's settings");
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The value after each round of flags, from 72. A 0 is no flag, and `None` a node that is down.
+    fn values<const N: usize>(rounds: [[Option<u32>; 3]; N]) -> [u32; N] {
+        let mut setting = Setting::new(72);
+        rounds.map(|round| {
+            let flags =
+                Vec::from_iter(round.iter().flatten().map(|&flag| Some(flag).filter(|&it| it > 0)));
+            setting = setting.with_flags(&flags, flags.len() == 3);
+            setting.value
+        })
+    }
+
+    fn up(flags: [u32; 3]) -> [Option<u32>; 3] {
+        flags.map(Some)
+    }
+
+    #[test]
+    fn only_the_same_flag_on_every_node_lowers_a_setting() {
+        let rounds = [
+            up([5, 0, 0]),
+            up([5, 5, 0]),
+            [Some(5), Some(5), None],
+            up([5, 5, 6]),
+            up([5; 3]),
+            up([0; 3]),
+        ];
+        assert_eq!(values(rounds), [72, 72, 72, 72, 5, 5]);
+    }
+
+    #[test]
+    fn one_flag_raises_it_until_all_agree_again() {
+        assert_eq!(
+            values([up([48; 3]), up([96, 48, 48]), [None, Some(48), Some(48)], up([48; 3])]),
+            [48, 96, 96, 48]
+        );
+    }
+
+    #[test]
+    fn flags_that_stay_the_same_do_not_undo_a_command() {
+        for value in [1, 1000] {
+            let mut setting =
+                Setting { value, ..Setting::new(72).with_flags(&[Some(48); 3], true) };
+            setting = setting.with_flags(&[Some(48); 2], false).with_flags(&[Some(48); 3], true);
+            assert_eq!(setting.value, value);
+            assert_eq!(setting.with_flags(&[Some(24); 3], true).value, 24);
+        }
+    }
+}

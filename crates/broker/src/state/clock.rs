@@ -1,0 +1,100 @@
+//! The marks of the log's clock. There is one for each second in which a message was stored, so
+//! they live on disk.
+
+use kerolox_message::Position;
+use kerolox_store::{Changes, Checkpoint, Resident, StoreError, Table};
+
+use crate::format::{ClockHistory, LogTime, TimeMark};
+
+/// The readable side: each mark's time and position. Its methods may wait for the disk.
+#[derive(Clone)]
+pub(crate) struct Marks(Table<2, ()>);
+
+impl Marks {
+    /// How far the log reached at the last mark before `time`.
+    pub fn before(&self, time: LogTime) -> Result<Position, StoreError> {
+        let last = if time == LogTime(0) { None } else { self.0.last([0, 0]..[time.0, 0])? };
+        Ok(last.map_or(Position(0), |([_, through], ())| Position(through)))
+    }
+}
+
+pub(crate) struct LogClock {
+    marks: Marks,
+    history: Resident<(), ClockHistory>,
+    /// No record lies past this. It is never saved.
+    records_end: Position,
+}
+
+impl LogClock {
+    pub(super) fn restore(checkpoint: &Checkpoint) -> Result<Self, StoreError> {
+        Ok(Self {
+            marks: Marks(Table::open(checkpoint, "time marks")?),
+            history: Resident::load(checkpoint, "clock")?,
+            records_end: checkpoint.mark()?.cursor.position,
+        })
+    }
+
+    pub(super) fn save(&mut self, changes: &mut Changes) {
+        self.marks.0.save(changes);
+        self.history.save(changes);
+    }
+
+    pub(super) fn marks(&self) -> &Marks {
+        &self.marks
+    }
+
+    pub fn history(&self) -> &ClockHistory {
+        static EMPTY: std::sync::LazyLock<ClockHistory> =
+            std::sync::LazyLock::new(Default::default);
+        self.history.get(&()).unwrap_or(&EMPTY)
+    }
+
+    pub fn last_mark(&self) -> Option<TimeMark> {
+        let history = self.history();
+        history.periods.last().map(|_| history.last_mark)
+    }
+
+    pub fn records_end(&self) -> Position {
+        self.records_end
+    }
+
+    pub fn has_unmarked_records(&self) -> bool {
+        self.records_end > self.history().last_mark.through
+    }
+
+    pub(super) fn note_record(&mut self, end: Position) {
+        self.records_end = end;
+    }
+
+    /// A mark that another has overtaken on its way says nothing new.
+    pub(super) fn mark(&mut self, mark: TimeMark) -> bool {
+        let last = self.history().last_mark;
+        let is_latest = mark.time >= last.time && mark.through >= last.through;
+        if is_latest {
+            self.marks.0.insert([mark.time.0, mark.through.0], ());
+            self.history.get_or_default(()).add(mark);
+        }
+        is_latest
+    }
+
+    pub(super) fn end_grace(&mut self) {
+        self.history.get_or_default(()).end_grace();
+    }
+
+    /// Frees the marks that have no message left before them.
+    pub(super) fn trim(&mut self, log_start: Position) -> Result<(), StoreError> {
+        let Some(last) = self.last_mark() else { return Ok(()) };
+        let (mut low, mut high) = (0, last.time.0);
+        while low < high {
+            let middle = high - (high - low) / 2;
+            if self.marks.before(LogTime(middle))? <= log_start {
+                low = middle;
+            } else {
+                high = middle - 1;
+            }
+        }
+        self.marks.0.discard([0, 0]..[low, 0]);
+        self.history.get_or_default(()).trim(log_start);
+        Ok(())
+    }
+}

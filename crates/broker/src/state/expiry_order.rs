@@ -1,0 +1,106 @@
+//! The queues that hold a message, in the order in which retention comes to them. So its work is
+//! with the queues that have something to expire, however many others there are.
+//!
+//! This follows from the queues and the topics, and is never saved.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
+use std::time::Duration;
+
+use kerolox_message::Position;
+
+use crate::format::{Queue, QueueId, TopicConfig, TopicId};
+
+/// A topic's own retention time, or `None` for the broker's.
+pub(crate) type Class = Option<Duration>;
+
+/// A queue's place within its class: no message of it lies before this position.
+pub(crate) type Place = (Position, QueueId);
+
+#[derive(Default)]
+pub(crate) struct ExpiryOrder {
+    /// No set is empty.
+    places: BTreeMap<Class, BTreeSet<Place>>,
+    /// Only of the topics that have their own.
+    retentions: BTreeMap<TopicId, Duration>,
+    sizes: BTreeMap<TopicId, Size>,
+    oversized: BTreeSet<TopicId>,
+}
+
+struct Size {
+    bytes: u64,
+    bytes_max: u64,
+}
+
+fn bytes_of(queue: &Queue) -> u64 {
+    queue.ceiling.bytes.saturating_sub(queue.floor.bytes)
+}
+
+impl ExpiryOrder {
+    pub fn class(&self, topic: TopicId) -> Class {
+        self.retentions.get(&topic).copied()
+    }
+
+    /// Each class, with the place of its first queue.
+    pub fn classes(&self) -> impl Iterator<Item = (Class, Place)> {
+        self.places.iter().filter_map(|(&class, places)| Some((class, *places.first()?)))
+    }
+
+    /// The queue whose first message lies furthest back in the log.
+    pub fn first(&self) -> Option<Place> {
+        self.classes().map(|(_, place)| place).min()
+    }
+
+    /// The places of a class after `last`, or with `None` all.
+    pub fn after(&self, class: Class, last: Option<Place>) -> impl Iterator<Item = Place> {
+        let range = (last.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+        self.places.get(&class).into_iter().flat_map(move |places| places.range(range).copied())
+    }
+
+    /// The topics that are over their own size limit, each with that limit.
+    pub fn oversized(&self) -> impl Iterator<Item = (TopicId, u64)> {
+        self.oversized.iter().filter_map(|topic| Some((*topic, self.sizes.get(topic)?.bytes_max)))
+    }
+
+    /// Call this when a queue has changed.
+    pub(super) fn update(&mut self, id: QueueId, old: &Queue, new: &Queue) {
+        let place = |queue: &Queue| (!queue.is_empty()).then_some((queue.floor.position, id));
+        if place(old) != place(new) {
+            let class = self.class(id.topic);
+            let places = self.places.entry(class).or_default();
+            if let Some(place) = place(old) {
+                places.remove(&place);
+            }
+            places.extend(place(new));
+            if places.is_empty() {
+                self.places.remove(&class);
+            }
+        }
+        if let Some(size) = self.sizes.get_mut(&id.topic) {
+            size.bytes = (size.bytes + bytes_of(new)).saturating_sub(bytes_of(old));
+            if size.bytes > size.bytes_max {
+                self.oversized.insert(id.topic);
+            } else {
+                self.oversized.remove(&id.topic);
+            }
+        }
+    }
+
+    pub(super) fn has_limits_of(&self, topic: TopicId, config: &TopicConfig) -> bool {
+        self.class(topic) == config.retention()
+            && self.sizes.get(&topic).map(|size| size.bytes_max) == config.retention_bytes()
+    }
+
+    /// None of the topic's queues may be here. `None` forgets the topic.
+    pub(super) fn set_limits(&mut self, topic: TopicId, config: Option<&TopicConfig>) {
+        self.retentions.remove(&topic);
+        self.sizes.remove(&topic);
+        self.oversized.remove(&topic);
+        if let Some(retention) = config.and_then(TopicConfig::retention) {
+            self.retentions.insert(topic, retention);
+        }
+        if let Some(bytes_max) = config.and_then(TopicConfig::retention_bytes) {
+            self.sizes.insert(topic, Size { bytes: 0, bytes_max });
+        }
+    }
+}

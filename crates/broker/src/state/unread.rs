@@ -1,0 +1,168 @@
+//! Who has yet to read a queue, and how much was deleted before they did.
+
+use std::time::Duration;
+
+use kerolox_message::{QueueOffset, name};
+use kerolox_store::{Changes, Checkpoint, Resident, StoreError};
+
+use super::State;
+use crate::format::{DeletedUnread, GroupId, LogTime, QueueId, TopicId};
+
+/// No message is kept for a group that has had no consumer for this long, by the log's clock.
+const ABSENCE_MAX: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// How often it is logged that a group has a consumer.
+const SEEN_INTERVAL: Duration = Duration::from_secs(3600);
+
+/// A topic and a group. With no group, it stands for dead letters and undecided transactions that
+/// nobody dealt with, or for the messages of a topic that no group reads.
+pub(crate) type Readership = (TopicId, Option<GroupId>);
+
+pub(crate) struct Unread {
+    seen: Resident<GroupId, LogTime>,
+    deleted: Resident<Readership, DeletedUnread>,
+    /// Goes up with each count. It is never saved.
+    version: u64,
+}
+
+impl Unread {
+    pub(super) fn restore(checkpoint: &Checkpoint) -> Result<Self, StoreError> {
+        Ok(Self {
+            seen: Resident::load(checkpoint, "groups seen")?,
+            deleted: Resident::load(checkpoint, "deleted unread")?,
+            version: 0,
+        })
+    }
+
+    pub(super) fn save(&mut self, changes: &mut Changes) {
+        self.seen.save(changes);
+        self.deleted.save(changes);
+    }
+
+    pub fn deleted(&self) -> impl Iterator<Item = (Readership, DeletedUnread)> {
+        self.deleted.iter().map(|(&key, &count)| (key, count))
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// Until the level is raised, the counts are each node's own, since its start.
+    pub(super) fn forget_counts(&mut self) {
+        self.deleted.remove_range(..);
+    }
+
+    pub(super) fn remove_topic(&mut self, topic: TopicId) {
+        self.deleted.remove_range((topic, None)..=(topic, Some(GroupId(u64::MAX))));
+    }
+
+    pub(super) fn remove_group(&mut self, group: GroupId, topics: impl Iterator<Item = TopicId>) {
+        self.seen.remove(&group);
+        for topic in topics {
+            self.deleted.remove(&(topic, Some(group)));
+        }
+    }
+}
+
+/// Somebody's place in a queue.
+struct Place {
+    group: Option<GroupId>,
+    /// The first message that is not finished, and the first that has not been handed out.
+    unfinished: QueueOffset,
+    undelivered: QueueOffset,
+}
+
+impl State {
+    fn places(&self, queue: QueueId) -> Vec<Place> {
+        let Some((topic_name, _)) = self.catalog.topic_by_id(queue.topic) else {
+            return Vec::new();
+        };
+        let place = |group: GroupId| Place {
+            group: Some(group),
+            unfinished: self.progress.offset(group, queue).unwrap_or_default(),
+            undelivered: self.progress.next_to_receive((group, queue)).unwrap_or_default(),
+        };
+        let groups = self.progress.groups_of(queue.topic);
+        let mut places = Vec::from_iter(
+            groups.filter(|&group| self.catalog.group_name(group).is_some()).map(place),
+        );
+
+        if topic_name.starts_with(name::DEAD_LETTER_PREFIX) {
+            // A letter is dealt with once it is redriven or discarded, or any group has consumed it.
+            let dealt_with = places.iter().map(|place| place.unfinished).max().unwrap_or_default();
+            let operators = self.catalog.find_group(name::REDRIVE_GROUP).map(|group| group.id);
+            places.retain(|place| place.group != operators);
+            places.push(Place { group: None, unfinished: dealt_with, undelivered: dealt_with });
+        }
+        let owner = topic_name
+            .strip_prefix(name::RETRY_PREFIX)
+            .and_then(|group| self.catalog.find_group(group));
+        if let Some(owner) =
+            owner.filter(|owner| places.iter().all(|place| place.group != Some(owner.id)))
+        {
+            places.push(place(owner.id));
+        }
+        places
+    }
+
+    /// The first offset that somebody who still counts has yet to finish.
+    pub fn first_unread(&self, queue: QueueId, now: LogTime) -> Option<QueueOffset> {
+        let places = self.places(queue).into_iter();
+        let counted =
+            places.filter(|place| place.group.is_none_or(|group| self.is_present(group, now)));
+        counted.map(|place| place.unfinished).min()
+    }
+
+    fn absence(&self, group: GroupId, now: LogTime) -> Option<Duration> {
+        self.clock.last_mark()?;
+        let seen = self.unread.seen.get(&group).copied();
+        Some(now.since(seen.unwrap_or(self.clock.history().first_mark.time)))
+    }
+
+    /// Whether messages are kept for a group. Until the log has a clock, they are for all.
+    pub fn is_present(&self, group: GroupId, now: LogTime) -> bool {
+        self.absence(group, now).is_none_or(|absence| absence <= ABSENCE_MAX + SEEN_INTERVAL)
+    }
+
+    /// Whether it is time to log again that a group has a consumer.
+    pub fn is_sighting_due(&self, group: GroupId, now: LogTime) -> bool {
+        self.absence(group, now).is_some_and(|absence| absence > SEEN_INTERVAL / 2)
+    }
+
+    pub(super) fn see_group(&mut self, group: GroupId) {
+        if let Some(mark) = self.clock.last_mark()
+            && self.catalog.group_name(group).is_some()
+        {
+            self.unread.seen.insert(group, mark.time);
+        }
+    }
+
+    /// Counts what an expiry up to `min` takes from each reader. A leased message outlives it.
+    pub(super) fn count_expired_unread(&mut self, queue: QueueId, min: QueueOffset) {
+        let bounds = self.queues.get(queue);
+        let topic_name = self.catalog.topic_by_id(queue.topic).map(|(name, _)| &**name);
+        // That topic only lists transactions, which are counted when they are dropped themselves.
+        if min > bounds.max || topic_name == Some(name::UNDECIDED_TOPIC) {
+            return;
+        }
+        let mut places = self.places(queue);
+        if places.is_empty() {
+            places.push(Place { group: None, unfinished: bounds.min, undelivered: bounds.min });
+        }
+        for Place { group, undelivered, .. } in places {
+            self.count_deleted_unread(
+                (queue.topic, group),
+                min.0.saturating_sub(undelivered.max(bounds.min).0),
+            );
+        }
+    }
+
+    pub(super) fn count_deleted_unread(&mut self, readership: Readership, messages: u64) {
+        if messages > 0 && self.catalog.has_topic(readership.0) {
+            let last_at = self.clock.history().last_mark.wall;
+            self.unread.version += 1;
+            let count = self.unread.deleted.get_or_default(readership);
+            *count = DeletedUnread { messages: count.messages.saturating_add(messages), last_at };
+        }
+    }
+}

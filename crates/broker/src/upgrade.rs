@@ -1,0 +1,48 @@
+//! When a broker raises its log's feature level by itself.
+//!
+//! A single node does at its first start, which is all of its migration. So does a new cluster. An
+//! older cluster waits for `kerolox cluster finalize`, so that its nodes can still go back.
+
+use std::time::Duration;
+
+use kerolox_store::{HIGHEST_LEVEL, LogError, NodeReport, Priority};
+use tokio::time::{Instant, sleep};
+use tracing::{info, warn};
+
+use crate::format::command::Command;
+use crate::ledger::Ledger;
+
+/// How long a new cluster's first leader waits to hear from every node. All were up a moment ago.
+const FIRST_GREETING_WAIT: Duration = Duration::from_secs(10);
+
+pub(crate) async fn raise_level_if_safe(ledger: &Ledger) -> Result<(), LogError> {
+    if ledger.level() >= HIGHEST_LEVEL {
+        return Ok(());
+    }
+    let is_new = ledger.state().catalog.version() == 0;
+    let is_safe = ledger.nodes().is_none() || (is_new && are_all_nodes_new(ledger).await);
+    if !is_safe {
+        warn!(
+            "the upgrade is unfinished: once every node runs this release, run `kerolox cluster finalize`"
+        );
+        return Ok(());
+    }
+    ledger.commit_as(Priority::Reclaim, [Command::RaiseLevel { level: HIGHEST_LEVEL }]).await?;
+    if !is_new {
+        info!(
+            "the store is now at feature level {HIGHEST_LEVEL}, which earlier releases cannot open"
+        );
+    }
+    Ok(())
+}
+
+async fn are_all_nodes_new(ledger: &Ledger) -> bool {
+    let deadline = Instant::now() + FIRST_GREETING_WAIT;
+    loop {
+        let nodes: Vec<NodeReport> = ledger.nodes().unwrap_or_default();
+        if nodes.iter().all(|node| node.level.is_some()) || Instant::now() > deadline {
+            return nodes.iter().all(|node| node.level >= Some(HIGHEST_LEVEL));
+        }
+        sleep(FIRST_GREETING_WAIT / 200).await;
+    }
+}

@@ -1,0 +1,98 @@
+//! An operator's view of retention, access control and the upgrade, and changes to the first two.
+
+use std::time::Duration;
+
+use kerolox_broker::access::Checks;
+use kerolox_broker::shared_settings::Change;
+use kerolox_remoting::Frame;
+use kerolox_remoting::protocol::protection::{
+    AccessControl, ChangeRetention, DeletedUnread, Overdue, Protection,
+};
+use kerolox_store::{HIGHEST_LEVEL, NodeReport, differing_flags};
+
+use super::{Answer, Peer};
+
+/// Of each list in an answer.
+const ROWS_MAX: usize = 10_000;
+
+impl Peer {
+    pub(super) async fn protection(&self) -> Answer {
+        let broker = &self.broker;
+        let (outlook, storage) = (broker.retention.outlook().await?, broker.stats.storage().await?);
+        let (values, nodes) = (broker.shared_settings.values(), broker.nodes().unwrap_or_default());
+        let deleted = broker.retention.deleted_unread(ROWS_MAX);
+        let is_old = |node: &&NodeReport| node.level.is_some_and(|level| level < HIGHEST_LEVEL);
+        let reachable = nodes.iter().filter(|node| node.is_reachable);
+
+        let overdue = outlook.overdue.iter().map(|it| Overdue {
+            topic: it.topic.to_string(),
+            messages: it.messages,
+            expires_at: it.expires_at,
+        });
+        let deleted_unread = deleted.iter().map(|it| DeletedUnread {
+            topic: it.topic.to_string(),
+            group: it.group.as_deref().map(String::from),
+            messages: it.messages,
+            last_at: it.last_at,
+        });
+        Ok(Frame::success().with_json(&Protection {
+            level: broker.level(),
+            highest_level: HIGHEST_LEVEL,
+            old_nodes: nodes.iter().filter(is_old).map(|node| node.id).collect(),
+            clock_errors: reachable
+                .filter_map(|node| Some((node.id, node.clock_error_millis()?)))
+                .collect(),
+            differing_flags: differing_flags(&nodes),
+            overruled_flags: broker
+                .shared_settings
+                .overruled_flags()
+                .into_iter()
+                .map(String::from)
+                .collect(),
+            retention_millis: values.retention.as_millis().try_into().unwrap_or(u64::MAX),
+            retention_bytes: values.retention_bytes,
+            access_control: match values.checks {
+                Checks::Nothing => AccessControl::Off,
+                Checks::Identity => AccessControl::Authentication,
+                Checks::Policy => AccessControl::Authorization,
+            },
+            log_bytes: storage.log.end.0.saturating_sub(storage.log.start.0),
+            is_crowded: outlook.is_crowded,
+            is_full: outlook.is_full,
+            oldest_topic: outlook.oldest_topic.as_deref().map(String::from),
+            overdue: overdue.collect(),
+            deleted_unread: deleted_unread.collect(),
+            is_partial: outlook.is_overdue_partial || deleted.len() == ROWS_MAX,
+        }))
+    }
+
+    pub(super) async fn change_retention(&self, request: &Frame) -> Answer {
+        let ChangeRetention { millis, bytes, ends_grace } = request.json()?;
+        let change = Change {
+            retention: millis.map(Duration::from_millis),
+            retention_bytes: bytes,
+            checks: None,
+        };
+        if change != Change::default() {
+            self.broker.shared_settings.change(change).await?;
+        }
+        if ends_grace {
+            self.broker.retention.end_grace().await?;
+        }
+        self.broker.retention.hurry();
+        Ok(Frame::success())
+    }
+
+    pub(super) async fn set_access_control(&self, request: &Frame) -> Answer {
+        let checks = match request.json()? {
+            AccessControl::Off => Checks::Nothing,
+            AccessControl::Authentication => Checks::Identity,
+            AccessControl::Authorization => Checks::Policy,
+        };
+        self.broker
+            .shared_settings
+            .change(Change { checks: Some(checks), ..Change::default() })
+            .await?;
+        Ok(Frame::success())
+    }
+}

@@ -1,0 +1,73 @@
+//! Kerolox's own requests about what protects a broker's messages: asking how that stands
+//! (200193), changing retention (200194), and setting access control (200195).
+//!
+//! Only a Kerolox asks them. They are no promise to other programs.
+
+use std::collections::BTreeMap;
+
+use kerolox_message::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// What is left out stays as it is.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ChangeRetention {
+    pub millis: Option<u64>,
+    /// `u64::MAX` for no limit.
+    pub bytes: Option<u64>,
+    pub ends_grace: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AccessControl {
+    #[default]
+    Off,
+    Authentication,
+    Authorization,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Protection {
+    /// The feature level of the log, and the highest that the leader knows.
+    pub level: u32,
+    pub highest_level: u32,
+    /// The nodes that know only a lower one than that.
+    pub old_nodes: Vec<u64>,
+    /// Each node whose clock is wrong, with how many milliseconds that is ahead.
+    pub clock_errors: BTreeMap<u64, i64>,
+    /// Each flag that the nodes do not agree on, with each node's value.
+    pub differing_flags: BTreeMap<String, BTreeMap<u64, String>>,
+    /// The leader's flags that ask for something else than what counts.
+    pub overruled_flags: Vec<String>,
+
+    pub retention_millis: u64,
+    pub retention_bytes: Option<u64>,
+    pub access_control: AccessControl,
+
+    pub log_bytes: u64,
+    pub is_crowded: bool,
+    pub is_full: bool,
+    /// The topic of the oldest message, which keeps all later ones on the disk.
+    pub oldest_topic: Option<String>,
+    pub overdue: Vec<Overdue>,
+    pub deleted_unread: Vec<DeletedUnread>,
+    /// Whether there is more of either than is listed.
+    pub is_partial: bool,
+}
+
+/// Messages that are past their retention, and are kept until a grace period ends.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Overdue {
+    pub topic: String,
+    pub messages: u64,
+    pub expires_at: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeletedUnread {
+    pub topic: String,
+    /// `None` for dead letters and undecided transactions, and in a topic that no group reads.
+    pub group: Option<String>,
+    pub messages: u64,
+    pub last_at: Option<Timestamp>,
+}

@@ -1,0 +1,133 @@
+//! What each node knows of the others' releases, flags and clocks.
+//!
+//! A handshake tells all three, so each node greets every other once a second, whatever its role.
+//! It then knows before an election whether its own clock is the odd one out.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use kerolox_store::{CLOCK_TOLERANCE, HIGHEST_LEVEL, NodeReport, differing_flags};
+use tokio::time::{Instant, sleep_until};
+
+use crate::NodeId;
+use crate::node::Core;
+
+const GREETING_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A round of greetings can take several times their interval, if one node is silent.
+const SILENCE_MAX: Duration = Duration::from_secs(8);
+
+/// A clock that a majority of `voter_count` nodes agree with, if there is one.
+fn majority_clock(clocks: &[i64], voter_count: usize) -> Option<i64> {
+    let agrees =
+        |one: i64, other: i64| Duration::from_millis(one.abs_diff(other)) <= CLOCK_TOLERANCE / 2;
+    let supporters = |clock: i64| clocks.iter().filter(|&&other| agrees(clock, other)).count();
+    clocks.iter().copied().filter(|&clock| 2 * supporters(clock) > voter_count).min()
+}
+
+impl Core {
+    pub async fn greet_members(&self) {
+        loop {
+            let next = Instant::now() + GREETING_INTERVAL;
+            let mut members = self.members();
+            members.remove(&self.id);
+            // A node that does not answer is reported by those who need it.
+            join_all(members.iter().map(|(&id, member)| self.peers.meet(id, &member.address)))
+                .await;
+            self.log_differences();
+            sleep_until(next).await;
+        }
+    }
+
+    /// How far each node's clock is ahead of this one's, of those that have told theirs.
+    fn clocks(&self) -> BTreeMap<NodeId, i64> {
+        let own = (self.peers.wall_clock)();
+        let mut clocks = BTreeMap::from([(self.id, 0)]);
+        for (&id, known) in self.peers.known.lock().iter() {
+            if let Some(profile) = &known.profile {
+                let theirs = profile.wall_clock + known.greeted_at.elapsed();
+                clocks.insert(id, theirs.0.wrapping_sub(own.0) as i64);
+            }
+        }
+        clocks
+    }
+
+    fn majority_clock(&self, clocks: &BTreeMap<NodeId, i64>) -> Option<i64> {
+        let voters = Vec::from_iter(self.raft.voter_ids());
+        let known = Vec::from_iter(voters.iter().filter_map(|voter| clocks.get(voter).copied()));
+        majority_clock(&known, voters.len())
+    }
+
+    /// Whether a majority agrees on the time, and this node is far from it.
+    pub fn has_wrong_clock(&self, node: NodeId) -> bool {
+        let clocks = self.clocks();
+        let error = clocks.get(&node).zip(self.majority_clock(&clocks));
+        error.is_some_and(|(own, right)| {
+            Duration::from_millis(own.abs_diff(right)) > CLOCK_TOLERANCE
+        })
+    }
+
+    /// One for each member.
+    pub fn reports(&self) -> Vec<NodeReport> {
+        let clocks = self.clocks();
+        let right = self.majority_clock(&clocks).unwrap_or(0);
+        let members = self.members();
+        let all_known = self.peers.known.lock();
+        let report = |id: NodeId| {
+            let clock_ahead_millis = clocks.get(&id).map(|clock| clock.saturating_sub(right));
+            if id == self.id {
+                let flags = Some(self.peers.flags.clone());
+                return NodeReport {
+                    id,
+                    is_reachable: true,
+                    level: Some(HIGHEST_LEVEL),
+                    flags,
+                    clock_ahead_millis,
+                };
+            }
+            let known = all_known.get(&id);
+            NodeReport {
+                id,
+                is_reachable: known.is_some_and(|known| known.greeted_at.elapsed() < SILENCE_MAX),
+                level: known.map(|known| known.level),
+                flags: known.and_then(|known| Some(known.profile.as_ref()?.flags.clone())),
+                clock_ahead_millis,
+            }
+        };
+        members.into_keys().map(report).collect()
+    }
+
+    fn log_differences(&self) {
+        let reports = self.reports();
+        for report in reports.iter().filter(|report| report.is_reachable) {
+            if let Some(ahead) = report.clock_error_millis() {
+                let direction = if ahead > 0 { "ahead of" } else { "behind" };
+                self.peers.complain(format!(
+                    "the clock of node {} is far {direction} the others'; set it, and see `kerolox cluster status`",
+                    report.id
+                ));
+            }
+        }
+        for (flag, values) in differing_flags(&reports) {
+            let values = values.iter().map(|(id, value)| format!("{value} on node {id}"));
+            let values = Vec::from_iter(values).join(", ");
+            self.peers.complain(format!("{flag} is {values}; give all nodes the same"));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_right_clock_is_one_that_a_majority_of_all_voters_agrees_with() {
+        assert_eq!(majority_clock(&[0, 90_000, 90_400], 3), Some(90_000));
+        assert_eq!(majority_clock(&[0, -90_000, 400], 3), Some(0));
+        assert_eq!(majority_clock(&[0, 90_000, -90_000], 3), None);
+        assert_eq!(majority_clock(&[0, 90_000], 3), None);
+        assert_eq!(majority_clock(&[0, 10], 5), None);
+        assert_eq!(majority_clock(&[0], 1), Some(0));
+    }
+}

@@ -1,0 +1,171 @@
+//! Who may still write when a disk fills up. No I/O here.
+//!
+//! Freeing space takes space: commands have to be logged, held messages copied forward, and a
+//! checkpoint saved, all before a segment can go. So each kind of work stops at a floor of its
+//! own, and leaves what lies below it to the work that comes later.
+//!
+//! ```text
+//! spare space
+//!   ▲  Message stops here
+//!   │    the margin
+//!   │  Delivery stops here. All below is the reserve
+//!   │    half of the base
+//!   │  Upkeep stops here
+//!   │    a quarter of the base
+//!   │  Expiry stops here
+//!   │    the held messages of one segment
+//!   │  Move stops here
+//!   │    a quarter of the base, and the next checkpoint
+//!   0  Reclaim is never refused
+//! ```
+
+use serde::{Deserialize, Serialize};
+
+const MIB: u64 = 1 << 20;
+
+/// Decides which proposals a disk that fills up refuses. The first is the first to be refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Priority {
+    /// Adds a new message.
+    Message,
+    /// Copies a stored message into a queue, as a timer that falls due does.
+    Delivery,
+    /// Small and needed to keep serving: offsets, leases, locks, new topics and groups.
+    Upkeep,
+    /// Drops messages, which may not free a segment yet.
+    Expiry,
+    /// Copies held messages forward, so that a segment can go.
+    Move,
+    /// Frees a segment, or is an operator's way to have one freed.
+    Reclaim,
+}
+
+impl Priority {
+    const ALL: [Self; 6] =
+        [Self::Message, Self::Delivery, Self::Upkeep, Self::Expiry, Self::Move, Self::Reclaim];
+}
+
+/// The sizes that the floors are made of.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Floors {
+    pub volume_bytes: u64,
+    /// What the next checkpoint may add to its file.
+    pub checkpoint_bytes: u64,
+    /// What has to be copied forward before a segment can go.
+    pub move_bytes: u64,
+}
+
+impl Floors {
+    pub fn base(&self) -> u64 {
+        (self.volume_bytes / 16).clamp(MIB, 64 * MIB)
+    }
+
+    /// On a volume of 64 MiB, this still holds a message of the largest size.
+    fn margin(&self) -> u64 {
+        (self.volume_bytes / 10).min(256 * MIB)
+    }
+
+    /// With less room than this, the disk counts as full. Otherwise it could refuse most sends while
+    /// nothing is done about it.
+    fn message_room_min(&self) -> u64 {
+        (self.volume_bytes / 64).min(8 * MIB)
+    }
+
+    pub fn reserve(&self) -> u64 {
+        self.checkpoint_bytes + self.move_bytes + self.base()
+    }
+
+    /// Below this, a follower takes no more entries, and keeps the rest for votes and checkpoints.
+    pub fn to_follow(&self) -> u64 {
+        self.checkpoint_bytes + self.base() / 16
+    }
+
+    fn of(&self, priority: Priority) -> u64 {
+        let quarter = self.base() / 4;
+        match priority {
+            Priority::Message => self.reserve() + self.margin(),
+            Priority::Delivery => self.reserve(),
+            Priority::Upkeep => self.reserve() - 2 * quarter,
+            Priority::Expiry => self.reserve() - 3 * quarter,
+            Priority::Move => self.checkpoint_bytes + quarter,
+            Priority::Reclaim => 0,
+        }
+    }
+
+    pub fn room(&self, spare_bytes: u64) -> Room {
+        Room(Priority::ALL.map(|priority| match priority {
+            Priority::Reclaim => u64::MAX,
+            Priority::Message => {
+                // A new message also raises the floors, as it is indexed and may be held.
+                let bytes = spare_bytes.saturating_sub(self.of(priority)) / 2;
+                if bytes < self.message_room_min() { 0 } else { bytes }
+            }
+            _ => spare_bytes.saturating_sub(self.of(priority)),
+        }))
+    }
+}
+
+/// How many more bytes each priority may write. Part of the protocol between nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Room([u64; Priority::ALL.len()]);
+
+impl Room {
+    pub const UNLIMITED: Self = Self([u64::MAX; Priority::ALL.len()]);
+
+    /// All but sends may go on.
+    pub const WITHOUT_MESSAGES: Self = Self([0, 0, u64::MAX, u64::MAX, u64::MAX, u64::MAX]);
+
+    pub fn bytes(&self, priority: Priority) -> u64 {
+        self.0[priority as usize]
+    }
+
+    /// Whether sends are refused.
+    pub fn is_full(&self) -> bool {
+        self.bytes(Priority::Message) == 0
+    }
+
+    /// Takes `bytes` from every priority, if `priority` may write so much.
+    pub fn take(&mut self, priority: Priority, bytes: u64) -> bool {
+        let fits = bytes <= self.bytes(priority);
+        if fits {
+            self.0 = self.0.map(|left| left.saturating_sub(bytes));
+        }
+        fits
+    }
+
+    /// What this node has, and at least `count` of the `others` too. With fewer, all of them count.
+    pub fn shared_with(self, others: &[Self], count: usize) -> Self {
+        Self(Priority::ALL.map(|priority| {
+            let mut theirs = Vec::from_iter(others.iter().map(|other| other.bytes(priority)));
+            theirs.sort_unstable();
+            theirs.into_iter().rev().take(count).fold(self.bytes(priority), u64::min)
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_priority_leaves_space_to_those_after_it() {
+        let floors = Floors { volume_bytes: 64 * MIB, checkpoint_bytes: 3 * MIB, move_bytes: MIB };
+        let kibibytes = Priority::ALL.map(|priority| floors.of(priority) >> 10);
+        assert_eq!(kibibytes, [14_745, 8192, 6144, 5120, 4096, 0]);
+
+        let mut room = floors.room(6 * MIB + 100);
+        assert!(room.is_full() && !room.take(Priority::Upkeep, 101));
+        assert!(room.take(Priority::Upkeep, 100) && !room.take(Priority::Upkeep, 1));
+        assert!(room.take(Priority::Expiry, MIB) && room.take(Priority::Move, MIB));
+        assert!(room.take(Priority::Reclaim, 100 * MIB));
+    }
+
+    #[test]
+    fn a_cluster_has_the_room_of_its_leader_and_of_a_majority() {
+        let room = |bytes| Room([bytes; 6]);
+        assert_eq!(room(50).shared_with(&[room(0), room(30)], 1), room(30));
+        assert_eq!(room(50).shared_with(&[room(0), room(90)], 1), room(50));
+        assert_eq!(room(50).shared_with(&[room(10), room(20), room(40)], 2), room(20));
+        assert_eq!(room(50).shared_with(&[], 0), room(50));
+    }
+}
