@@ -2,6 +2,7 @@
 
 mod bench;
 mod cluster;
+mod first_release;
 mod interop;
 mod jvm;
 mod kills;

@@ -25,10 +25,14 @@ pub fn scratch(name: &str) -> Result<PathBuf> {
     Ok(directory)
 }
 
+/// The `cargo` that started this program, if one did.
+pub fn cargo() -> Command {
+    Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
+}
+
 /// Runs `cargo build` with these arguments.
 pub fn build(arguments: &[&str]) -> Result<()> {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    process::output(cargo.current_dir(root()).arg("build").args(arguments)).map(drop)
+    process::output(cargo().current_dir(root()).arg("build").args(arguments)).map(drop)
 }
 
 /// Builds the examples as `cargo test --workspace` does, so that its build is used again.

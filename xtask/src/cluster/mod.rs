@@ -19,7 +19,7 @@ use anyhow::{Result, ensure};
 
 use self::program::Library;
 use self::scenario::{SCENARIOS, Scenario, Stage};
-use crate::workspace;
+use crate::{first_release, workspace};
 
 /// With many more, their JVMs starve the nodes into elections.
 const SCENARIOS_PER_CORE: usize = 2;
@@ -50,6 +50,9 @@ pub fn run(options: &Options) -> Result<()> {
     let binary =
         options.binary.clone().map_or_else(workspace::build_kerolox, Ok)?.canonicalize()?;
     Library::ALL.into_iter().chain([Library::JavaGrpc]).try_for_each(Library::prepare)?;
+    if chosen.iter().any(|(name, _)| name.starts_with("upgrade.")) {
+        first_release::binary()?;
+    }
 
     let seed = options.seed.unwrap_or_else(|| fastrand::u32(..).into());
     let (next, passed) = (AtomicUsize::new(0), AtomicUsize::new(0));

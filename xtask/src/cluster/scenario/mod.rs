@@ -5,6 +5,7 @@ mod grpc;
 mod membership;
 mod roles;
 mod state;
+mod upgrade;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -23,6 +24,7 @@ pub type Scenario = (&'static str, fn(&mut Stage) -> Result<String>);
 
 /// The longest first.
 pub const SCENARIOS: &[Scenario] = &[
+    ("upgrade.rolling", upgrade::rolling),
     ("members.restart", membership::restart),
     ("roles.scale-out", roles::scale_out),
     ("leader.cut", faults::cut),
@@ -38,6 +40,7 @@ pub const SCENARIOS: &[Scenario] = &[
     ("leader.lagging-replica", faults::lagging_replica),
     ("grpc.failover", faults::under_grpc),
     ("grpc.several-brokers", grpc::several_brokers),
+    ("upgrade.single", upgrade::single),
     ("state.topic", state::topic),
     ("state.offsets", state::offsets),
     ("state.lease", state::lease),

@@ -35,6 +35,8 @@ const FIRST_SEGMENT: &str = "00000000000000000000.log";
 #[derive(Clone)]
 pub struct Settings {
     pub kerolox: Kerolox,
+    /// These nodes start with another binary. The operator's commands never do.
+    pub node_binaries: BTreeMap<NodeId, PathBuf>,
     /// The broker name.
     pub name: &'static str,
     /// With any, the nodes are `kerolox broker`. Otherwise each is `kerolox serve`.
@@ -47,8 +49,14 @@ pub struct Settings {
 
 impl Settings {
     pub fn new(kerolox: Kerolox) -> Self {
-        let name_servers = Vec::new();
-        Self { kerolox, name: "broker-a", name_servers, can_cut: false, is_balanced: false }
+        Self {
+            kerolox,
+            node_binaries: BTreeMap::new(),
+            name: "broker-a",
+            name_servers: Vec::new(),
+            can_cut: false,
+            is_balanced: false,
+        }
     }
 }
 
@@ -128,7 +136,8 @@ impl Group {
         assert!(!self.running.contains_key(&id), "node {id} is still running");
         let (settings, ports) = (&self.settings, self.site.ports);
         let port = |address: SocketAddr| address.port().to_string();
-        let mut command = Command::new(&settings.kerolox.binary);
+        let binary = settings.node_binaries.get(&id).unwrap_or(&settings.kerolox.binary);
+        let mut command = Command::new(binary);
         match &settings.name_servers[..] {
             [] => command.args(["serve", "--nameserver-port", &port(ports.nameserver())]),
             given => command.args(["broker", "-n", &address_list(given)]),

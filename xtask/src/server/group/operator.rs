@@ -1,5 +1,6 @@
-//! What an operator does with `kerolox cluster`, and waits for the group to settle.
+//! What an operator does with `kerolox`, and waits for the group to settle.
 
+use std::net::SocketAddr;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -15,11 +16,15 @@ const LAG_MAX: u64 = 8;
 pub struct Status {
     pub leader: Option<NodeId>,
     pub nodes: Vec<Member>,
+    /// Missing if `--binary` is the first release.
+    #[serde(default)]
+    pub is_upgrade_unfinished: bool,
 }
 
 #[derive(Debug, Deserialize)]
 pub struct Member {
     pub id: NodeId,
+    pub release: Option<String>,
     role: String,
     is_reachable: bool,
     entries_behind: Option<u64>,
@@ -27,12 +32,27 @@ pub struct Member {
 
 impl Group {
     /// Runs `kerolox cluster` against some healthy member.
-    fn operate(&self, arguments: &[&str]) -> Result<String> {
+    pub fn operate(&self, arguments: &[&str]) -> Result<String> {
         let asked = *self.healthy().first().context("no member is left to ask")?;
         let mut command = Command::new(&self.settings.kerolox.binary);
         command.env(SECRET.0, SECRET.1).arg("cluster").args(arguments);
         command.arg("--peer").arg(self.on(asked, self.site.ports.peer()).to_string());
         process::output(&mut command).with_context(|| format!("`kerolox cluster` {arguments:?}"))
+    }
+
+    /// Runs a command that finds the brokers through a name server, such as `kerolox retention`.
+    pub fn administer(&self, arguments: &[&str]) -> Result<String> {
+        let name_server = *self.reachable_name_servers().first().context("no name server runs")?;
+        let mut command = Command::new(&self.settings.kerolox.binary);
+        command.args(arguments).args(["--name-server", &name_server.to_string()]);
+        process::output(&mut command).with_context(|| format!("`kerolox` {arguments:?}"))
+    }
+
+    fn reachable_name_servers(&self) -> Vec<SocketAddr> {
+        match &self.settings.name_servers[..] {
+            [] => self.healthy().into_iter().map(|id| self.name_server(id)).collect(),
+            given => given.to_vec(),
+        }
     }
 
     pub fn status(&self) -> Result<Status> {
@@ -55,6 +75,10 @@ impl Group {
         self.operate(&["remove", &id.to_string()]).map(drop)
     }
 
+    pub fn finalize(&self) -> Result<()> {
+        self.operate(&["finalize", "--yes"]).map(drop)
+    }
+
     /// Returns once routes name it.
     pub fn transfer(&self, id: NodeId) -> Result<()> {
         if self.await_leader()? != id {
@@ -70,10 +94,7 @@ impl Group {
     /// The healthy node that every name server within reach gives as broker id 0.
     pub fn routed_leader(&self) -> Result<NodeId> {
         let healthy = self.healthy();
-        let name_servers = match &self.settings.name_servers[..] {
-            [] => healthy.iter().map(|&id| self.name_server(id)).collect(),
-            given => given.to_vec(),
-        };
+        let name_servers = self.reachable_name_servers();
         let masters = name_servers.iter().map(|&one| wire::master(one, self.settings.name));
         let masters = masters.collect::<Result<Vec<_>>>()?;
         let is_named = |id: &NodeId| masters.iter().all(|&one| one == self.advertised(*id));
