@@ -20,12 +20,21 @@ groups:
       - alert: KeroloxDiskFull
         expr: kerolox_disk_full == 1
         labels: {severity: critical}
-        annotations: {summary: "{{ $labels.instance }} has a full disk. Free space, or lower --retention-size."}
+        annotations: {summary: "{{ $labels.instance }} has a full disk. Grow it, delete topics, or run kerolox retention set."}
       - alert: KeroloxDiskFilling
         expr: kerolox_disk_available_bytes / (kerolox_disk_available_bytes + rocketmq_storage_size) < 0.15
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} has under 15% of its volume left."}
+      - alert: KeroloxDeletedUnread
+        expr: increase(kerolox_deleted_unread_messages_total[15m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Messages of {{ $labels.topic }} were deleted unread. Run kerolox doctor."}
+      - alert: KeroloxUpgradeUnfinished
+        expr: kerolox_upgrade_unfinished == 1
+        for: 12h
+        labels: {severity: warning}
+        annotations: {summary: "The upgrade of {{ $labels.instance }} is unfinished. Run kerolox cluster finalize."}
       - alert: KeroloxSlowDisk
         expr: histogram_quantile(0.99, rate(kerolox_fsync_seconds_bucket[5m])) > 0.1
         for: 10m

@@ -213,7 +213,7 @@ fn table(status: &Status) -> String {
             &state,
         ));
     }
-    lines.extend(remarks(status).iter().map(|remark| output::escaped(remark)));
+    lines.extend(remarks(status).iter().map(output::escaped));
     lines.join("\n")
 }
 

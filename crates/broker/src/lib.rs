@@ -175,7 +175,8 @@ impl Broker {
     }
 
     fn start_chores(&self, ledger: Ledger) {
-        self.chores.spawn(scheduler::Scheduler::new(ledger, self.transactions.clone()).run());
+        self.chores
+            .spawn(scheduler::Scheduler::new(ledger.clone(), self.transactions.clone()).run());
         self.chores.spawn(self.retention.clone().run());
 
         // Each of these tries again a second later, and the log reports its own failures.
@@ -183,7 +184,9 @@ impl Broker {
             (self.marker.clone(), self.groups.clone(), self.shared_settings.clone());
         self.chores.spawn(every(Duration::from_secs(1), move || {
             let (marker, groups, settings) = (marker.clone(), groups.clone(), settings.clone());
+            let ledger = ledger.clone();
             async move {
+                let _ = upgrade::finish_migration(&ledger).await;
                 let _ = marker.tick().await;
                 let _ = groups.log_sightings().await;
                 let _ = settings.follow_flags().await;

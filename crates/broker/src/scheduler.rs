@@ -13,6 +13,7 @@ use tokio::time::{sleep, timeout};
 use tracing::error;
 
 use crate::Error;
+use crate::clock;
 use crate::format::command::Command;
 use crate::ledger::Ledger;
 use crate::retention::rules::Rules;
@@ -154,6 +155,12 @@ impl Scheduler {
             Reason::Timed => {
                 let found = self.ledger.read(held.span)?;
                 let record = found.record();
+                if let Some(due) =
+                    clock::due_after_correction(&self.ledger.settings, held, &record, now)
+                {
+                    Command::Postpone { id, reason, due }.add_to(&mut round.upkeep);
+                    return Ok(());
+                }
                 // A committed transaction goes on being known by its half message.
                 let origin =
                     Some(record.prepared_position).filter(|origin| origin.0 > 0).unwrap_or(id);
@@ -164,7 +171,7 @@ impl Scheduler {
             Reason::Undecided | Reason::Leased { .. }
                 if rules.drop_if_unwanted(held, &mut round.upkeep)? => {}
             Reason::Undecided => {
-                let due = now + rules.retention.max(LEASE_LOOK_INTERVAL);
+                let due = now + rules.retention_of(queue.topic).max(LEASE_LOOK_INTERVAL);
                 Command::Postpone { id, reason, due }.add_to(&mut round.upkeep);
             }
             Reason::Leased { .. } => {

@@ -157,10 +157,9 @@ impl SharedSettings {
         let _changing = self.changing.lock().await;
         let (flags, are_all_known) = self.flags();
         let saved = self.ledger.state().settings();
-        let settings = saved.unwrap_or_default().with_flags(&flags, are_all_known);
+        let settings = self.ledger.saved_settings().with_flags(&flags, are_all_known);
         if (Command::PutSettings { settings }).level() > self.ledger.level() {
-            // Nothing can be stored yet, and nodes of the first release do not tell their flags.
-            let settings = SavedSettings::default().with_flags(&flags, true);
+            // Nodes of the first release do not tell their flags, so nothing is lowered until none is left.
             *self.ledger.unlogged_settings.lock() = settings;
             self.ledger.settings.guard.follow(Some(settings.checks));
         } else if saved != Some(settings) {

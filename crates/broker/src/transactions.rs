@@ -127,7 +127,7 @@ impl Transactions {
             fastrand::shuffle(&mut producers);
             producers.iter().any(|producer| producer.link.check_transaction(&half))
         };
-        if was_asked || has_checks && !rules.is_past_retention(id, half.stored_at)? {
+        if was_asked || has_checks && !rules.is_old(held.queue.topic, id, half.stored_at)? {
             let reason = Reason::Half { checks: checks + u32::from(was_asked) };
             let due = now + settings.transaction_check_interval;
             Command::Postpone { id, reason, due }.add_to(&mut round.upkeep);
@@ -152,7 +152,7 @@ impl Transactions {
             properties: Properties(&properties),
             ..found.record()
         };
-        Command::GiveUp { id, due: now + rules.retention, queue }
+        Command::GiveUp { id, due: now + rules.retention_of(held.queue.topic), queue }
             .add_with(&mut round.copies, &entry);
         Ok(())
     }

@@ -27,6 +27,10 @@ pub(crate) async fn raise_level_if_safe(ledger: &Ledger) -> Result<(), LogError>
         );
         return Ok(());
     }
+    if !has_room_to_raise(ledger) {
+        warn!("the disk is too full to migrate the store; that is done once there is space");
+        return Ok(());
+    }
     ledger.commit_as(Priority::Reclaim, [Command::RaiseLevel { level: HIGHEST_LEVEL }]).await?;
     if !is_new {
         info!(
@@ -34,6 +38,19 @@ pub(crate) async fn raise_level_if_safe(ledger: &Ledger) -> Result<(), LogError>
         );
     }
     Ok(())
+}
+
+/// Call this each second, for a single node whose disk was too full at its start.
+pub(crate) async fn finish_migration(ledger: &Ledger) -> Result<(), LogError> {
+    if ledger.level() < HIGHEST_LEVEL && ledger.nodes().is_none() && has_room_to_raise(ledger) {
+        raise_level_if_safe(ledger).await?;
+    }
+    Ok(())
+}
+
+/// With the command logged and no space for the new identity file, no release could open the store.
+fn has_room_to_raise(ledger: &Ledger) -> bool {
+    ledger.space().room.bytes(Priority::Move) > 0
 }
 
 async fn are_all_nodes_new(ledger: &Ledger) -> bool {

@@ -236,9 +236,10 @@ impl Applier {
         let (applier, (taken, is_taken)) = (self.clone(), tokio::sync::oneshot::channel());
         (saving.reaches, saving.started_at) = (self.progress().applied.position, Instant::now());
         saving.task = Some(tokio::spawn(async move {
-            let take = |_: &Shared, applied: &mut Applied| {
+            let take = |shared: &Shared, applied: &mut Applied| {
                 let mut changes = Changes::default();
                 applied.machine.save(&mut changes);
+                shared.journal.replica.note_save_begun();
                 let members = members::encode_applied(&applied.members);
                 Ok((changes, Mark { cursor: applied.cursor, members }))
             };

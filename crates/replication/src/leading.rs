@@ -274,7 +274,9 @@ impl Core {
                 None => rooms.push(Room::UNLIMITED),
             }
         }
-        Space { room: space.room.shared_with(&rooms, voters.len() / 2), ..space }
+        let shared =
+            self.journal.replica.space_with(space.room.shared_with(&rooms, voters.len() / 2));
+        Space { wanted_start: shared.wanted_start.max(space.wanted_start), ..shared }
     }
 
     /// The voters that could take over at once, the best first.

@@ -43,6 +43,9 @@ struct Account {
     /// What the next checkpoint needs for its changes, and for the pages that it rewrites.
     unsaved_bytes: u64,
     rewritten_bytes: u64,
+    checkpoint_file_bytes: u64,
+    /// The changes of a checkpoint that is being saved.
+    saving_bytes: u64,
     held_message_bytes: u64,
     largest_segment_bytes: u64,
     has_reported_full: bool,
@@ -51,12 +54,14 @@ struct Account {
 impl Account {
     fn floors(&self) -> Floors {
         let moved = self.held_message_bytes.min(self.largest_segment_bytes);
+        // Moves use up the checkpoint's spare pages, and what it needs then must not stop them.
+        let spare_pages = self.checkpoint_file_bytes.saturating_sub(self.rewritten_bytes);
         Floors {
             volume_bytes: self.volume.size,
             // What the next checkpoint adds, the one after it may have to rewrite.
-            checkpoint_bytes: 2 * self.unsaved_bytes + self.rewritten_bytes,
+            checkpoint_bytes: 2 * (self.unsaved_bytes + self.saving_bytes) + self.rewritten_bytes,
             // Each copy has a command before it, and a row in the checkpoint.
-            move_bytes: moved + moved / 4,
+            move_bytes: moved + moved / 4 + spare_pages.min(self.held_message_bytes),
         }
     }
 
@@ -84,7 +89,7 @@ impl Reserve {
         Ok(reserve)
     }
 
-    /// This never waits, nor do the next four.
+    /// This never waits, nor do the next five.
     pub fn room(&self) -> Room {
         let account = self.account.lock();
         account.floors().room(account.spare_bytes())
@@ -92,7 +97,7 @@ impl Reserve {
 
     pub fn has_space_to_follow(&self) -> bool {
         let account = self.account.lock();
-        account.spare_bytes() >= account.floors().to_follow()
+        account.spare_bytes() >= account.floors().for_following()
     }
 
     /// As it was last measured.
@@ -106,8 +111,17 @@ impl Reserve {
         account.held_message_bytes = held_message_bytes;
     }
 
-    pub fn note_checkpoint(&self, rewritten_bytes: u64) {
-        self.account.lock().rewritten_bytes = rewritten_bytes.min(REWRITTEN_BYTES_MAX);
+    /// The unsaved changes are on their way into a checkpoint, and need their space until that is saved.
+    pub fn note_save_begun(&self) {
+        let mut account = self.account.lock();
+        account.saving_bytes += std::mem::take(&mut account.unsaved_bytes);
+    }
+
+    pub fn note_checkpoint(&self, file_bytes: u64, rewritten_bytes: u64) {
+        let mut account = self.account.lock();
+        account.saving_bytes = 0;
+        account.checkpoint_file_bytes = file_bytes.min(REWRITTEN_BYTES_MAX);
+        account.rewritten_bytes = rewritten_bytes.min(REWRITTEN_BYTES_MAX);
     }
 
     pub fn note_written(&self, bytes: u64, segment_bytes: u64) {

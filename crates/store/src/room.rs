@@ -76,7 +76,7 @@ impl Floors {
     }
 
     /// Below this, a follower takes no more entries, and keeps the rest for votes and checkpoints.
-    pub fn to_follow(&self) -> u64 {
+    pub fn for_following(&self) -> u64 {
         self.checkpoint_bytes + self.base() / 16
     }
 

@@ -10,7 +10,7 @@ use crate::identity::{Identity, Salt};
 use crate::log::{Segments, Shelf};
 use crate::reserve::Reserve;
 use crate::{
-    CROWDED_SHARE, Changes, Checkpoint, Cursor, Disk, Level, LogReader, Mark, Needs, Space,
+    CROWDED_SHARE, Changes, Checkpoint, Cursor, Disk, Level, LogReader, Mark, Needs, Room, Space,
     StoreError, replica,
 };
 
@@ -62,7 +62,11 @@ impl Files {
 
     /// This never waits.
     pub fn space(&self) -> Space {
-        let room = self.reserve.room();
+        self.space_with(self.reserve.room())
+    }
+
+    /// The same, with the `room` that other nodes leave this one.
+    pub fn space_with(&self, room: Room) -> Space {
         let first = self.segments.first().unwrap_or_default();
         let mut wanted_start = match self.reserve.volume().bytes_over(CROWDED_SHARE) {
             0 => Position(0),

@@ -181,7 +181,7 @@ async fn a_message_that_is_past_its_retention_when_imported_can_still_be_consume
     store.stored_at = Timestamp::now() - Duration::from_secs(50 * 3600);
     store.put(
         "config/topics.json",
-        r#"{"topicConfigTable":{"t":{"attributes":{"reserve.time":"48"}}}}"#,
+        r#"{"topicConfigTable":{"t":{"perm":6,"readQueueNums":1,"writeQueueNums":1,"attributes":{"reserve.time":"48"}}}}"#,
     );
     store.send("t", "old", &[]);
     store.import(&[]);

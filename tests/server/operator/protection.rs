@@ -41,11 +41,15 @@ fn finding(server: &Server, flags: &str, kind: &str) -> Option<String> {
 #[tokio::test]
 async fn a_step_of_the_clock_is_logged_and_deletes_nothing() {
     let faults = Faults::new();
-    let server = faults.serve(new_directory(), &[]);
+    let mut server = faults.serve(new_directory(), &[]);
     send_to_strict_topic(&server, 100).await;
+    // A stop logs the time, so the messages are known to be from before the step.
+    server.stop(Signal::TERM);
+    let server = faults.serve(server.data.clone(), &[]);
     faults.set_clock_ahead(4 * DAY_SECONDS);
     until("the step is logged", async || faults.log().contains("the clock has stepped")).await;
     until("it is followed", async || faults.log().contains("now follows the clock")).await;
+
     let problem = finding(&server, "", "expiry-pending").unwrap();
     assert!(problem.contains("100 messages past their retention, in t"), "{problem}");
 
@@ -100,7 +104,7 @@ async fn a_node_with_a_wrong_clock_is_reported_and_does_not_lead() {
     until("the skew is reported", async || is_reported()).await;
     until("the doctor sees it", async || finding(&nodes[0], "", "clock-skew").is_some()).await;
     let (is_done, output) = cluster(&nodes[0], &["transfer", "3"]);
-    assert!(!is_done && output.contains("clock"), "{output}");
+    assert!(!is_done && output.contains("the right time"), "{output}");
 }
 
 #[tokio::test]
@@ -131,7 +135,7 @@ async fn one_node_with_other_flags_neither_shortens_retention_nor_opens_the_brok
             "3" => &["--retention", "5s"],
             _ => &["--authorization", "--init-user=root:secret"],
         };
-        Server::start(&[flags, own].concat())
+        Server::start(&[flags, own, &["--open-metrics"]].concat())
     };
     let nodes = Server::start_three_by(start).await;
     let run = |words: &str| nodes[0].run(&format!("{words} {ROOT}"));

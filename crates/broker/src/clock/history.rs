@@ -43,11 +43,6 @@ impl Horizon {
         position < self.position || (position < self.unmarked_end && stored_at < self.unmarked_time)
     }
 
-    /// All before this are past it.
-    pub fn position(&self) -> Position {
-        self.position
-    }
-
     /// None from this on is.
     pub fn end(&self) -> Position {
         self.position.max(self.unmarked_end)

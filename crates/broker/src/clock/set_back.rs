@@ -6,14 +6,14 @@
 
 use std::time::Duration;
 
-use kerolox_message::{Position, Timestamp};
+use kerolox_message::{Position, Record, Timestamp};
 use kerolox_store::StoreError;
 
-use crate::Error;
 use crate::format::command::Command;
 use crate::format::{Held, Reason};
 use crate::ledger::Ledger;
 use crate::send::Wishes;
+use crate::{Error, Settings};
 
 const PAGE: usize = 4096;
 
@@ -54,6 +54,20 @@ pub(super) async fn bring_deadlines_forward(ledger: &Ledger, step: Duration) -> 
         ledger.commit(commands).await?;
     }
     Ok(())
+}
+
+/// When a delayed message is really due, if it was brought forward and the clock is right again.
+pub(crate) fn due_after_correction(
+    settings: &Settings,
+    held: Held,
+    record: &Record,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    if held.due >= record.stored_at || now < record.stored_at {
+        return None;
+    }
+    let delay = Wishes::read(record.properties).ok()?.delay(settings)?;
+    Some(record.stored_at + delay).filter(|&due| due > now)
 }
 
 /// A delay never has more left than its whole length, so this is never early.

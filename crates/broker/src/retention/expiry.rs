@@ -96,13 +96,11 @@ impl Expirer {
         classes.retain(|&(_, (first, _))| first < end);
         for &(class, _) in &classes {
             let rules = rules.clone();
-            let reach = move |_: &Ledger| Ok(rules.horizon(class)?.position().max(rules.size_cut));
-            // The last segment has commands after its last message, which no mark need cover.
-            if self.ledger.blocking(reach).await? < end.min(self.ledger.state().clock.records_end())
-            {
+            if !self.ledger.blocking(move |_| Ok(may_all_go(&rules, class, end)?)).await? {
                 return Ok(());
             }
         }
+
         for (class, _) in classes {
             self.walk(rules, class, None, end, Priority::Reclaim).await?;
         }
@@ -143,7 +141,9 @@ impl Expirer {
             BTreeMap::from_iter(state.unread.deleted().map(|(key, count)| (key, count.messages)));
         let (mut lines, mut others) = (Vec::new(), 0);
         for (key @ &(topic, group), count) in &counts {
-            let messages = count.saturating_sub(self.logged.get(key).copied().unwrap_or(0));
+            // Counts start anew when an upgrade is finalized.
+            let messages =
+                count.checked_sub(self.logged.get(key).copied().unwrap_or(0)).unwrap_or(*count);
             match state.catalog.topic_by_id(topic) {
                 Some((topic, _)) if messages > 0 && lines.len() < LINES_MAX => {
                     let group = group.and_then(|group| state.catalog.group_name(group));
@@ -182,6 +182,22 @@ fn plan(
     }
     let last = queues.last().filter(|_| queues.len() == PAGE_QUEUES);
     Ok(Page { expiries, last: last.map(|(id, queue)| (queue.floor.position, *id)) })
+}
+
+/// Whether no queue of a class keeps a message that lies before `end`.
+fn may_all_go(rules: &Rules, class: Class, end: Position) -> Result<bool, StoreError> {
+    let (ledger, horizon, mut after) = (&rules.ledger, rules.horizon(class)?, None);
+    loop {
+        let queues = queues_before(ledger, class, after, end, PAGE_QUEUES);
+        for (id, queue) in &queues {
+            let first_kept = ledger.slot(*id, rules.first_kept(*id, queue, class, horizon)?)?;
+            if first_kept.is_some_and(|slot| slot.span.position < end) {
+                return Ok(false);
+            }
+        }
+        let Some((id, queue)) = queues.last() else { return Ok(true) };
+        after = Some((queue.floor.position, *id));
+    }
 }
 
 /// The first `limit` queues of a class, from `after` on, that may have a message before `end`.

@@ -62,10 +62,17 @@ impl Retention {
 
     /// Has all time that the broker did not see pass count at once.
     pub async fn end_grace(&self) -> Result<(), Error> {
-        let mark = self.ledger.time_mark();
-        self.ledger
-            .commit_as(Priority::Reclaim, [Command::MarkTime { mark }, Command::EndGrace {}])
-            .await?;
+        let (ledger, command) = (&self.ledger, Command::EndGrace {});
+        if command.level() <= ledger.level() {
+            let mark = Command::MarkTime { mark: ledger.time_mark() };
+            ledger.commit_as(Priority::Reclaim, [mark, command]).await?;
+        } else {
+            // It lasts only while this node leads.
+            let mark = ledger.time_mark();
+            let mut history = ledger.unlogged_clock.lock();
+            history.add(mark);
+            history.end_grace();
+        }
         info!("an operator has ended the grace period");
         self.hurry();
         Ok(())

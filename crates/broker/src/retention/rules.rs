@@ -79,13 +79,43 @@ impl Rules {
         Ok(*self.horizon.get_or_init(|| horizon))
     }
 
-    /// Whether what was stored here is older than the broker's retention time.
-    pub fn is_past_retention(
+    fn class_of(&self, topic: TopicId) -> Class {
+        self.ledger.state().queues.order.class(topic)
+    }
+
+    /// A topic's own, or else the broker's.
+    pub fn retention_of(&self, topic: TopicId) -> Duration {
+        self.class_of(topic).unwrap_or(self.retention)
+    }
+
+    /// Whether what was stored here is older than the broker's retention time, or than a shorter one
+    /// of its topic.
+    pub fn is_old(
         &self,
+        topic: TopicId,
         position: Position,
         stored_at: Timestamp,
     ) -> Result<bool, StoreError> {
-        Ok(self.horizon(None)?.is_past(position, stored_at))
+        let class = self.class_of(topic).filter(|&own| own < self.retention);
+        Ok(self.horizon(class)?.is_past(position, stored_at))
+    }
+
+    /// Whether a half message is older than the retention time of its topic.
+    pub fn is_past_retention(&self, held: Held) -> Result<bool, StoreError> {
+        if !self.is_old(held.queue.topic, held.id, held.written_at)? {
+            return Ok(false);
+        }
+        let retention = self.retention_of(held.queue.topic);
+        if retention <= self.retention {
+            return Ok(true);
+        }
+        // The marks of its time may have been trimmed, so its store time has to tell the rest.
+        let stored_at = match self.ledger.read(held.span) {
+            Ok(found) => found.record().stored_at,
+            Err(StoreError::Damaged { .. }) => held.written_at,
+            Err(cause) => return Err(cause),
+        };
+        Ok(self.now.since(stored_at) > retention && self.history.grace_left(retention).is_none())
     }
 
     /// Whether a crowded volume or the size limit asks for the space at this position.
@@ -174,8 +204,8 @@ impl Rules {
                 && !self.is_space_wanted(position)
         };
         Ok(!is_kept_unread
-            && lease.deadline + self.retention <= self.now
-            && self.is_past_retention(position, stored_at)?)
+            && lease.deadline + self.retention_of(queue.topic) <= self.now
+            && self.is_old(queue.topic, position, stored_at)?)
     }
 
     /// Adds the commands that drop a held message, if nothing keeps it any more. Says whether it did.
@@ -190,7 +220,9 @@ impl Rules {
             _ if !has_topic => {}
             Reason::Timed | Reason::Half { .. } => return Ok(false),
             Reason::Undecided => {
-                if !self.is_space_wanted(id) || !self.is_past_retention(id, written_at)? {
+                let is_kept_unread =
+                    self.class_of(queue.topic).is_none() && !self.is_space_wanted(id);
+                if is_kept_unread || !self.is_past_retention(held)? {
                     return Ok(false);
                 }
                 self.count_unread(queue.topic, None, commands);

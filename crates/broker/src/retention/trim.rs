@@ -163,14 +163,14 @@ impl Sweep {
         let rules = &self.rules;
         let is_due = self.is_compacting
             || span.position < rules.size_cut
-            || rules.is_past_retention(span.position, written_at)?;
+            || rules.horizon(None)?.is_past(span.position, written_at);
         if self.is_full_of_held && rules.drop_if_unwanted(held, commands)? {
             return Ok(true);
         }
         // Listing it as undecided first would take as much space again.
         if self.is_full_of_held
             && matches!(reason, Reason::Half { .. })
-            && rules.is_past_retention(id, written_at)?
+            && rules.is_past_retention(held)?
         {
             rules.count_unread(queue.topic, None, commands);
             Command::Discard { id }.add_to(commands);

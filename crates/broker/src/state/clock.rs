@@ -54,10 +54,6 @@ impl LogClock {
         history.periods.last().map(|_| history.last_mark)
     }
 
-    pub fn records_end(&self) -> Position {
-        self.records_end
-    }
-
     pub fn has_unmarked_records(&self) -> bool {
         self.records_end > self.history().last_mark.through
     }

@@ -50,6 +50,7 @@ impl Unread {
     /// Until the level is raised, the counts are each node's own, since its start.
     pub(super) fn forget_counts(&mut self) {
         self.deleted.remove_range(..);
+        self.version += 1;
     }
 
     pub(super) fn remove_topic(&mut self, topic: TopicId) {

@@ -252,3 +252,22 @@ async fn a_queue_lock_lasts_a_minute_whatever_the_clock_says() {
         assert!(lock("second").await);
     }
 }
+
+#[tokio::test]
+async fn a_delay_is_not_cut_short_by_a_clock_that_goes_back_and_is_put_right() {
+    let f = Fixture::new().await;
+    f.try_send("delayed", 0, "in a day", &property("TIMER_DELAY_SEC", 86_400)).await.unwrap();
+    f.try_send("sooner", 0, "in a minute", &property("TIMER_DELAY_SEC", 60)).await.unwrap();
+    step_to(&f, START - 4 * DAY).await;
+    let is_brought_forward = async || {
+        f.advance(SECOND).await;
+        f.offsets_in("sooner", 0) == (0..1)
+    };
+    f.until("the delays are brought forward", is_brought_forward).await;
+
+    step_to(&f, START + HOUR).await;
+    f.pass(22 * HOUR).await;
+    assert_eq!(f.offsets_in("delayed", 0), 0..0);
+    f.pass(HOUR).await;
+    assert_eq!(f.bodies("delayed").await, ["in a day"]);
+}

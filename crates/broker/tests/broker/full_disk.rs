@@ -139,7 +139,7 @@ async fn half_messages_that_nobody_decides_come_free() {
 async fn a_log_of_one_segment_comes_free_when_others_have_filled_the_volume() {
     let f = on_volume(250, 5 * SECOND).await;
     let other = f.disk.create("another program's file").unwrap();
-    other.allocate(f.disk.volume().unwrap().free - (45 << 20)).unwrap();
+    other.allocate(f.disk.volume().unwrap().free - (36 << 20)).unwrap();
     f.until("the broker has seen it", async || f.retention.outlook().await.unwrap().is_crowded)
         .await;
     fill(&f, 10_000, "").await;

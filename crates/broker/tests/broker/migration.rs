@@ -70,3 +70,27 @@ async fn old_messages_count_as_unseen_and_then_age_by_their_store_times() {
         f.until("they expire", async || f.offsets_in("orders", 1) == (3..3)).await;
     }
 }
+
+#[tokio::test]
+async fn a_store_on_a_full_disk_is_served_as_it_is_and_migrated_once_there_is_space() {
+    let disk = old_store();
+    disk.leave_free(Some(20_000));
+    let f = Fixture::open(disk, Settings::default(), END).await.unwrap();
+    assert_eq!((f.level(), format_version(&f.disk), f.offsets_in("orders", 1)), (1, 1, 0..3));
+
+    f.disk.leave_free(None);
+    f.until("it is migrated", async || format_version(&f.disk) == HIGHEST_LEVEL).await;
+    assert_eq!(f.offsets_in("orders", 1), 0..3);
+}
+
+/// No mark of time covers these messages, and only the last of the reserve is left for their expiry.
+#[tokio::test]
+async fn old_messages_expire_on_a_disk_that_is_too_full_to_migrate() {
+    let disk = old_store();
+    disk.leave_free(Some(100_000));
+    let f = Fixture::open(disk, Settings::default(), END + 100 * DAY).await.unwrap();
+    let start = f.offsets_in("orders", 0).start;
+    f.retention.end_grace().await.unwrap();
+    f.until("they expire", async || f.offsets_in("orders", 0).start > start).await;
+    assert_eq!(f.level(), 1);
+}

@@ -180,3 +180,18 @@ async fn many_queues_of_unread_messages_hold_up_no_other() {
     f.retain().await;
     assert_eq!(deleted(&f), ["wide/billing=3000", "orders/=1"]);
 }
+
+#[tokio::test]
+async fn an_undecided_transaction_has_the_retention_of_its_topic() {
+    for (hours, is_crowded, is_kept) in [("1", false, false), ("720", true, true)] {
+        let f = Fixture::new().await;
+        let own = vec![("reserve.time".into(), Some(hours.into()))];
+        f.topics.put("orders", TopicConfig::with_queues(1), own).await.unwrap();
+        let half = prepare(&f, "undecided", "").await;
+        f.disk.crowd(is_crowded);
+        for _ in 0..3 {
+            f.pass(73 * HOUR).await;
+        }
+        assert_eq!(end(&f, [decision(half, true)]).await, [is_kept]);
+    }
+}

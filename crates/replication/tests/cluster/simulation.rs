@@ -178,7 +178,7 @@ async fn fill_and_free(cluster: &Cluster, plant: Option<Plant>, rng: &mut Rng) {
     };
     let body = vec![b'x'; rng.usize(20_000..200_000)];
     until("sends are refused", async || {
-        is_refused(send_to(&*cluster.leader().await.1, "flood", &body, "").await.map(drop))
+        is_refused(send_to(&cluster.leader().await.1, "flood", &body, "").await.map(drop))
     })
     .await;
 

@@ -184,7 +184,7 @@ impl Checkpoint {
             let used_bytes = stats.allocated_pages() * stats.page_size() as u64;
             growth = used_bytes.saturating_sub(file_bytes.saturating_sub(used_bytes));
         }
-        reserve.note_checkpoint(growth);
+        reserve.note_checkpoint(file_bytes, growth);
         Ok(())
     }
 

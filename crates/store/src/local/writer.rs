@@ -93,6 +93,7 @@ impl<M: StateMachine> Writer<M> {
         if self.checkpointer.wait_until_idle() && self.intake.failure().is_none() {
             let mut changes = Changes::default();
             self.machine.save(&mut changes);
+            self.files.reserve.note_save_begun();
             self.needs = self.machine.needs();
             self.checkpointer.start(changes, self.appender.cursor());
         }

@@ -20,7 +20,7 @@ use crate::log::{self, Appender, HEADER_BYTES, Syncer};
 use crate::store::Files;
 use crate::{
     Changes, Checkpoint, Cursor, Disk, Entries, Header, Label, LogReader, Mark, Needs, Options,
-    Space, Store, StoreError, Unsaved,
+    Room, Space, Store, StoreError, Unsaved,
 };
 
 /// The file that makes a store a replica.
@@ -133,6 +133,11 @@ impl Replica {
         self.checkpoint.lock().clone()
     }
 
+    /// Call this on taking the state's changes, before the next entry is applied.
+    pub fn note_save_begun(&self) {
+        self.files.reserve.note_save_begun();
+    }
+
     /// Saves a checkpoint. One call at a time.
     pub fn save(&self, changes: Changes, mark: &Mark) -> Result<(), StoreError> {
         self.syncer.sync_through(mark.cursor.position)?;
@@ -152,6 +157,10 @@ impl Replica {
 
     pub fn space(&self) -> Space {
         self.files.space()
+    }
+    /// The same, with the `room` that other nodes leave this one.
+    pub fn space_with(&self, room: Room) -> Space {
+        self.files.space_with(room)
     }
 
     /// Whether a leader's entries still leave space for votes and checkpoints.

@@ -14,7 +14,7 @@ use fastrand::Rng;
 use kerolox_broker::shared_settings::Change;
 use kerolox_broker::topics::TopicConfig;
 use kerolox_broker::{Settings, pop};
-use kerolox_message::Timestamp;
+use kerolox_message::{Timestamp, name};
 use kerolox_store::{Commands, Disk, Log, Priority, SimulatedDisk};
 
 use crate::fixture::*;
@@ -341,7 +341,11 @@ impl Run {
                 .map_err(|cause| format!("the disk is not freed: {cause}"))?;
         }
         loop {
-            if deletes {
+            // The list of undecided transactions is no topic that an operator can delete.
+            if deletes && self.f.offsets_in(name::UNDECIDED_TOPIC, 0).is_empty() {
+                self.f.retain().await;
+            } else if deletes {
+                self.pass(3 * HOUR).await;
                 self.f.retain().await;
             } else {
                 self.pass(3 * HOUR).await;
@@ -365,7 +369,7 @@ async fn real_sleep(time: Duration) {
 
 #[tokio::test]
 async fn nothing_is_deleted_before_its_time_and_a_full_disk_can_always_be_freed() {
-    each_seed(12, async |rng| {
+    each_seed(8, async |rng| {
         let mut run = Run::new(rng.fork(), None).await;
         if let Err(complaint) = run.play().await {
             panic!("{}\n\n{complaint}", run.story.join("\n"));

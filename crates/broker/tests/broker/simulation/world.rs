@@ -228,15 +228,18 @@ impl World {
             let (Some(queue), copy) = (held.queue, Parcel { stored_at: now, ..held.parcel }) else {
                 continue;
             };
+            let retention = self.topics.get(queue.0).map_or(RETENTION, |&hours| hours * HOUR);
+            let is_young = now.since(held.parcel.stored_at) <= retention;
             match held.reason {
                 Reason::Timed => copies.push((queue, copy)),
                 Reason::Half if now.since(held.parcel.stored_at) <= RETENTION => {
                     held.due = now + CHECK_INTERVAL;
                 }
                 Reason::Half => {
-                    (held.reason, held.due) = (Reason::Undecided, now + RETENTION);
+                    (held.reason, held.due) = (Reason::Undecided, now + retention);
                     copies.push((Queue::UNDECIDED, copy));
                 }
+                Reason::Undecided if is_young => held.due = now + retention,
                 Reason::Undecided => {}
             }
         }
