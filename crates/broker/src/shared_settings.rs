@@ -135,9 +135,8 @@ impl SharedSettings {
                 "that size limit is too small; give at least 16MiB".into(),
             ));
         }
-        let has_super_user =
-            self.ledger.state().users.all().any(|user| user.is_super && user.is_enabled);
-        if change.checks > Some(self.values().checks) && !has_super_user {
+
+        if change.checks > Some(self.values().checks) && !self.has_super_user() {
             return Err(Error::BadParameter(
                 "there is no super user, so nobody could change anything afterwards; create one first".into(),
             ));
@@ -168,6 +167,10 @@ impl SharedSettings {
         Ok(())
     }
 
+    fn has_super_user(&self) -> bool {
+        self.ledger.state().users.all().any(|user| user.is_super && user.is_enabled)
+    }
+
     /// Those of the nodes that are up and tell them, and whether that is every node.
     fn flags(&self) -> (Vec<SettingFlags>, bool) {
         let Some(nodes) = self.ledger.nodes() else {
@@ -188,6 +191,13 @@ impl SharedSettings {
         if values != before {
             let retention = humantime::format_duration(retention);
             info!(%retention, retention_bytes, access = ?checks, "{by} changed the broker's settings");
+        }
+        if checks > before.checks.max(self.ledger.settings.flags().checks) && !self.has_super_user()
+        {
+            warn!(
+                "another node's flag has turned access control on, and there is no super user yet; \
+ have a node with --init-user lead, with `kerolox cluster transfer`"
+            );
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kerolox_message::Timestamp;
+use kerolox_message::{Position, Timestamp};
 use kerolox_store::StoreError;
 use tracing::warn;
 
@@ -28,7 +28,7 @@ pub struct Outlook {
     pub overdue: Vec<Overdue>,
     /// Whether there were too many queues to count all of that.
     pub is_overdue_partial: bool,
-    /// The topic of the oldest queued message, which keeps all later segments on the disk.
+    /// The topic of the oldest message, queued or held, which keeps all later segments on the disk.
     pub oldest_topic: Option<Name>,
     pub is_crowded: bool,
     pub is_full: bool,
@@ -57,9 +57,12 @@ impl Retention {
         let gather = |ledger: &Ledger| {
             let rules = Rules::now(ledger);
             let (overdue, is_overdue_partial) = overdue(&rules)?;
+            let queued = ledger.state().queues.order.first();
+            let before = queued.map_or(Position(u64::MAX), |(position, _)| position);
+            let held = ledger.shared.held.lying_before(before, 1)?.pop();
+            let oldest = held.map(|held| held.queue).or(queued.map(|(_, id)| id));
             let state = ledger.state();
-            let oldest =
-                state.queues.order.first().and_then(|(_, id)| state.catalog.topic_by_id(id.topic));
+            let oldest = oldest.and_then(|id| state.catalog.topic_by_id(id.topic));
             Ok(Outlook {
                 overdue,
                 is_overdue_partial,

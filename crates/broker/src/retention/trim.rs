@@ -22,22 +22,39 @@ const PAGE_BYTES_MAX: u64 = 2 << 20;
 /// Less is not worth ending a segment early for, or copying held messages for.
 const GAIN_BYTES_MIN: u64 = 256 << 10;
 
-/// `compacted_version` is the catalog's version when every held message was last looked at.
+/// What one pass leaves for the next.
+#[derive(Default)]
+pub(super) struct Progress {
+    /// The catalog's version when every held message was last looked at.
+    compacted_version: u64,
+    /// The log's start when the last pass began.
+    start: Position,
+}
+
 pub(super) async fn trim(
     ledger: &Ledger,
     rules: &Arc<Rules>,
-    compacted_version: &mut u64,
+    progress: &mut Progress,
 ) -> Result<(), Error> {
+    let is_crowded = rules.space.wanted_start > Position(0);
+    // A follower ends its last segment with the first entry after it has applied a trim into it.
+    let start = ledger.state().extent().start;
+    if std::mem::replace(&mut progress.start, start) < start
+        && is_crowded
+        && ledger.nodes().is_some()
+    {
+        ledger.commit_as(Priority::Reclaim, [Command::Trim { start }]).await?;
+    }
+
     let first_queued = {
         let state = ledger.state();
         state.queues.order.first().map_or(state.extent().end, |(first, _)| first)
     };
     // On a crowded volume, even the last segment may go, and another node's segments may be smaller.
-    let is_crowded = rules.space.wanted_start > Position(0);
     let end = if is_crowded { first_queued } else { ledger.reader.segment_around(first_queued).0 };
     if end > ledger.state().extent().start {
         let version = ledger.state().catalog.version();
-        let mut sweep = Sweep::new(rules.clone(), end, version != *compacted_version);
+        let mut sweep = Sweep::new(rules.clone(), end, version != progress.compacted_version);
         loop {
             let commands;
             (commands, sweep) = ledger.blocking(move |_| Ok((sweep.next_page()?, sweep))).await?;
@@ -47,13 +64,13 @@ pub(super) async fn trim(
 
             let needed;
             (needed, sweep) = ledger.blocking(move |_| Ok((sweep.first_needed()?, sweep))).await?;
-            trim_to(ledger, needed, is_crowded && is_done).await?;
+            trim_to(ledger, rules, needed, is_crowded && is_done).await?;
             if is_done {
                 break;
             }
         }
         if sweep.is_compacting {
-            *compacted_version = version;
+            progress.compacted_version = version;
         }
     }
 
@@ -67,12 +84,15 @@ pub(super) async fn trim(
 
 async fn trim_to(
     ledger: &Ledger,
+    rules: &Rules,
     needed: Position,
     may_split_a_segment: bool,
 ) -> Result<(), Error> {
     let old_start = ledger.state().extent().start;
     let mut start = ledger.reader.segment_around(needed).0.max(old_start);
-    if may_split_a_segment && needed.0 >= start.0 + GAIN_BYTES_MIN {
+    // A full node's first segment may end just after this node's.
+    let frees_a_node = start < rules.space.wanted_start && rules.space.wanted_start <= needed;
+    if may_split_a_segment && (frees_a_node || needed.0 >= start.0 + GAIN_BYTES_MIN) {
         start = needed;
     }
     if start > old_start {

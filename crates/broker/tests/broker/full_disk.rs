@@ -124,6 +124,8 @@ async fn timers_of_a_deleted_topic_come_free_behind_one_that_stays() {
     f.retain().await;
     f.topics.delete("orders").await.unwrap();
     expect_sends_back(&f, Duration::ZERO).await;
+    f.topics.delete("next").await.unwrap();
+    assert_eq!(f.retention.outlook().await.unwrap().oldest_topic.as_deref(), Some("kept"));
     f.pass(30 * DAY).await;
     assert_eq!(f.bodies("kept").await, ["kept"]);
 }
