@@ -27,8 +27,8 @@ const GAIN_BYTES_MIN: u64 = 256 << 10;
 pub(super) struct Progress {
     /// The catalog's version when every held message was last looked at.
     compacted_version: u64,
-    /// The log's start when the last pass began.
-    start: Position,
+    /// The log's start when the last second trim began.
+    second_trim_start: Position,
 }
 
 pub(super) async fn trim(
@@ -37,14 +37,17 @@ pub(super) async fn trim(
     progress: &mut Progress,
 ) -> Result<(), Error> {
     let is_crowded = rules.space.wanted_start > Position(0);
-    // A follower ends its last segment with the first entry after it has applied a trim into it.
+    // A follower ends its last segment with the first entry after it has applied a trim into it, so
+    // a little later than its leader. It takes that entry, and a second trim, to free the segment.
     let start = ledger.state().extent().start;
-    if std::mem::replace(&mut progress.start, start) < start
-        && is_crowded
+    let is_second_trim_due = is_crowded
         && ledger.nodes().is_some()
-    {
+        && start.0 >= progress.second_trim_start.0 + GAIN_BYTES_MIN;
+    if is_second_trim_due {
         ledger.commit_as(Priority::Reclaim, [Command::Trim { start }]).await?;
+        progress.second_trim_start = start;
     }
+    let gain_min = if is_second_trim_due { 0 } else { GAIN_BYTES_MIN };
 
     let first_queued = {
         let state = ledger.state();
@@ -64,7 +67,7 @@ pub(super) async fn trim(
 
             let needed;
             (needed, sweep) = ledger.blocking(move |_| Ok((sweep.first_needed()?, sweep))).await?;
-            trim_to(ledger, rules, needed, is_crowded && is_done).await?;
+            trim_to(ledger, needed, (is_crowded && is_done).then_some(gain_min)).await?;
             if is_done {
                 break;
             }
@@ -82,17 +85,15 @@ pub(super) async fn trim(
     Ok(())
 }
 
+/// With `split_gain_min`, it trims into a segment if that gains so many bytes.
 async fn trim_to(
     ledger: &Ledger,
-    rules: &Rules,
     needed: Position,
-    may_split_a_segment: bool,
+    split_gain_min: Option<u64>,
 ) -> Result<(), Error> {
     let old_start = ledger.state().extent().start;
     let mut start = ledger.reader.segment_around(needed).0.max(old_start);
-    // A full node's first segment may end just after this node's.
-    let frees_a_node = start < rules.space.wanted_start && rules.space.wanted_start <= needed;
-    if may_split_a_segment && (frees_a_node || needed.0 >= start.0 + GAIN_BYTES_MIN) {
+    if split_gain_min.is_some_and(|gain| needed.0 >= start.0 + gain) {
         start = needed;
     }
     if start > old_start {

@@ -145,3 +145,25 @@ async fn followers_with_smaller_volumes_than_their_leader_come_free() {
         until("a send is taken", async || send_to(&broker, "next", &body, "").await.ok()).await;
     }
 }
+
+/// Each node ends its only segment at another entry.
+#[tokio::test]
+async fn crowded_followers_give_up_their_last_segment_too() {
+    let mut cluster = Cluster::new(3, 0);
+    cluster.pace = None;
+    let cluster = cluster.started().await;
+    let (broker, body) = (cluster.crown(1).await, vec![b'x'; 100_000]);
+    for _ in 0..10 {
+        send_to(&broker, "flood", &body, "").await.unwrap();
+    }
+    cluster.machines.values().for_each(|machine| machine.disk.crowd(true));
+    broker.topics.delete("flood").await.unwrap();
+    let first_segment = format!("{:020}.log", 0);
+    let is_freed =
+        |machine: &Machine| kerolox_store::Disk::open(&machine.disk, &first_segment).is_err();
+    until("every node has freed it", async || {
+        broker.retention.hurry();
+        cluster.machines.values().all(is_freed).then_some(())
+    })
+    .await;
+}
