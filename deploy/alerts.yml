@@ -26,10 +26,6 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} has under 15% of its volume left."}
-      - alert: KeroloxDeletedUnread
-        expr: increase(kerolox_deleted_unread_messages_total[15m]) > 0
-        labels: {severity: warning}
-        annotations: {summary: "Messages of {{ $labels.topic }} were deleted unread. Run kerolox doctor."}
       - alert: KeroloxUpgradeUnfinished
         expr: kerolox_upgrade_unfinished == 1
         for: 12h

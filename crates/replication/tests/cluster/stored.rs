@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use kerolox_broker::Broker;
 use kerolox_broker::pull::{Request, Wants};
+use kerolox_broker::shared_settings::Change;
 use kerolox_message::{QueueOffset, Record, Records};
 use kerolox_replication::NodeId;
 use kerolox_replication::admin::{Command, Role};
@@ -44,6 +45,7 @@ async fn expect_the_cluster(has_checkpoints: bool) {
         // As each was last started, which is right only because its seat says so.
         cluster.install(id, peers([1, id]));
         cluster.machine(id).disk = SimulatedDisk::load(&directory(id)).unwrap();
+        cluster.machine(id).flags = |settings| settings.retention_bytes = Some(1 << 30);
         if !has_checkpoints {
             cluster.machine(id).disk.remove("checkpoint").unwrap();
         }
@@ -70,7 +72,9 @@ async fn expect_the_cluster(has_checkpoints: bool) {
     let versions =
         |cluster: &Cluster| STORED.map(|id| cluster.machines[&id].disk.contents("identity")[11]);
     let broker = cluster.leader().await.1;
-    let refusal = broker.retention.end_grace().await.unwrap_err().to_string();
+    assert_eq!(broker.shared_settings.values().retention_bytes, None, "node 1 has not agreed");
+    let change = Change { retention: Some(SECOND * 1_000_000), ..Change::default() };
+    let refusal = broker.shared_settings.change(change).await.unwrap_err().to_string();
     assert!(refusal.contains("kerolox cluster finalize"), "{refusal}");
     let refusal = cluster.order(Command::Finalize).await.unwrap_err();
     assert!(refusal.contains("node 1 is down"), "{refusal}");
@@ -79,7 +83,9 @@ async fn expect_the_cluster(has_checkpoints: bool) {
     cluster.order(Command::Remove(1)).await.unwrap();
     cluster.order(Command::Finalize).await.unwrap();
     until("both have the new format", async || (versions(&cluster) == [2, 2]).then_some(())).await;
-    broker.retention.end_grace().await.unwrap();
+    broker.shared_settings.change(change).await.unwrap();
+    let is_limited = async || broker.shared_settings.values().retention_bytes;
+    assert_eq!(until("the flags count", is_limited).await, 1 << 30);
     assert_eq!(bodies(&*cluster.crown(2).await).await, ["0.", "1.", "2."]);
 }
 
