@@ -105,7 +105,7 @@ impl Scheduler {
 
     fn plan(&self, mut first: Turn, now: Timestamp) -> Result<(Round, Option<Turn>), Error> {
         let mut round = Round::default();
-        // A round of timers has no use for them.
+        // Worked out only if needed: timers, which are most of the work, need no retention rules.
         let rules = LazyCell::new(|| Rules::now(&self.ledger));
         // On a disk that is nearly full, a smaller round may still fit.
         let room = self.ledger.space().room.bytes(Priority::Delivery) / 2;

@@ -54,7 +54,8 @@ struct Account {
 impl Account {
     fn floors(&self) -> Floors {
         let moved = self.held_message_bytes.min(self.largest_segment_bytes);
-        // Moves use up the checkpoint's spare pages, and what it needs then must not stop them.
+        // Moving held messages fills the unused pages of the checkpoint's file, which raises
+        // `rewritten_bytes`. That rise is set aside beforehand, or it would stop the moves halfway.
         let spare_pages = self.checkpoint_file_bytes.saturating_sub(self.rewritten_bytes);
         Floors {
             volume_bytes: self.volume.size,
@@ -70,7 +71,7 @@ impl Account {
         self.floors().base() / 8
     }
 
-    /// While the file is short, nothing is free, whatever the volume says.
+    /// While the file cannot grow, the volume's free space does not count: a quota may hide it.
     fn spare_bytes(&self) -> u64 {
         let free = if self.is_short { 0 } else { self.volume.free };
         self.held.saturating_add(free).saturating_sub(self.written_since_measured)

@@ -81,7 +81,7 @@ impl Retention {
     pub(crate) async fn run(self) {
         let ledger = &self.ledger;
         let mut expirer = Expirer::new(ledger.clone());
-        let mut progress = trim::Progress::default();
+        let mut earlier_passes = trim::EarlierPasses::default();
         let mut grace_reporter = GraceReporter::default();
         let (mut last_pass, mut last_pressure) = (None::<Timestamp>, Default::default());
         loop {
@@ -105,7 +105,7 @@ impl Retention {
             grace_reporter.report(ledger, &rules).await;
             // Whatever part has expired, say on a full disk, may free a segment.
             let expired = expirer.expire(&rules).await;
-            match expired.and(trim::trim(ledger, &rules, &mut progress).await) {
+            match expired.and(trim::trim(ledger, &rules, &mut earlier_passes).await) {
                 // The log reports its own failures.
                 Ok(()) | Err(Error::Log(_)) => {}
                 Err(cause) => error!("old messages cannot be removed: {cause}"),

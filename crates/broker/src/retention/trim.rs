@@ -22,9 +22,9 @@ const PAGE_BYTES_MAX: u64 = 2 << 20;
 /// Less is not worth ending a segment early for, or copying held messages for.
 const GAIN_BYTES_MIN: u64 = 256 << 10;
 
-/// What one pass leaves for the next.
+/// What a pass needs to know of those before it.
 #[derive(Default)]
-pub(super) struct Progress {
+pub(super) struct EarlierPasses {
     /// The catalog's version when every held message was last looked at.
     compacted_version: u64,
     /// The log's start when the last second trim began.
@@ -34,7 +34,7 @@ pub(super) struct Progress {
 pub(super) async fn trim(
     ledger: &Ledger,
     rules: &Arc<Rules>,
-    progress: &mut Progress,
+    earlier: &mut EarlierPasses,
 ) -> Result<(), Error> {
     let is_crowded = rules.space.wanted_start > Position(0);
     // A follower ends its last segment with the first entry after it has applied a trim into it, so
@@ -42,10 +42,10 @@ pub(super) async fn trim(
     let start = ledger.state().extent().start;
     let is_second_trim_due = is_crowded
         && ledger.nodes().is_some()
-        && start.0 >= progress.second_trim_start.0 + GAIN_BYTES_MIN;
+        && start.0 >= earlier.second_trim_start.0 + GAIN_BYTES_MIN;
     if is_second_trim_due {
         ledger.commit_as(Priority::Reclaim, [Command::Trim { start }]).await?;
-        progress.second_trim_start = start;
+        earlier.second_trim_start = start;
     }
     let gain_min = if is_second_trim_due { 0 } else { GAIN_BYTES_MIN };
 
@@ -57,7 +57,7 @@ pub(super) async fn trim(
     let end = if is_crowded { first_queued } else { ledger.reader.segment_around(first_queued).0 };
     if end > ledger.state().extent().start {
         let version = ledger.state().catalog.version();
-        let mut sweep = Sweep::new(rules.clone(), end, version != progress.compacted_version);
+        let mut sweep = Sweep::new(rules.clone(), end, version != earlier.compacted_version);
         loop {
             let commands;
             (commands, sweep) = ledger.blocking(move |_| Ok((sweep.next_page()?, sweep))).await?;
@@ -73,7 +73,7 @@ pub(super) async fn trim(
             }
         }
         if sweep.is_compacting {
-            progress.compacted_version = version;
+            earlier.compacted_version = version;
         }
     }
 
