@@ -21,10 +21,6 @@ fn status(node: &Server, action: &str) -> Value {
     printed.parse().unwrap()
 }
 
-fn free_address() -> String {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
-}
-
 #[track_caller]
 fn fails(command: &mut std::process::Command, cause: &str) {
     let (is_success, printed) = run(command);
@@ -33,7 +29,7 @@ fn fails(command: &mut std::process::Command, cause: &str) {
 
 #[tokio::test]
 async fn flags_that_contradict_each_other_or_the_store_stop_a_start() {
-    let (own, other) = (free_address(), free_address());
+    let (own, other) = (reserved_address(), reserved_address());
     let (alone, pair) = (format!("1={own}"), format!("1={own},2={other}"));
     let mut node = Server::start(&["--node-id", "1", "--peers", &alone]);
     until("it leads", async || node.get("/readyz").0 == 200).await;
@@ -53,7 +49,7 @@ async fn flags_that_contradict_each_other_or_the_store_stop_a_start() {
 
 #[tokio::test]
 async fn a_wrong_secret_is_refused_and_logged_and_the_node_goes_on() {
-    let peers = format!("1={}", free_address());
+    let peers = format!("1={}", reserved_address());
     let (node, log) = Server::start_logging(&["--node-id", "1", "--peers", &peers]);
     let (is_success, printed) = cluster(&node, &["status"], "another secret, just as long");
     assert!(!is_success && printed.contains(CLUSTER_SECRET.0), "{printed}");

@@ -1,7 +1,7 @@
 //! A `kerolox serve` on free loopback ports, and a bare connection to it.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::SocketAddr;
+use std::net::{SocketAddr, UdpSocket};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use kerolox_message::{Record, Records};
 use kerolox_remoting::{CallError, Connection, Format, Frame, Options};
+use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::net::TcpStream;
@@ -25,6 +26,25 @@ pub struct Server {
     pub grpc: SocketAddr,
     pub http: SocketAddr,
     pub peer: SocketAddr,
+}
+
+/// A loopback address that stays free until the tests end, for a server that must be told its port
+/// or that restarts on it.
+///
+/// The port is below those that the kernel gives to `bind(0)` and to outgoing connections. A UDP
+/// socket with the same number keeps other tests from choosing it, also those of another process.
+pub fn reserved_address() -> SocketAddr {
+    static RESERVATIONS: Mutex<Vec<UdpSocket>> = Mutex::new(Vec::new());
+    for port in 2000..8000 {
+        let address = SocketAddr::from(([127, 0, 0, 1], port));
+        if let Ok(reservation) = UdpSocket::bind(address)
+            && std::net::TcpListener::bind(address).is_ok()
+        {
+            RESERVATIONS.lock().push(reservation);
+            return address;
+        }
+    }
+    panic!("no loopback port is free");
 }
 
 /// The command, with free ports unless `flags` names others.
@@ -84,10 +104,7 @@ impl Server {
 
     /// `start` is given each node's id, and the flags that make it a node.
     pub async fn start_three_by(start: impl Fn(&str, &[&str]) -> Self) -> Vec<Self> {
-        let ports = [(); 3].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
-        let peers =
-            (1..).zip(ports).map(|(id, port)| format!("{id}={}", port.local_addr().unwrap()));
-        let peers = Vec::from_iter(peers).join(",");
+        let peers = [1, 2, 3].map(|id| format!("{id}={}", reserved_address())).join(",");
         let mut nodes =
             Vec::from(["1", "2", "3"].map(|id| start(id, &["--node-id", id, "--peers", &peers])));
         let leads = |node: &Self| node.metric("kerolox_leader", &[]) == Some(1.0);

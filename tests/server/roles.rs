@@ -14,6 +14,10 @@ fn broker(name: &str, nameservers: &[&Server]) -> Server {
     Server::start_as("broker", &["-n", &list.join("; "), "--broker-name", name, "--flush", "async"])
 }
 
+fn replaceable_nameserver() -> Server {
+    Server::start_as("nameserver", &["--nameserver-port", &reserved_address().port().to_string()])
+}
+
 /// An empty name server on the port of one that is killed.
 fn replace(nameserver: &mut Server) {
     nameserver.stop(Signal::KILL);
@@ -28,8 +32,7 @@ async fn brokers_of(nameserver: &Server, topic: &str) -> Vec<String> {
 
 #[tokio::test]
 async fn brokers_join_and_leave_every_name_server_and_any_one_is_enough() {
-    let (first, mut second) =
-        (Server::start_as("nameserver", &[]), Server::start_as("nameserver", &[]));
+    let (first, mut second) = (replaceable_nameserver(), replaceable_nameserver());
     let (mut a, b) = (broker("a", &[&first, &second]), broker("b", &[&first, &second]));
     for nameserver in [&first, &second] {
         until("both have joined", async || brokers_of(nameserver, "TBW102").await == ["a", "b"])
@@ -84,7 +87,7 @@ fn a_broker_needs_a_list_of_name_servers() {
 async fn seventy_thousand_topics_reach_a_restarted_name_server_and_list_by_pages() {
     const TOPICS: usize = 70_000;
     let name = |number: usize| format!("{number:0>120}");
-    let mut nameserver = Server::start_as("nameserver", &[]);
+    let mut nameserver = replaceable_nameserver();
     let broker = broker("z", &[&nameserver]);
     let client = broker.connect().await;
     for first in (0..TOPICS).step_by(1000) {

@@ -174,8 +174,7 @@ async fn a_new_certificate_is_served_without_a_restart_and_a_bad_one_is_not() {
 #[tokio::test]
 async fn a_cluster_runs_over_tls_and_its_users_outlive_the_leader() {
     let (issued, files) = (Issued::to("127.0.0.1"), tempfile::tempdir().unwrap());
-    let free = [(); 3].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
-    let peers = free.map(|listener| listener.local_addr().unwrap());
+    let peers = [(); 3].map(|()| reserved_address());
     let list = format!("--peers=1={},2={},3={}", peers[0], peers[1], peers[2]);
     let guarded = ["--tls-mode=enforcing", "--authentication", "--init-user=root:x", &list];
     let node = |id| start("serve", &issued, &files, &[&guarded[..], &["--node-id", id]].concat());

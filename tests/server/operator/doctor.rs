@@ -29,7 +29,7 @@ impl Server {
 async fn addresses_that_lead_nowhere_or_elsewhere() {
     let server = Server::start(&[]);
     assert!(server.prints("doctor").ends_with("findings: 0\n"));
-    let stopped = Server::start_as("nameserver", &[]).nameserver.to_string();
+    let stopped = reserved_address().to_string();
     assert_eq!(column(&server.doctor(&format!("-n {stopped}")), "kind"), "name-server-down");
     let empty = Server::start_as("nameserver", &[]);
     assert_eq!(column(&empty.doctor(""), "kind"), "no-broker");

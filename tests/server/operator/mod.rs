@@ -107,7 +107,7 @@ async fn status_shows_every_server_and_fails_if_one_is_down() {
         "{first}"
     );
 
-    let stopped = Server::start_as("nameserver", &[]).nameserver;
+    let stopped = reserved_address();
     let outcome = server.run(&format!("status -n {};{stopped}", server.nameserver));
     let row = outcome.out.lines().find(|line| line.starts_with(&stopped.to_string())).unwrap();
     assert!(outcome.code == Some(1) && row.contains("down") && outcome.out.contains("broker-b"));

@@ -76,7 +76,7 @@ async fn nothing_is_lost_without_a_yes() {
 async fn with_a_broker_out_of_reach_a_list_is_partial_and_nothing_changes() {
     let server = Server::start(&[]);
     server.prints("topic create orders");
-    let stopped = Server::start_as("nameserver", &[]).nameserver.to_string();
+    let stopped = reserved_address().to_string();
     let _other = server.with_broker_b(&["--advertise", &stopped]).await;
 
     let list = server.run("topic list");
