@@ -133,6 +133,8 @@ fn to_json(status: &Status) -> Result<Value> {
         all["nodes"][number]["feature_level"] = json!(report.and_then(|it| it.level));
         all["nodes"][number]["clock_ahead_millis"] =
             json!(report.and_then(|it| it.clock_ahead_millis));
+        all["nodes"][number]["damaged_places"] = json!(report.map(|it| it.damaged_places));
+        all["nodes"][number]["is_abstaining"] = json!(report.map(|it| it.is_abstaining));
     }
     Ok(all)
 }
@@ -157,6 +159,14 @@ fn remarks(status: &Status) -> Vec<String> {
                 "The clock of node {} is {error} {direction} the others'. Set it.",
                 report.id
             ));
+        }
+    }
+    for report in reports(status).iter().filter(|report| report.is_reachable) {
+        if report.damaged_places > 0 {
+            remarks.push(format!("The log of node {} has damage that is not repaired. See its log, and check its disk.", report.id));
+        }
+        if report.is_abstaining {
+            remarks.push(format!("Node {} has lost entries that it once held, and casts no vote until it has caught up with a leader.", report.id));
         }
     }
     for (flag, values) in differing_flags(reports(status)) {

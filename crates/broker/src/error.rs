@@ -47,6 +47,16 @@ pub enum Error {
              reset or given a newer handle"
     )]
     NoLease,
+    #[error(
+        "the message at {0} is damaged, and so is every copy on the other nodes; it is lost, and \
+         consumers go on with the next"
+    )]
+    NoIntactCopy(String),
+    #[error(
+        "the message at {0} is damaged, and cannot be repaired for now; try again, and check that \
+         all nodes are up"
+    )]
+    NotRepaired(String),
     #[error(transparent)]
     Log(#[from] LogError),
     #[error(transparent)]

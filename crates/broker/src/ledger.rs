@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use kerolox_message::{Permission, Position, Timestamp};
 use kerolox_store::{
-    Commands, FIRST_LEVEL, Level, Log, LogError, LogReader, NodeReport, Pending, Priority, Space,
-    StoreError,
+    Commands, FIRST_LEVEL, Level, Log, LogError, LogReader, NodeReport, Pending, Priority,
+    Repairing, Space, StoreError,
 };
 use parking_lot::{Mutex, RwLockReadGuard};
 use tokio::sync::Semaphore;
@@ -16,6 +16,7 @@ use crate::clock::Timekeeper;
 use crate::clock::history::Horizon;
 use crate::format::command::{self, Command};
 use crate::format::{ClockHistory, SavedSettings, TimeMark};
+use crate::repair::LostMessages;
 use crate::run_cache::RunCache;
 use crate::shared_settings::Values;
 use crate::state::{Outcome, Shared, State};
@@ -32,6 +33,7 @@ pub(crate) struct Parts {
     pub reader: LogReader,
     pub shared: Arc<Shared>,
     pub run_cache: RunCache,
+    pub lost_messages: LostMessages,
     pub time: Timekeeper,
     /// At feature level 1 the log cannot hold these two, so each leader starts them anew.
     pub unlogged_clock: Mutex<ClockHistory>,
@@ -62,6 +64,7 @@ impl Ledger {
             reader,
             shared,
             run_cache: RunCache::default(),
+            lost_messages: LostMessages::default(),
             time: Timekeeper::new(clock, log_time),
             unlogged_clock: Mutex::default(),
             unlogged_settings: Mutex::default(),
@@ -208,6 +211,11 @@ impl Ledger {
             work(&ledger)
         };
         self.reader.disk().offload(work).await
+    }
+
+    /// `None` if the log has no replicas.
+    pub fn repair_log(&self, position: Position) -> Option<Repairing> {
+        self.log.repair(position)
     }
 
     pub fn is_current(&self) -> bool {

@@ -28,6 +28,7 @@ pub mod offsets;
 pub mod pop;
 pub mod pull;
 pub mod query;
+mod repair;
 pub mod reset;
 pub mod retention;
 pub mod retry;
@@ -178,6 +179,7 @@ impl Broker {
         self.chores
             .spawn(scheduler::Scheduler::new(ledger.clone(), self.transactions.clone()).run());
         self.chores.spawn(self.retention.clone().run());
+        self.chores.spawn(self.clients.clone().send_delayed_notices());
 
         // Each of these tries again a second later, and the log reports its own failures.
         let (marker, groups, settings) =
@@ -207,6 +209,19 @@ impl Broker {
             stats.expire();
             locks.expire()
         }));
+    }
+
+    /// Has its own log scrubbed until it closes. A replicated log is scrubbed by its node.
+    pub fn start_scrubbing(&self) {
+        let Some(log) = &self.own_log else { return };
+        let (monitor, ledger) = (log.monitor(), self.ledger.clone());
+        self.chores
+            .spawn(async move { monitor.scrub(|bytes| ledger.state().losses.has(bytes)).await });
+    }
+
+    /// How many damaged stretches of this node's log are known, and not repaired.
+    pub fn damaged_places(&self) -> usize {
+        self.ledger.reader.damage_record().place_count()
     }
 
     pub fn is_replicated(&self) -> bool {

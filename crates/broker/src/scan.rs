@@ -1,10 +1,11 @@
 //! The one way that consumers read a queue, for pulls and for receives.
 
-use kerolox_message::{QueueOffset, Record};
+use kerolox_message::{Position, QueueOffset, Record};
 use kerolox_store::{Span, StoreError, Wait};
 use tracing::error;
 
 use crate::Error;
+use crate::format::command::Command;
 use crate::ledger::Ledger;
 use crate::pull::Wants;
 use crate::state::{QueueId, digests};
@@ -40,14 +41,44 @@ impl Scan {
     }
 
     pub async fn run(mut self, ledger: &Ledger) -> Result<Self, Error> {
-        if self.advance(ledger, Wait::No)? {
-            return Ok(self);
+        let mut repaired = None;
+        loop {
+            let mut outcome = self.advance(ledger, Wait::No);
+            if matches!(outcome, Ok(false)) {
+                let read = move |ledger: &Ledger| {
+                    let outcome = self.advance(ledger, Wait::Yes);
+                    Ok((self, outcome))
+                };
+                (self, outcome) = ledger.blocking(read).await?;
+            }
+            let Err(cause) = outcome else { return Ok(self) };
+            // Boxed to keep the future of a parked pull small.
+            Box::pin(self.get_past(cause, ledger, &mut repaired)).await?;
         }
-        ledger.blocking(move |ledger| self.advance(ledger, Wait::Yes).map(|_| self)).await
+    }
+
+    /// Has the message at `next` repaired. If no node can, it is given up, so that only this read fails.
+    async fn get_past(
+        &self,
+        cause: StoreError,
+        ledger: &Ledger,
+        repaired: &mut Option<Position>,
+    ) -> Result<(), Error> {
+        let Err(cause) = ledger.repair_or_fail(cause, repaired).await else { return Ok(()) };
+        let Self { queue, next, .. } = *self;
+        if !matches!(cause, Error::NoIntactCopy(_)) {
+            error!("a consumer is held up: {cause}");
+        } else if ledger.state().losses.intact_from(queue, next).start == next {
+            let topic =
+                ledger.state().catalog.topic_by_id(queue.topic).map(|(name, _)| name.clone());
+            error!(topic = topic.as_deref(), queue = queue.number, offset = next.0, "{cause}");
+            ledger.commit([Command::AbandonMessages { queue, offsets: next..next + 1 }]).await?;
+        }
+        Err(cause)
     }
 
     /// Returns false if it stopped for want of a wait.
-    fn advance(&mut self, ledger: &Ledger, wait: Wait) -> Result<bool, Error> {
+    fn advance(&mut self, ledger: &Ledger, wait: Wait) -> Result<bool, StoreError> {
         while self.next < self.end {
             match self.step(ledger, wait) {
                 Ok(true) => {}
@@ -56,10 +87,8 @@ impl Scan {
                 Err(_) if !self.found.is_empty() => break,
                 // It expired meanwhile, which the next read reports.
                 Err(StoreError::NotRetained(_)) if self.has_expired(ledger) => break,
-                Err(cause) => {
-                    error!("a consumer is held up: {cause}");
-                    return Err(cause.into());
-                }
+
+                Err(cause) => return Err(cause),
             }
         }
         Ok(true)
@@ -116,7 +145,7 @@ impl Scan {
             self.records.reserve(bytes);
         }
         let mut is_full = false;
-        let is_done = ledger.reader.read(&spans, wait, |at, sealed| {
+        let read = ledger.reader.read(&spans, wait, |at, sealed| {
             let (offset, position) = (offsets[at], spans[at].position);
             self.next = offset;
             let record = ledger.unseal(position, sealed)?;
@@ -131,7 +160,13 @@ impl Scan {
             (self.next, self.scanned_bytes) = (offset + 1, self.scanned_bytes + sealed.len());
             is_full = self.found.len() == *messages_max || self.records.len() >= *bytes_max;
             Ok(!is_full)
-        })?;
+        });
+        // After a fault, `next` is the message that has it.
+        let failed_at = read.as_ref().err().and_then(StoreError::damaged_position);
+        if let Some(at) = spans.iter().position(|span| Some(span.position) == failed_at) {
+            self.next = offsets[at];
+        }
+        let is_done = read?;
         if is_done && !is_full {
             self.next = passed;
         }

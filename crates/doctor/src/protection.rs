@@ -1,4 +1,4 @@
-//! Upgrades, clocks, flags and retention: what could cost a broker its messages, or has.
+//! Upgrades, clocks, flags, damage and retention: what could cost a broker its messages, or has.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -44,6 +44,7 @@ pub fn examine_broker(facts: &Facts, broker: &Broker, findings: &mut Findings) {
         findings.add((Warning, "clock-skew"), name, problem, remedy);
     }
     examine_flags(name, protection, findings);
+    examine_damage(name, protection, findings);
 
     if protection.is_full {
         let mut problem = format!("the disk of {name} is full, so it refuses sends");
@@ -71,6 +72,32 @@ pub fn examine_broker(facts: &Facts, broker: &Broker, findings: &mut Findings) {
     }
     for deleted in recent(facts, protection).filter(|it| it.group.is_none()) {
         examine_unread_by_anybody(facts, name, deleted, findings);
+    }
+}
+
+fn examine_damage(name: &str, protection: &Protection, findings: &mut Findings) {
+    for (&node, &places) in &protection.damaged_places {
+        let places = format!("{places} place{}", if places == 1 { "" } else { "s" });
+        let (problem, remedy) = if node == 0 {
+            (
+                format!("the log of {name} is damaged in {places}"),
+                "check its disk, stop it, and restore a backup or run `kerolox check --salvage`",
+            )
+        } else {
+            (
+                format!(
+                    "the log of node {node} of {name} is damaged in {places}, and is not repaired"
+                ),
+                "start all nodes, so that it can fetch their copies; see its log, and check its disk",
+            )
+        };
+        findings.add((Error, "log-damaged"), name, problem, remedy);
+    }
+    for node in &protection.abstaining_nodes {
+        let problem =
+            format!("node {node} of {name} has lost entries that it once held, and casts no vote");
+        let remedy = "keep the other nodes up until it has caught up; see `kerolox cluster status`";
+        findings.add((Warning, "node-abstains"), name, problem, remedy);
     }
 }
 

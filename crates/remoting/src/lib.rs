@@ -12,6 +12,7 @@ mod connection;
 mod dialer;
 pub mod fastjson;
 mod frame;
+pub mod guesses;
 mod header;
 pub mod properties;
 pub mod protocol;
@@ -22,7 +23,9 @@ pub mod status;
 pub mod stream;
 pub mod tls;
 
-pub use connection::{CallError, Connection, Driver, Hook, Options, Pool, Reply, Session};
+pub use connection::{
+    CallError, Connection, Driver, Hook, Options, Pool, Reply, SMALL_ANSWER_BYTES, Session,
+};
 pub use dialer::Dialer;
 pub use frame::{FRAME_BYTES_MAX, Fields, Format, Frame, FrameError, Language, VERSION};
 pub use header::{FieldValue, Header};

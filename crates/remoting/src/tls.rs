@@ -25,6 +25,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 use tokio_util::either::Either;
 
 use crate::address::host_and_port;
+use crate::stream::Stream;
 
 /// The first byte of a handshake. No frame and no HTTP request begins so.
 const HANDSHAKE: u8 = 0x16;
@@ -227,6 +228,55 @@ impl Connector {
 impl fmt::Debug for Connector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Connector").field("is_on", &self.0.read().is_some()).finish()
+    }
+}
+
+/// A TLS 1.3 session inside a stream, between two ends that share a secret and need no certificate
+/// from anybody.
+///
+/// It hides the traffic, and by itself proves nothing about the other end. For that, each end signs
+/// the `binding` with the secret. Somebody who stands between them has two sessions with two
+/// different bindings, and can pass neither signature on.
+pub struct AnonymousSession {
+    pub stream: Box<dyn Stream>,
+    pub binding: [u8; 32],
+}
+
+/// As in RFC 9266.
+const BINDING_LABEL: &[u8] = b"EXPORTER-Channel-Binding";
+
+/// Both ends are Kerolox, so they need only the key exchange that takes the least time.
+fn x25519_provider() -> Arc<CryptoProvider> {
+    let kx_groups = vec![crypto::ring::kx_group::X25519];
+    Arc::new(CryptoProvider { kx_groups, ..Arc::unwrap_or_clone(provider()) })
+}
+
+impl AnonymousSession {
+    pub async fn connect(stream: Box<dyn Stream>) -> io::Result<Self> {
+        let mut config = ClientConfig::builder_with_provider(x25519_provider())
+            .with_protocol_versions(&[&rustls::version::TLS13])
+            .map_err(io::Error::other)?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(AnyServer))
+            .with_no_client_auth();
+        config.resumption = rustls::client::Resumption::disabled();
+        let name = ServerName::from(std::net::Ipv4Addr::UNSPECIFIED);
+        let stream = Box::pin(TlsConnector::from(Arc::new(config)).connect(name, stream)).await?;
+        let binding = stream.get_ref().1.export_keying_material([0; 32], BINDING_LABEL, None);
+        Ok(Self { binding: binding.map_err(io::Error::other)?, stream: Box::new(stream) })
+    }
+
+    /// TLS needs the server to show a certificate. Any will do, as nobody verifies it.
+    pub async fn accept(stream: Box<dyn Stream>, identity: &Identity) -> io::Result<Self> {
+        let mut config = ServerConfig::builder_with_provider(x25519_provider())
+            .with_protocol_versions(&[&rustls::version::TLS13])
+            .map_err(io::Error::other)?
+            .with_no_client_auth()
+            .with_cert_resolver(identity.0.clone());
+        config.send_tls13_tickets = 0;
+        let stream = Box::pin(TlsAcceptor::from(Arc::new(config)).accept(stream)).await?;
+        let binding = stream.get_ref().1.export_keying_material([0; 32], BINDING_LABEL, None);
+        Ok(Self { binding: binding.map_err(io::Error::other)?, stream: Box::new(stream) })
     }
 }
 

@@ -289,7 +289,7 @@ impl Core {
             if let Some(cause) = self.journal.unreadable.lock().clone() {
                 return refuse(format_args!(
                     "node {node} cannot catch up, as the leader cannot read its own log: {cause}. \
-                     Add it again under another leader, or once retention has removed that part"
+                     Add it again once a node with an intact copy is up, or retention has removed that part"
                 ));
             }
             match self.metrics(|metrics| follower(metrics, node)) {

@@ -1,12 +1,14 @@
 //! The state machine as openraft drives it, and its checkpoints. The latest checkpoint is the snapshot.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::{Stream, TryStreamExt};
 use kerolox_message::Position;
 use kerolox_store::{
-    Changes, Checkpoint, Commands, Cursor, Mark, Needs, StateMachine, StoreError, Unsaved,
+    Changes, Checkpoint, Commands, Cursor, Mark, Needs, Repair, StateMachine, StoreError, Unsaved,
 };
 use openraft::RaftSnapshotBuilder;
 use openraft::storage::{EntryResponder, RaftStateMachine};
@@ -21,6 +23,8 @@ use crate::raft::{Entry, LogId, Outcomes, Payload, StoredMembership, Types, id_b
 use crate::snapshot::Snapshot;
 use crate::tail::Tail;
 use crate::{Error, members};
+
+const REPAIR_PAUSE: Duration = Duration::from_millis(500);
 
 pub(crate) type Machine = Box<dyn AnyMachine>;
 pub(crate) type Restore = Arc<dyn Fn(&Checkpoint) -> Result<Machine, StoreError> + Send + Sync>;
@@ -107,9 +111,9 @@ impl Applied {
         Ok(Self { machine, cursor, members, is_broken: false })
     }
 
-    fn apply(&mut self, journal: &Journal, entry: Entry) -> Result<Outcomes, StoreError> {
+    fn apply(&mut self, journal: &Journal, entry: &Entry) -> Result<Outcomes, StoreError> {
         let mut outcomes: Outcomes = Box::new(());
-        match (entry.payload, entry.header) {
+        match (&entry.payload, entry.header) {
             (Payload::Normal(_), Some(header)) => {
                 let payload = journal.payload(&header)?;
                 self.is_broken = true;
@@ -118,7 +122,7 @@ impl Applied {
                 self.is_broken = false;
             }
             (Payload::Membership(members), _) => {
-                self.members = StoredMembership::new(Some(entry.id), members);
+                self.members = StoredMembership::new(Some(entry.id), members.clone());
             }
             _ => {}
         }
@@ -187,6 +191,45 @@ impl Applier {
             outcome
         };
         self.0.journal.offload(work).await
+    }
+
+    /// An entry whose commands are damaged on this disk waits for another node's copy.
+    async fn apply_repairing(
+        &self,
+        mut entries: VecDeque<EntryResponder<Types>>,
+    ) -> io::Result<()> {
+        loop {
+            let apply = move |shared: &Shared, applied: &mut Applied| {
+                while let Some((entry, responder)) = entries.pop_front() {
+                    let outcomes = match applied.apply(&shared.journal, &entry) {
+                        Err(cause)
+                            if !applied.is_broken
+                                && let Some(position) = cause.damaged_position() =>
+                        {
+                            entries.push_front((entry, responder));
+                            return Ok(Some((entries, position, cause)));
+                        }
+                        outcomes => outcomes?,
+                    };
+                    shared.journal.tail.lock().note_applied(entry.id.index);
+                    if let Some(responder) = responder {
+                        responder.send(outcomes);
+                    }
+                }
+                Ok(None)
+            };
+            let Some((rest, position, cause)) = self.change(apply).await? else { return Ok(()) };
+            entries = rest;
+            match self.0.journal.repair(position).await {
+                Some(Repair::Done) => {}
+                Some(Repair::Postponed) => tokio::time::sleep(REPAIR_PAUSE).await,
+                Some(Repair::NoIntactCopy) => {
+                    let remedy = "no other node has a copy, so replace this node with an empty one";
+                    return Err(io::Error::other(format!("{cause}; {remedy}")));
+                }
+                None => return Err(io::Error::other(cause)),
+            }
+        }
     }
 
     async fn snapshot(&self) -> io::Result<SnapshotOf<Types, Snapshot>> {
@@ -277,25 +320,18 @@ impl RaftStateMachine<Types> for Applier {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         loop {
-            let (mut some, mut bytes) = (Vec::new(), 0);
+            let (mut some, mut bytes) = (VecDeque::new(), 0);
             while bytes < MESSAGE_BYTES
                 && let Some((entry, responder)) = entries.try_next().await?
             {
                 bytes += entry.header.map_or(0, |header| header.payload_bytes);
-                some.push((entry, responder));
+                some.push_back((entry, responder));
             }
-            let Some(last) = some.last().map(|(entry, _)| entry.id.index) else { return Ok(()) };
-            let apply = move |shared: &Shared, applied: &mut Applied| {
-                for (entry, responder) in some {
-                    let outcomes = applied.apply(&shared.journal, entry)?;
-                    if let Some(responder) = responder {
-                        responder.send(outcomes);
-                    }
-                }
-                shared.journal.tail.lock().note_applied(last);
-                Ok(())
-            };
-            self.change(apply).await?;
+            if some.is_empty() {
+                return Ok(());
+            }
+            self.apply_repairing(some).await?;
+
             self.save_if_due().await?;
         }
     }

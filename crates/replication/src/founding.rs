@@ -33,6 +33,7 @@ const LONE_WAIT: Duration = Duration::from_secs(3);
 /// A replica's files, recovered.
 pub(crate) struct Found {
     pub replica: Replica,
+    seat: Option<Seat>,
     pub saved: Cursor,
     pub unapplied: Vec<Header>,
     /// The latest in the log, committed or not.
@@ -40,14 +41,22 @@ pub(crate) struct Found {
 }
 
 impl Found {
-    pub fn recover(store: Store, options: Options) -> Result<Self, Error> {
+    /// With `stays_in_cluster`, the other nodes can fill a log that has to be cut at damage.
+    pub fn recover(store: Store, options: Options, stays_in_cluster: bool) -> Result<Self, Error> {
         let mark = store.checkpoint().mark()?;
-        let (replica, unapplied) = store.into_replica(options)?;
+        let seat: Option<Seat> = store.seat()?;
+        let saved_members = members::decode_applied(&mark.members)?.membership().clone();
+        let node_count = match saved_members.nodes().count() {
+            0 => seat.as_ref().map_or(0, |seat| seat.listed.0.len()),
+            count => count,
+        };
+        let (replica, unapplied) =
+            store.into_replica(options, stays_in_cluster && node_count > 1)?;
         let members = match unapplied.iter().rfind(|header| header.label.kind == Kind::Members) {
             Some(header) => members::decode(&replica.read(|entries| entries.payload(header))?)?,
-            None => members::decode_applied(&mark.members)?.membership().clone(),
+            None => saved_members,
         };
-        Ok(Self { replica, saved: mark.cursor, unapplied, members: PeerList::of(&members) })
+        Ok(Self { replica, seat, saved: mark.cursor, unapplied, members: PeerList::of(&members) })
     }
 
     fn end(&self) -> Cursor {
@@ -58,7 +67,7 @@ impl Found {
     pub fn take_seat(&mut self, node: NodeId, listed: PeerList) -> Result<Seat, Error> {
         let address = listed.0.get(&node).ok_or(Error::NotListed(node))?.clone();
         let has_entries = self.end().index > 0;
-        let mut seat = match self.replica.seat::<Seat>()? {
+        let mut seat = match self.seat.take() {
             None if has_entries && listed.0.len() > 1 => {
                 return Err(Error::HasData { alone: PeerList([(node, address)].into()) });
             }
@@ -111,13 +120,16 @@ impl Found {
 /// Makes a stopped node a new cluster of its own, after the majority of its old one is lost for
 /// good. The old nodes are refused from then on. Gives the peers to start it with.
 pub fn recover_alone(store: Store) -> Result<PeerList, Error> {
-    let mut found = Found::recover(store, Options::default())?;
-    let seat: Seat = found.replica.seat()?.ok_or(Error::NotANode)?;
+    let mut found = Found::recover(store, Options::default(), false)?;
+    let seat = found.seat.take().ok_or(Error::NotANode)?;
     let address = seat.listed.0.get(&seat.node).ok_or(Error::NotListed(seat.node))?.clone();
     let (store, listed) =
         (u64::from_ne_bytes(random()?), PeerList([(seat.node, address.clone())].into()));
     let mut seat = Seat { store, cluster: Some(store), listed, ..seat };
-    found.go_on_alone(&mut seat, address).map(|()| seat.listed)
+    found.go_on_alone(&mut seat, address)?;
+    // The operator has accepted that loss.
+    found.replica.save_shortfall(None)?;
+    Ok(seat.listed)
 }
 
 impl Core {

@@ -5,29 +5,37 @@
 //! caller                                     callee
 //!   Hello(nonce) ──────────────────────────────>
 //!   <────────────────────────────── Hello(nonce)
+//!   <──────────── a TLS handshake ─────────────>
 //!   Knock, signed over both nonces ────────────>
 //!   <────────── its card or a refusal, signed too
 //! ```
 //!
-//! A `Hello` has the highest feature level that its sender knows. If both are past the first, each
-//! signed message is followed by the sender's [`Profile`], under the same signature.
+//! A `Hello` has the highest feature level that its sender knows. If both are past the first, all
+//! that follows travels in TLS, the signatures cover that session's binding, and each signed message
+//! is followed by the sender's [`Profile`]. The signatures also cover both levels, so nobody between
+//! two such nodes can make them do without TLS.
 //!
-//! The secret never travels, and a recorded proof is good for no other connection. What follows
-//! is signed and encrypted only if the stream is one of TLS.
+//! The secret never travels, and a recorded proof is good for no other connection.
 
-use std::net::SocketAddr;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 use std::time::Duration;
 
 use hmac::{Hmac, KeyInit, Mac};
 use kerolox_message::Timestamp;
+use kerolox_remoting::guesses::{Guesses, TooManyGuesses, wait_for_check};
+use kerolox_remoting::tls::{AnonymousSession, Identity};
 use kerolox_store::{FIRST_LEVEL, HIGHEST_LEVEL, Level, NodeFlags};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
+use tokio::time::Instant;
 
 use crate::error::{random, refused};
-use crate::wire::Wire;
+use crate::raft::Id;
+use crate::wire::{Wire, within};
 use crate::{Error, NodeId, PeerList};
 
 const SECRET_BYTES_MIN: usize = 16;
@@ -71,6 +79,12 @@ pub(crate) struct Card {
 pub(crate) struct Profile {
     pub wall_clock: Timestamp,
     pub flags: NodeFlags,
+    pub damaged_places: usize,
+    pub is_abstaining: bool,
+    /// A recent committed entry that it has synced.
+    pub holds: Option<Id>,
+    /// The latest such entry that it remembers of the other end, with the `store` that held it.
+    pub other_end_held: Option<(u64, Id)>,
 }
 
 /// All that a handshake tells of the node at the other end.
@@ -87,6 +101,8 @@ pub enum Service {
     /// The broker, for the client at this address.
     Remoting(SocketAddr),
     Grpc(SocketAddr),
+    /// Any number of those two, from level 2 on. See [`Forwarder`](crate::Forwarder).
+    Clients,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -149,14 +165,25 @@ pub(crate) struct Signer {
     has_profiles: bool,
 }
 
+/// A message and its proof.
 type Signed = (Vec<u8>, Vec<u8>);
 
+/// In place of an answer, from a callee that has not checked the caller's proof.
+const UNCHECKED: &[u8] = b"unchecked";
+
+fn is_encrypted(caller: &Hello, callee: &Hello) -> bool {
+    caller.level.min(callee.level) > FIRST_LEVEL
+}
+
 impl Signer {
-    fn new(secret: &Secret, caller: &Hello, callee: &Hello) -> Self {
+    fn new(secret: &Secret, caller: &Hello, callee: &Hello, binding: Option<[u8; 32]>) -> Self {
         let mut mac = secret.0.clone();
         for hello in [caller, callee] {
             mac.update(&hello.level.to_be_bytes());
             mac.update(&hello.nonce);
+        }
+        if let Some(binding) = binding {
+            mac.update(&binding);
         }
         Self { mac, has_profiles: caller.level.min(callee.level) > FIRST_LEVEL }
     }
@@ -184,6 +211,9 @@ impl Signer {
         part: &str,
         (bytes, proof): Signed,
     ) -> Result<(T, Option<Profile>), Error> {
+        if bytes == UNCHECKED {
+            return refused(TooManyGuesses);
+        }
         self.over(part, &bytes).verify_slice(&proof).or_else(|_| refused(WRONG_SECRET))?;
         let opened = if self.has_profiles {
             postcard::from_bytes(&bytes)
@@ -206,39 +236,90 @@ impl Signer {
 
 /// The caller's side. An operator has no profile.
 pub(crate) async fn knock(
-    wire: &mut Wire,
+    mut wire: Wire,
     secret: &Secret,
     knock: &Knock,
     profile: Option<Profile>,
-) -> Result<Greeting, Error> {
+) -> Result<(Wire, Greeting), Error> {
     let own = Hello { level: HIGHEST_LEVEL, nonce: random()? };
     wire.send(&own, PATIENCE).await?;
     let theirs: Hello = wire.receive(PATIENCE).await?;
     wire.level = theirs.level;
-    let signer = Signer::new(secret, &own, &theirs);
+    let mut binding = None;
+    if is_encrypted(&own, &theirs) {
+        let session = within(PATIENCE, AnonymousSession::connect(wire.stream)).await?;
+        wire.stream = session.stream;
+        binding = Some(session.binding);
+    }
+    let signer = Signer::new(secret, &own, &theirs, binding);
     wire.send(&signer.sign("knock", knock, profile)?, PATIENCE).await?;
     let (answer, profile) =
         signer.open::<Result<Card, String>>("answer", wire.receive(PATIENCE).await?)?;
     wire.trust();
-    Ok(Greeting { card: answer.or_else(refused)?, level: theirs.level, profile })
+    Ok((wire, Greeting { card: answer.or_else(refused)?, level: theirs.level, profile }))
 }
 
-/// The callee's side, up to its answer.
-pub(crate) async fn listen(
-    wire: &mut Wire,
-    secret: &Secret,
-) -> Result<((Knock, Option<Profile>), Signer), Error> {
-    let theirs: Hello = wire.receive(PATIENCE).await?;
-    wire.level = theirs.level;
-    let own = Hello { level: HIGHEST_LEVEL, nonce: random()? };
-    wire.send(&own, PATIENCE).await?;
-    let signer = Signer::new(secret, &theirs, &own);
-    let knock = signer.open("knock", wire.receive(PATIENCE).await?);
+/// What a node needs to be called.
+pub(crate) struct Listener {
+    secret: Secret,
+    certificate: Identity,
+    pub guesses: Mutex<Guesses>,
+}
 
-    match knock {
-        Ok(_) => wire.trust(),
-        // Unsigned, so that a stranger gets nothing to guess the secret from.
-        Err(_) => wire.send(&Signed::default(), PATIENCE).await?,
+/// A caller that has proved that it knows the secret, and awaits its answer.
+pub(crate) struct Caller {
+    pub wire: Wire,
+    pub knock: Knock,
+    pub profile: Option<Profile>,
+    pub signer: Signer,
+}
+
+impl Listener {
+    pub fn new(secret: Secret) -> io::Result<Self> {
+        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519).map_err(io::Error::other)?;
+        let signed =
+            rcgen::CertificateParams::default().self_signed(&key).map_err(io::Error::other)?;
+        let certificate =
+            Identity::from_pem(signed.pem().as_bytes(), key.serialize_pem().as_bytes());
+        Ok(Self {
+            secret,
+            certificate: certificate.map_err(io::Error::other)?,
+            guesses: Mutex::default(),
+        })
     }
-    Ok((knock?, signer))
+
+    /// The callee's side, up to its answer.
+    pub async fn listen(&self, mut wire: Wire, from: IpAddr) -> Result<Caller, Error> {
+        let theirs: Hello = wire.receive(PATIENCE).await?;
+        wire.level = theirs.level;
+        let own = Hello { level: HIGHEST_LEVEL, nonce: random()? };
+        wire.send(&own, PATIENCE).await?;
+        let mut binding = None;
+        if is_encrypted(&theirs, &own) {
+            let session =
+                within(PATIENCE, AnonymousSession::accept(wire.stream, &self.certificate)).await?;
+            wire.stream = session.stream;
+            binding = Some(session.binding);
+        }
+        let signer = Signer::new(&self.secret, &theirs, &own, binding);
+        let signed = wire.receive(PATIENCE).await?;
+
+        // Both refusals are unsigned, so that a stranger gets nothing to guess the secret from.
+        if let Err(cause) = wait_for_check(&self.guesses, from.into()).await {
+            wire.send(&(UNCHECKED, &[0_u8; 0][..]), PATIENCE).await?;
+            return refused(cause);
+        }
+
+        match signer.open("knock", signed) {
+            Ok((knock, profile)) => {
+                wire.trust();
+                Ok(Caller { wire, knock, profile, signer })
+            }
+            Err(cause) => {
+                self.guesses.lock().note_failure(from.into(), Instant::now());
+                wire.send(&Signed::default(), PATIENCE).await?;
+                Err(cause)
+            }
+        }
+    }
 }

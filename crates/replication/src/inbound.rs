@@ -8,14 +8,14 @@ use bytes::Bytes;
 use kerolox_remoting::stream::Stream;
 use kerolox_store::Label;
 use openraft::LogIdOptionExt;
-use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest,
-};
-use tokio::time::{Instant, sleep_until};
+use openraft::raft::{AppendEntriesRequest, AppendError, TransferLeaderRequest, VoteRequest};
+use tokio::time::Instant;
 use tracing::info;
 
+use crate::abstention::ABSTAINING;
 use crate::error::{failed, refused};
-use crate::handshake::{self, Card, Greeting, Knock};
+use crate::forwarding::with_permit;
+use crate::handshake::{Caller, Card, Greeting, Knock};
 use crate::node::Core;
 use crate::raft::{Entry, LogId, Vote};
 use crate::wire::{Condition, Request, Response, Wire};
@@ -37,9 +37,8 @@ pub struct Tunnel {
 
 impl Core {
     pub async fn accept(&self, stream: Box<dyn Stream>, from: IpAddr) -> Option<Tunnel> {
-        let mut wire = Wire::new(stream);
-        let knock = match self.greet(&mut wire).await {
-            Ok(knock) => knock,
+        let (mut wire, knock) = match self.greet(Wire::new(stream), from).await {
+            Ok(greeted) => greeted,
             // Health checks and port scans say nothing.
             Err(Error::Network(cause)) if cause.kind() != std::io::ErrorKind::InvalidData => {
                 return None;
@@ -61,18 +60,31 @@ impl Core {
         None
     }
 
-    async fn greet(&self, wire: &mut Wire) -> Result<Knock, Error> {
-        let ((knock, profile), signer) = handshake::listen(wire, &self.peers.secret).await?;
-        let admitted = match &knock {
-            Knock::Admin | Knock::Meet => Ok(()),
-            Knock::Member { caller, node, store, .. } => self.admit(caller, *node, *store).await,
-        };
-        if let (Knock::Member { caller, .. }, Ok(())) = (&knock, &admitted) {
-            self.peers.note_greeting(Greeting { card: caller.clone(), level: wire.level, profile });
+    async fn greet(&self, wire: Wire, from: IpAddr) -> Result<(Wire, Knock), Error> {
+        let Caller { mut wire, knock, profile, signer } = self.listener.listen(wire, from).await?;
+        self.peers.check_own_log(profile.as_ref()).await?;
+        let mut admitted = Ok(());
+        let mut other_end = None;
+        if let Knock::Member { caller, node, store, service } = &knock {
+            other_end = Some(caller.node);
+            admitted = self.admit(caller, *node, *store).await;
+            if admitted.is_ok() {
+                self.peers.note_greeting(Greeting {
+                    card: caller.clone(),
+                    level: wire.level,
+                    profile,
+                });
+            }
+            if matches!(service, Some(Service::Remoting(_) | Service::Grpc(_))) {
+                match self.client_tunnel_permit() {
+                    Ok(permit) => wire.stream = with_permit(wire.stream, permit),
+                    Err(cause) => admitted = admitted.and(Err(cause)),
+                }
+            }
         }
         let answer = admitted.clone().map(|()| self.peers.card());
-        signer.answer(wire, &answer, self.peers.profile()).await?;
-        admitted.map(|()| knock).or_else(refused)
+        signer.answer(&mut wire, &answer, self.peers.profile(other_end)).await?;
+        admitted.map(|()| (wire, knock)).or_else(refused)
     }
 
     /// A node in no cluster joins the first that has it as a member.
@@ -111,12 +123,19 @@ impl Core {
             Request::Append { vote, before, entries, committed } => {
                 self.append(vote, before.map(Into::into), entries, committed.map(Into::into)).await
             }
+            Request::Vote { .. } if self.peers.abstention.is_on() => refused(ABSTAINING),
+            Request::HandOver { to, .. } if to == self.id && self.peers.abstention.is_on() => {
+                refused(ABSTAINING)
+            }
+            Request::CopyEntries(stretch) => self.copy_entries(stretch).await,
+            Request::CopyMessage(position) => self.copy_message(position).await,
             Request::Vote { is_pre_vote, vote, last, is_handover } => {
-                if !is_handover {
-                    sleep_until(self.free_at).await;
-                }
                 let mut request = VoteRequest::new(vote.into(), last.map(Into::into));
-                request.leadership_transfer = is_handover;
+                // A handover is from the leader of the term before. It frees no follower of a later one.
+                let followed = self.metrics(|metrics| metrics.vote);
+                let is_from_followed = followed.leader_id.term.checked_add(1) == Some(vote.term);
+                request.leadership_transfer_from =
+                    (is_handover && is_from_followed).then_some(followed);
                 let voted = if is_pre_vote {
                     raft.pre_vote(request).await
                 } else {
@@ -189,15 +208,14 @@ impl Core {
             leader_commit: committed,
         };
         let response = match self.raft.append_entries(request).await.map_err(failed)? {
-            AppendEntriesResponse::Success => Response::Appended,
-            AppendEntriesResponse::Conflict => Response::Conflict,
-            AppendEntriesResponse::HigherVote(vote) => {
-                return Ok(Response::HigherVote(vote.into()));
+            Ok(matched) => {
+                self.peers.abstention.end_if_caught_up(vote.term, matched, committed).await?;
+                Response::Appended
             }
-            AppendEntriesResponse::PartialSuccess(_) => {
-                return refused("it took only some entries");
-            }
+            Err(AppendError::Conflict { .. }) => Response::Conflict,
+            Err(AppendError::HigherVote(vote)) => return Ok(Response::HigherVote(vote.into())),
         };
+
         *self.heard_leader.lock() = Some((vote.term, Instant::now()));
         let is_behind = self.journal.tail.lock().unapplied_bytes() > UNAPPLIED_BYTES_MAX;
         let should_wait = has_entries && is_behind && matches!(response, Response::Appended);

@@ -6,19 +6,23 @@
 use std::fmt::Debug;
 use std::io;
 use std::ops::{Range, RangeBounds, RangeInclusive};
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use kerolox_store::{Cursor, Entries, Header, Kind, Replica, StoreError};
+use futures_util::future::BoxFuture;
+use kerolox_message::Position;
+use kerolox_store::{Cursor, Entries, Header, Kind, Repair, Replica, StoreError};
 use openraft::entry::RaftEntry;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::VoteOf;
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
-use tracing::error;
+use tracing::{error, warn};
+
+use crate::Error;
 
 use crate::raft::{Commands, Entry, LogId, Payload, Types, id_before, id_of};
 use crate::seat::SavedSeat;
@@ -38,7 +42,13 @@ pub(crate) struct Journal {
     pub doomed: AtomicU64,
     /// Why entries for another node could last not be read.
     pub unreadable: Mutex<Option<String>>,
+    /// Set once the node can reach the others.
+    pub repairer: OnceLock<Repairer>,
 }
+
+/// Repairs the log at a position. Gives `None` once the node is stopping.
+pub(crate) type Repairer =
+    Box<dyn Fn(Position) -> BoxFuture<'static, Option<Repair>> + Send + Sync>;
 
 impl Journal {
     /// `unapplied` are the entries after `saved`. Waits for the disk.
@@ -47,22 +57,70 @@ impl Journal {
         seat: Arc<SavedSeat>,
         saved: Cursor,
         unapplied: Vec<Header>,
-    ) -> Result<Arc<Self>, StoreError> {
-        // Of a log that has lost its start, the first entry only serves to name what is purged.
-        let purged = match replica.start() {
-            start if start.0 == 0 && saved.position.0 > 0 => None,
-            start if start == saved.position => id_before(saved),
-            start => Some(id_of(replica.read(|entries| entries.header(start))?.label)),
-        };
+    ) -> Result<Arc<Self>, Error> {
         let last = id_before(unapplied.last().map_or(saved, Header::end));
-        let tail = Mutex::new(Tail::new(purged, last, unapplied));
-        Ok(Arc::new(Self {
+        let journal = Self {
             replica,
             seat,
-            tail,
+            tail: Mutex::new(Tail::new(None, last, unapplied)),
             doomed: AtomicU64::new(0),
             unreadable: Mutex::default(),
-        }))
+            repairer: OnceLock::new(),
+        };
+        match journal.find_start(saved) {
+            // Nothing can be repaired yet. A node that needs these entries gets them in a snapshot.
+            Err(Error::Store(cause)) if cause.damaged_position().is_some() && saved.index > 0 => {
+                warn!(
+                    "the log is used only from its checkpoint on until it is repaired, as {cause}"
+                );
+                journal.tail.lock().purged = id_before(saved);
+            }
+            outcome => outcome?,
+        }
+        Ok(Arc::new(journal))
+    }
+
+    /// Sets what is purged, and tries the reads with which openraft starts.
+    fn find_start(&self, saved: Cursor) -> Result<(), Error> {
+        // Of a log that has lost its start, the first entry only serves to name what is purged.
+        let purged = match self.replica.start() {
+            start if start.0 == 0 && saved.position.0 > 0 => None,
+            start if start == saved.position => id_before(saved),
+            start => Some(id_of(self.replica.read(|entries| entries.header(start))?.label)),
+        };
+        self.tail.lock().purged = purged;
+        let last = self.tail.lock().last;
+        self.replica.read(|entries| {
+            let first_index = purged.next_index();
+            let first =
+                gather(self, Some(entries), first_index..first_index + 1, Purpose::Apply, None)?;
+            if let Some((first, last)) = first.unwrap_or_default().first().zip(last) {
+                last_ids_of_terms(entries, first.id..=last)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// `None` while the node starts or stops.
+    pub async fn repair(&self, position: Position) -> Option<Repair> {
+        self.repairer.get()?(position).await
+    }
+
+    /// Runs work that reads the log, and runs it again if it has met damage that could be repaired.
+    pub async fn read_repairing<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T, Error> + Clone + Send + 'static,
+    ) -> Result<T, Error> {
+        let mut repaired = None;
+        loop {
+            let outcome = self.offload(work.clone()).await;
+            let Err(Error::Store(cause)) = &outcome else { return outcome };
+            let Some(position) = cause.damaged_position() else { return outcome };
+            if repaired == Some(position) || self.repair(position).await != Some(Repair::Done) {
+                return outcome;
+            }
+            repaired = Some(position);
+        }
     }
 
     /// Runs work that may wait for the disk.
@@ -82,6 +140,14 @@ impl Journal {
 
     /// The first entry at or after `index`. Waits for the disk.
     pub fn find(&self, index: u64) -> Result<Option<Header>, StoreError> {
+        let tail = self.tail.lock();
+        if index >= tail.last.next_index() {
+            return Ok(None);
+        }
+        if let Some(header) = tail.header(index) {
+            return Ok(Some(header));
+        }
+        drop(tail);
         self.replica.read(|entries| entries.find(|header| header.label.index >= index))
     }
 
@@ -209,7 +275,7 @@ enum Purpose {
 }
 
 impl Reader {
-    async fn read(&mut self, indexes: Range<u64>, purpose: Purpose) -> io::Result<Vec<Entry>> {
+    async fn read(&mut self, indexes: Range<u64>, purpose: Purpose) -> Result<Vec<Entry>, Error> {
         let read = gather(&self.journal, None, indexes.clone(), purpose, None)?;
         let entries = match read {
             Some(entries) => entries,
@@ -221,7 +287,7 @@ impl Reader {
                     };
                     journal.replica.read(read)
                 };
-                self.journal.offload(from_disk).await?.unwrap_or_default()
+                self.journal.read_repairing(from_disk).await?.unwrap_or_default()
             }
         };
         self.resume_at = entries.last().and_then(|entry| Some(entry.header?.end()));
@@ -236,7 +302,7 @@ fn gather(
     indexes: Range<u64>,
     purpose: Purpose,
     resume_at: Option<Cursor>,
-) -> io::Result<Option<Vec<Entry>>> {
+) -> Result<Option<Vec<Entry>>, Error> {
     let indexes = journal.tail.lock().clamp(indexes);
     let (mut entries, mut bytes, mut index) = (Vec::new(), 0, indexes.start);
     let mut next = resume_at.filter(|cursor| cursor.index == index);
@@ -251,9 +317,7 @@ fn gather(
                 // The log may have been cut since the last read.
                 let guess = next.and_then(|cursor| disk.header(cursor.position).ok());
                 match guess.filter(|header| header.label.index == index) {
-                    None => {
-                        disk.find(|header| header.label.index >= index).map_err(io::Error::other)?
-                    }
+                    None => disk.find(|header| header.label.index >= index)?,
                     found => found,
                 }
             }
@@ -267,10 +331,10 @@ fn gather(
             let payload = match (cached, disk) {
                 (Some(payload), _) => payload,
                 (None, None) => return Ok(None),
-                (None, Some(disk)) => disk.payload(&header).map_err(io::Error::other)?.into(),
+                (None, Some(disk)) => disk.payload(&header)?.into(),
             };
             bytes += if purpose == Purpose::Send { payload.len() } else { 0 };
-            Entry::decode(header.label, payload).map_err(io::Error::other)?
+            Entry::decode(header.label, payload)?
         };
         entries.push(Entry { header: Some(header), ..entry });
         (index, next) = (header.label.index + 1, Some(header.end()));
@@ -284,7 +348,7 @@ impl RaftLogReader<Types> for Reader {
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
         let indexes = self.journal.tail.lock().clamp(indexes);
-        self.read(indexes, Purpose::Apply).await
+        self.read(indexes, Purpose::Apply).await.map_err(io::Error::other)
     }
 
     /// openraft calls this one, and only this one, for entries to send.
@@ -313,19 +377,25 @@ impl RaftLogReader<Types> for Reader {
         Ok(self.journal.seat.get().vote.map(Into::into))
     }
 
-    /// The last entry of each term, by one bisection each.
     async fn get_key_log_ids(&mut self, ids: RangeInclusive<LogId>) -> io::Result<Vec<LogId>> {
-        let search = move |entries: &Entries<'_>| {
-            let (mut term, mut lasts) = (ids.start().leader_id.term, Vec::new());
-            while term < ids.end().leader_id.term
-                && let Some(next) = entries.find(|header| header.label.term > term)?
-            {
-                lasts.push(LogId::new_term_index(term, next.label.index - 1));
-                term = next.label.term;
-            }
-            lasts.push(*ids.end());
-            Ok::<_, StoreError>(lasts)
-        };
-        self.journal.offload(|journal| journal.replica.read(search)).await.map_err(io::Error::other)
+        let search =
+            |journal: &Journal| journal.replica.read(|entries| last_ids_of_terms(entries, ids));
+        self.journal.offload(search).await.map_err(io::Error::other)
     }
+}
+
+/// The last entry of each term, by one bisection each.
+fn last_ids_of_terms(
+    entries: &Entries<'_>,
+    ids: RangeInclusive<LogId>,
+) -> Result<Vec<LogId>, StoreError> {
+    let (mut term, mut lasts) = (ids.start().leader_id.term, Vec::new());
+    while term < ids.end().leader_id.term
+        && let Some(next) = entries.find(|header| header.label.term > term)?
+    {
+        lasts.push(LogId::new_term_index(term, next.label.index - 1));
+        term = next.label.term;
+    }
+    lasts.push(*ids.end());
+    Ok(lasts)
 }

@@ -11,7 +11,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use kerolox_store::{Intake, Log, LogError, NodeReport, Pending, Priority, Room, Space};
+use kerolox_message::Position;
+use kerolox_store::{
+    Intake, Log, LogError, NodeReport, Pending, Priority, Repair, Repairing, Room, Space,
+};
 use openraft::errors::{ClientWriteError, ForwardReason};
 use openraft::impls::ProgressResponder;
 use openraft::type_config::alias::{CommittedLeaderIdOf, SerdeInstantOf};
@@ -70,6 +73,11 @@ impl<O: Send + 'static> Log<O> for TenureLog<O> {
 
     fn nodes(&self) -> Option<Vec<NodeReport>> {
         Some(self.core.reports())
+    }
+
+    fn repair(&self, position: Position) -> Option<Repairing> {
+        let journal = self.core.journal.clone();
+        Some(Box::pin(async move { journal.repair(position).await.unwrap_or(Repair::Postponed) }))
     }
 
     fn is_current(&self) -> bool {
@@ -197,9 +205,10 @@ impl<O: 'static> TenureLog<O> {
                 || core.is_full()
                 || core.has_wrong_clock(core.id);
             let wanted = core.wanted_successor.lock().take();
-            if let Some(successor) =
-                wanted.or_else(|| core.successors().next().filter(|_| should_go))
-            {
+            let successor = wanted
+                .or_else(|| core.successors().next().filter(|_| should_go))
+                .or_else(|| core.successor_without_damage());
+            if let Some(successor) = successor {
                 return successor;
             }
             sleep(TICK).await;
@@ -252,6 +261,15 @@ impl Core {
         None
     }
 
+    /// If this node cannot repair its log, one that may be able to serve what is damaged here.
+    fn successor_without_damage(&self) -> Option<NodeId> {
+        if !self.cannot_repair.load(Ordering::Relaxed) {
+            return None;
+        }
+        self.successors()
+            .find(|&node| self.peers.profile_of(node, |it| it.damaged_places).unwrap_or(0) == 0)
+    }
+
     /// An entry is committed only if a majority has room for it. So the leader refuses what they
     /// cannot take, and full followers keep their reserve for the trim that will free them.
     fn shared_space(&self) -> Space {
@@ -288,6 +306,7 @@ impl Core {
                 && behind <= CAUGHT_UP_ENTRIES
                 && !condition.is_full
                 && !condition.is_leaving
+                && self.peers.profile_of(node, |it| it.is_abstaining) != Some(true)
                 && !self.has_wrong_clock(node);
             is_fit.then_some((behind, node))
         });

@@ -11,9 +11,11 @@
 //!
 //! Internal to Kerolox: only `kerolox-client` is a public API.
 
+mod abstention;
 pub mod admin;
 mod applier;
 mod error;
+mod forwarding;
 mod founding;
 mod handshake;
 mod inbound;
@@ -21,9 +23,11 @@ mod journal;
 mod leading;
 mod link;
 mod members;
+mod multiplexing;
 mod node;
 mod peers;
 mod raft;
+mod repair;
 mod reports;
 mod seat;
 mod snapshot;
@@ -35,6 +39,7 @@ mod upkeep;
 mod wire;
 
 pub use error::Error;
+pub use forwarding::{Forwarder, serve_clients};
 pub use founding::recover_alone;
 pub use handshake::{Secret, Service};
 pub use inbound::Tunnel;

@@ -1,24 +1,27 @@
 //! openraft's calls to one other node. Each link is a connection with one call at a time.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use openraft::{LogIdOptionExt, RaftNetworkFactory, RaftNetworkV2};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::abstention::ABSTAINING;
 use crate::applier::Applier;
-use crate::error::refused;
 use crate::inbound::IDLE_MAX;
 use crate::journal::Journal;
 use crate::members::Member;
+use crate::node::Core;
 use crate::peers::Peers;
 use crate::raft::{Entry, LogId, Types};
 use crate::snapshot::{self, Snapshot};
@@ -34,13 +37,23 @@ pub(crate) struct Links {
     pub peers: Arc<Peers>,
     pub journal: Arc<Journal>,
     pub applier: Applier,
+    /// Set once openraft runs.
+    pub core: Arc<OnceLock<Weak<Core>>>,
+    pub acknowledged: Arc<Mutex<BTreeMap<NodeId, Acknowledged>>>,
+}
+
+/// The last entry that a node has told this one, as leader, that it has synced.
+pub(crate) struct Acknowledged {
+    term: u64,
+    store: u64,
+    entry: Option<LogId>,
 }
 
 impl RaftNetworkFactory<Types> for Links {
     type Network = Link;
 
     async fn new_client(&mut self, node: NodeId, member: &Member) -> Link {
-        Link { own: self.clone(), node, member: member.clone(), idle: None, matched: None }
+        Link { own: self.clone(), node, member: member.clone(), idle: None }
     }
 }
 
@@ -50,8 +63,6 @@ pub(crate) struct Link {
     member: Member,
     /// Taken for each call, so a call that is dropped closes the connection.
     idle: Option<(Wire, Instant)>,
-    /// The last entry that the node has said it has.
-    matched: Option<LogId>,
 }
 
 impl Link {
@@ -62,13 +73,42 @@ impl Link {
         };
         check_level(self.node, wire.level, self.own.applier.progress().needs.level)?;
         wire.send(request, patience).await?;
-        let ((response, condition), space) = wire.receive_extended(patience).await?;
-        self.own.peers.note_condition(self.node, condition, space);
-        self.idle = Some((wire, Instant::now()));
-        match response {
-            Response::Refused(cause) => refused(cause),
-            response => Ok(response),
+        let response = self.own.peers.receive_response(self.node, &mut wire, patience).await;
+        if !matches!(response, Err(Error::Network(_))) {
+            self.idle = Some((wire, Instant::now()));
         }
+        response
+    }
+
+    /// Reads or changes what the node has acknowledged in `term`, over any link.
+    fn acknowledged<T>(&self, term: u64, visit: impl FnOnce(&mut Option<LogId>) -> T) -> T {
+        let store = self.member.store;
+        let mut all = self.own.acknowledged.lock();
+        match all.get_mut(&self.node) {
+            Some(known) if (known.term, known.store) == (term, store) => visit(&mut known.entry),
+            // This link is left over from an earlier term.
+            Some(known) if known.term > term => visit(&mut None),
+            _ => {
+                let mut entry = None;
+                let visited = visit(&mut entry);
+                all.insert(self.node, Acknowledged { term, store, entry });
+                visited
+            }
+        }
+    }
+
+    /// openraft takes it for a bug that a node lacks what it has acknowledged, unless it is told
+    /// first. The node itself has learnt of its loss from our greeting, and abstains.
+    async fn prepare_to_refill(&self, term: u64) {
+        self.own.peers.complain(format!(
+            "node {} has lost entries that it had synced, and gets them again; check its disk",
+            self.node
+        ));
+        if let Some(core) = self.own.core.get().and_then(Weak::upgrade) {
+            // It fails only if this node no longer sends to that one.
+            let _ = core.raft.trigger().allow_next_revert(&self.node, true).await;
+        }
+        self.acknowledged(term, |entry| *entry = None);
     }
 
     fn failure(&self, outcome: Result<Response, Error>) -> Unreachable<Types> {
@@ -88,9 +128,13 @@ impl Link {
             is_pre_vote,
             vote: request.vote.into(),
             last: request.last_log_id.map(Into::into),
-            is_handover: request.leadership_transfer,
+            is_handover: request.leadership_transfer_from.is_some(),
         };
         match self.call(&request, PATIENCE).await {
+            // It may have learnt only from this call's greeting that its own vote must not count.
+            Ok(_) if self.own.peers.abstention.is_on() => {
+                Err(Unreachable::from_string(ABSTAINING).into())
+            }
             Ok(Response::Voted { vote, is_granted, last }) => {
                 Ok(VoteResponse::new(VoteOf::<Types>::from(vote), last.map(Into::into), is_granted))
             }
@@ -106,7 +150,7 @@ impl RaftNetworkV2<Types> for Link {
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
-    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
         let AppendEntriesRequest { vote, prev_log_id, entries, leader_commit } = request;
         // openraft purges nothing that it is sending, so a slow follower would fill our disk.
         let doomed = self.own.journal.doomed.load(Ordering::Relaxed);
@@ -120,23 +164,26 @@ impl RaftNetworkV2<Types> for Link {
             committed: leader_commit.map(Into::into),
         };
         let patience = if entries.is_empty() { PATIENCE } else { 2 * PATIENCE };
-        match self.call(&request, patience).await {
-            Ok(Response::Appended) => {
-                self.matched = entries.last().map(|entry| entry.id).or(prev_log_id);
-                Ok(AppendEntriesResponse::Success)
+        let term = vote.leader_id.term;
+        let acknowledged_before = self.acknowledged(term, |entry| *entry);
+        match (self.call(&request, patience).await, prev_log_id) {
+            (Ok(Response::Appended), _) => {
+                let matched = entries.last().map(|entry| entry.id).or(prev_log_id);
+                self.acknowledged(term, |entry| *entry = matched.max(*entry));
+                let held = matched.min(leader_commit).map(Into::into);
+                self.own.peers.note_held(self.node, self.member.store, held);
+                Ok(Ok(matched))
             }
-            Ok(Response::Conflict) if prev_log_id.is_some() => {
-                if self.matched.take() >= prev_log_id {
-                    self.own.peers.complain(format!(
-                        "node {} has lost entries that it had synced, and gets them again; check \
-                         its disk, and never start a node on an older copy of its directory",
-                        self.node
-                    ));
+            (Ok(Response::Conflict), Some(log_id)) => {
+                if acknowledged_before >= prev_log_id {
+                    self.prepare_to_refill(term).await;
+                } else if self.acknowledged(term, |entry| *entry) >= prev_log_id {
+                    return Err(Unreachable::from_string("another link has overtaken this").into());
                 }
-                Ok(AppendEntriesResponse::Conflict)
+                Ok(Err(AppendError::Conflict { log_id, hint: None }))
             }
-            Ok(Response::HigherVote(vote)) => Ok(AppendEntriesResponse::HigherVote(vote.into())),
-            other => Err(self.failure(other).into()),
+            (Ok(Response::HigherVote(vote)), _) => Ok(Err(AppendError::HigherVote(vote.into()))),
+            (other, _) => Err(self.failure(other).into()),
         }
     }
 
@@ -179,12 +226,18 @@ impl RaftNetworkV2<Types> for Link {
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let (term, last) = (vote.leader_id.term, snapshot.meta.last_log_id);
         let outcome = tokio::select! {
             closed = cancel => return Err(closed.into()),
             outcome = snapshot::send(self, vote.into(), snapshot.snapshot) => outcome,
         };
         match outcome {
-            Ok(Response::Installed(vote)) => Ok(SnapshotResponse::new(vote.into())),
+            Ok(Response::Installed(theirs)) => {
+                if theirs.term == term {
+                    self.acknowledged(term, |entry| *entry = last.max(*entry));
+                }
+                Ok(SnapshotResponse::new(theirs.into()))
+            }
             other => Err(self.failure(other).into()),
         }
     }

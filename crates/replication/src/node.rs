@@ -1,6 +1,5 @@
 //! One node of a cluster: starting it, its handle, and stopping it.
 
-use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,22 +13,24 @@ use kerolox_store::{
 use openraft::ServerState;
 use openraft::async_runtime::watch::WatchReceiver;
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::abstention::Abstention;
 use crate::applier::{Applier, Machine, Restore};
 use crate::error::failed;
 use crate::founding::Found;
-use crate::journal::Journal;
+use crate::handshake::Listener;
+use crate::journal::{Journal, Repairer};
 use crate::link::Links;
 use crate::peers::Peers;
 use crate::raft::{self, Metrics, Raft, TICK, Types};
 use crate::seat::SavedSeat;
 use crate::{
-    Error, Network, NodeId, PeerList, Secret, Service, Standing, Tenure, Tunnel, WallClock,
-    leading, snapshot,
+    Error, Forwarder, Network, NodeId, PeerList, Secret, Service, Standing, Tenure, Tunnel,
+    WallClock, leading, snapshot,
 };
 
 /// For the work in hand, an election, and a second one if that fails.
@@ -50,6 +51,9 @@ pub struct Setup {
     pub network: Network,
     pub flags: NodeFlags,
     pub wall_clock: WallClock,
+    /// How many clients it may forward to, or take from, nodes of the first release. Each takes a
+    /// connection between the nodes.
+    pub client_tunnels_max: usize,
 }
 
 /// A cheap handle.
@@ -73,8 +77,13 @@ pub(crate) struct Core {
     pub is_missed: AtomicBool,
     /// The term of the leader that last called, and when.
     pub heard_leader: Mutex<Option<(u64, Instant)>>,
-    /// From then on, no leader counts on an answer that this node gave before it started.
-    pub free_at: Instant,
+    pub listener: Listener,
+    pub client_tunnels: Arc<Semaphore>,
+    /// Held through a repair.
+    pub repairing: tokio::sync::Mutex<()>,
+    /// The last repair failed, though another node may have an intact copy.
+    pub cannot_repair: AtomicBool,
+
     metrics: openraft::type_config::alias::WatchReceiverOf<Types, Metrics>,
     failure: watch::Sender<Option<String>>,
     tasks: TaskTracker,
@@ -122,15 +131,20 @@ impl Node {
         self.0.stopping.run_until_cancelled(self.0.accept(stream, from)).await?
     }
 
-    /// Opens a stream to a service of another member.
+    /// Opens a connection to a service of another member.
     pub fn tunnel(&self, node: NodeId, service: Service) -> Opening {
-        let member = self.0.metrics(|metrics| metrics.membership_config.get_node(&node).cloned());
-        let peers = self.0.peers.clone();
-        Box::pin(async move {
-            let member =
-                member.ok_or_else(|| io::Error::other(format!("node {node} is no member")))?;
-            Ok(peers.call(node, &member, Some(service)).await.map_err(io::Error::other)?.stream)
-        })
+        let core = self.0.clone();
+        Box::pin(async move { core.tunnel(node, service).await })
+    }
+
+    /// For the clients that this node passes on to `leader`.
+    pub fn forwarder(&self, leader: NodeId) -> Forwarder {
+        Forwarder::new(self.0.clone(), leader)
+    }
+
+    /// How many callers of the peer port have signed with another secret.
+    pub fn wrong_signatures(&self) -> u64 {
+        self.0.listener.guesses.lock().total()
     }
 
     /// Completes if the node can take no more part, say after a failed sync.
@@ -172,15 +186,31 @@ impl Core {
         setup: Setup,
         restore: Restore,
     ) -> Result<Arc<Self>, Error> {
-        let Setup { id, peers, secret, broker, advertised, options, network, flags, wall_clock } =
-            setup;
+        let Setup {
+            id,
+            peers,
+            secret,
+            broker,
+            advertised,
+            options,
+            network,
+            flags,
+            wall_clock,
+            client_tunnels_max,
+        } = setup;
         let files = disk.clone();
         let (journal, applier) =
             disk.offload(move || open(files, id, peers, options, restore)).await?;
+        let own_journal = journal.clone();
+        let abstention = disk.offload(move || Abstention::load(own_journal)).await?;
+        let listener = Listener::new(secret.clone())?;
         let peers = Arc::new(Peers {
             network,
             secret,
             seat: journal.seat.clone(),
+            journal: journal.clone(),
+            applier: applier.clone(),
+            abstention,
             broker,
             advertised,
             flags,
@@ -188,15 +218,24 @@ impl Core {
             known: Mutex::default(),
             complaints: Mutex::default(),
         });
-        let links =
-            Links { peers: peers.clone(), journal: journal.clone(), applier: applier.clone() };
+        let links = Links {
+            peers: peers.clone(),
+            journal: journal.clone(),
+            applier: applier.clone(),
+            core: Arc::default(),
+            acknowledged: Arc::default(),
+        };
+        let core_for_links = links.core.clone();
         let config = Arc::new(raft::config().validate().map_err(failed)?);
         let raft = Raft::new(id, config, links, journal.writer(), applier.clone())
             .await
             .map_err(failed)?;
-        let is_bound = journal.seat.get().vote.is_some_and(|vote| vote.is_won && vote.node != id);
         let core = Arc::new(Self {
-            free_at: Instant::now() + if is_bound { raft::FAITH } else { Duration::ZERO },
+            listener,
+            client_tunnels: Arc::new(Semaphore::new(client_tunnels_max)),
+            repairing: tokio::sync::Mutex::default(),
+            cannot_repair: AtomicBool::new(false),
+
             heard_leader: Mutex::default(),
             id,
             metrics: raft.metrics(),
@@ -215,18 +254,35 @@ impl Core {
             stopping: CancellationToken::new(),
         });
 
+        let _ = core_for_links.set(Arc::downgrade(&core));
+        let _ = core.journal.repairer.set(core.repairer());
+
         let chores = core.clone();
         core.spawn(async move {
+            let monitor = chores.journal.replica.monitor();
             let cause = tokio::select! {
-                () = chores.report_standing() => return,
-                () = chores.greet_members() => return,
-                cause = chores.end_of_consensus() => cause,
-                Err(cause) = chores.found() => cause.to_string(),
-                cause = chores.keep_up() => cause.to_string(),
-            };
+                            () = chores.report_standing() => return,
+                            () = chores.greet_members() => return,
+            () = monitor.scrub(|_| false) => return,
+            () = chores.repair_known_damage() => return,
+                            cause = chores.end_of_consensus() => cause,
+                            Err(cause) = chores.found() => cause.to_string(),
+                            cause = chores.keep_up() => cause.to_string(),
+                        };
             chores.failure.send_replace(Some(cause));
         });
         Ok(core)
+    }
+
+    fn repairer(self: &Arc<Self>) -> Repairer {
+        let core = Arc::downgrade(self);
+        Box::new(move |position| {
+            let core = core.upgrade();
+            Box::pin(async move {
+                let core = core?;
+                core.stopping.run_until_cancelled(core.repair(position)).await
+            })
+        })
     }
 
     /// Keep `read` short: openraft waits for it.
@@ -239,7 +295,7 @@ impl Core {
     pub fn may_stand(&self) -> bool {
         let listed = |metrics: &Metrics| Some(metrics.membership_config.get_node(&self.id)?.store);
         self.metrics(listed) == Some(self.peers.seat.get().store)
-            && Instant::now() >= self.free_at
+            && !self.peers.abstention.is_on()
             && !self.is_leaving.load(Ordering::Relaxed)
     }
 
@@ -269,7 +325,7 @@ pub(crate) fn open(
     options: Options,
     restore: Restore,
 ) -> Result<(Arc<Journal>, Applier), Error> {
-    let mut found = Found::recover(Store::open(disk)?, options)?;
+    let mut found = Found::recover(Store::open(disk)?, options, true)?;
     let seat = found.take_seat(id, peers)?;
     let replica = Arc::new(found.replica);
     let seat = SavedSeat::new(replica.clone(), seat);

@@ -11,10 +11,15 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::warn;
 
+use crate::abstention::Abstention;
+use crate::applier::Applier;
+use crate::error::refused;
 use crate::handshake::{self, Card, Greeting, Knock, PATIENCE, Profile};
+use crate::journal::Journal;
 use crate::members::Member;
+use crate::raft::{Id, id_before};
 use crate::seat::SavedSeat;
-use crate::wire::{Condition, Wire, within};
+use crate::wire::{Condition, Response, Wire, within};
 use crate::{Error, NodeId, Secret, Service};
 
 /// Opens a stream to a peer address.
@@ -31,6 +36,9 @@ pub(crate) struct Peers {
     pub network: Network,
     pub secret: Secret,
     pub seat: Arc<SavedSeat>,
+    pub journal: Arc<Journal>,
+    pub applier: Applier,
+    pub abstention: Arc<Abstention>,
     pub broker: String,
     pub advertised: String,
     pub flags: NodeFlags,
@@ -48,6 +56,8 @@ pub(crate) struct Known {
     /// These two are as of its last answer to us.
     pub condition: Condition,
     pub space: Option<Space>,
+    /// The latest committed entry that it is known to have synced.
+    pub held: Option<Id>,
 }
 
 pub(crate) async fn open(
@@ -57,9 +67,8 @@ pub(crate) async fn open(
     knock: &Knock,
     profile: Option<Profile>,
 ) -> Result<(Wire, Greeting), Error> {
-    let mut wire = Wire::new(within(PATIENCE, network(address.into())).await?);
-    let greeting = handshake::knock(&mut wire, secret, knock, profile).await?;
-    Ok((wire, greeting))
+    let wire = Wire::new(within(PATIENCE, network(address.into())).await?);
+    handshake::knock(wire, secret, knock, profile).await
 }
 
 impl Peers {
@@ -76,13 +85,40 @@ impl Peers {
         }
     }
 
-    pub fn profile(&self) -> Profile {
-        Profile { wall_clock: (self.wall_clock)(), flags: self.flags.clone() }
+    /// For a greeting to `other_end`, if it is known which node that is.
+    pub fn profile(&self, other_end: Option<NodeId>) -> Profile {
+        let applied = self.applier.progress().applied;
+        let is_synced = applied.position <= self.journal.replica.durable();
+        let other_end_held = other_end.and_then(|node| {
+            let known = self.known.lock();
+            let known = known.get(&node)?;
+            Some((known.card.store, known.held?))
+        });
+        Profile {
+            wall_clock: (self.wall_clock)(),
+            flags: self.flags.clone(),
+            damaged_places: self.journal.replica.reader().damage_record().place_count(),
+            is_abstaining: self.abstention.is_on(),
+            holds: id_before(applied).filter(|_| is_synced).map(Id::from),
+            other_end_held,
+        }
+    }
+
+    /// Holds what another node remembers of this one against the log.
+    pub async fn check_own_log(&self, theirs: Option<&Profile>) -> Result<(), Error> {
+        match theirs.and_then(|profile| profile.other_end_held) {
+            Some((store, held)) if store == self.seat.get().store => {
+                Ok(self.abstention.check_holds(held).await?)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Gives the card and the level of a node that is a member under this id, or may become one.
     pub async fn meet(&self, node: NodeId, address: &str) -> Result<(Card, Level), Error> {
-        let (_, greeting) = open(&self.network, &self.secret, address, &Knock::Meet, None).await?;
+        let profile = Some(self.profile(Some(node)));
+        let (_, greeting) =
+            open(&self.network, &self.secret, address, &Knock::Meet, profile).await?;
         let (card, level) = (greeting.card.clone(), greeting.level);
         card.check_is(node, card.store)
             .and_then(|()| self.card().check_kin(&card))
@@ -98,28 +134,62 @@ impl Peers {
         service: Option<Service>,
     ) -> Result<Wire, Error> {
         let knock = Knock::Member { caller: self.card(), node, store: member.store, service };
-        let profile = Some(self.profile());
+        let profile = Some(self.profile(Some(node)));
         let (wire, greeting) =
             open(&self.network, &self.secret, &member.address, &knock, profile).await?;
+        self.check_own_log(greeting.profile.as_ref()).await?;
         self.note_greeting(greeting);
         Ok(wire)
+    }
+
+    /// A refusal is an error.
+    pub async fn receive_response(
+        &self,
+        node: NodeId,
+        wire: &mut Wire,
+        patience: Duration,
+    ) -> Result<Response, Error> {
+        let ((response, condition), space) = wire.receive_extended(patience).await?;
+        if let Some(known) = self.known.lock().get_mut(&node) {
+            known.condition = condition;
+            known.space = space;
+        }
+        match response {
+            Response::Refused(cause) => refused(cause),
+            response => Ok(response),
+        }
     }
 
     pub fn note_greeting(&self, Greeting { card, level, profile }: Greeting) {
         let mut known = self.known.lock();
         let (condition, space) =
             known.get(&card.node).map(|known| (known.condition, known.space)).unwrap_or_default();
+        let same_store = known.get(&card.node).filter(|known| known.card.store == card.store);
+        let held =
+            same_store.and_then(|known| known.held).max(profile.as_ref().and_then(|it| it.holds));
         known.insert(
             card.node,
-            Known { card, level, profile, greeted_at: Instant::now(), condition, space },
+            Known { card, level, profile, greeted_at: Instant::now(), condition, space, held },
         );
     }
 
-    pub fn note_condition(&self, node: NodeId, condition: Condition, space: Option<Space>) {
-        if let Some(known) = self.known.lock().get_mut(&node) {
-            known.condition = condition;
-            known.space = space;
+    /// `held` is committed, and the node has said that it has synced it.
+    pub fn note_held(&self, node: NodeId, store: u64, held: Option<Id>) {
+        if let Some(known) =
+            self.known.lock().get_mut(&node).filter(|known| known.card.store == store)
+        {
+            known.held = known.held.max(held);
         }
+    }
+
+    /// The time since its last greeting.
+    pub fn silence_of(&self, node: NodeId) -> Duration {
+        self.known.lock().get(&node).map_or(Duration::MAX, |known| known.greeted_at.elapsed())
+    }
+
+    /// Reads its last profile. A node of the first release has none.
+    pub fn profile_of<T>(&self, node: NodeId, read: impl FnOnce(&Profile) -> T) -> Option<T> {
+        self.known.lock().get(&node)?.profile.as_ref().map(read)
     }
 
     pub fn condition(&self, node: NodeId) -> Condition {

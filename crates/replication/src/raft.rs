@@ -31,7 +31,7 @@ pub(crate) type Metrics = openraft::RaftMetrics<Types>;
 pub(crate) type LogId = LogIdOf<Types>;
 pub(crate) type Membership = openraft::Membership<NodeId, Member>;
 pub(crate) type StoredMembership = StoredMembershipOf<Types>;
-pub(crate) type Payload = EntryPayload<Commands, NodeId, Member>;
+pub(crate) type Payload = EntryPayload<Commands, Membership>;
 
 /// The state machine's outcomes. Their type is hidden, so that openraft is compiled only once.
 pub(crate) type Outcomes = Box<dyn Any + Send + Sync>;
@@ -43,11 +43,9 @@ const HEARTBEAT_MILLIS: u64 = 200;
 /// after a random time between the two. So a dead leader is replaced after 1.4 to 1.8 s.
 const ELECTION_MILLIS: [u64; 2] = [500, 900];
 
-/// How long a follower keeps faith with a leader that it has answered. openraft forgets that in a
-/// restart, so a node neither votes nor stands for this long after its start.
-pub(crate) const FAITH: Duration = Duration::from_millis(ELECTION_MILLIS[1]);
-
-/// How long a leader trusts a majority's answer: less than followers keep faith, as clocks drift.
+/// How long a leader trusts a majority's answer: less than followers withhold their votes, as clocks
+/// drift. They withhold them after a restart too. They give one sooner only to the leader itself, which
+/// stands again only once it has stopped serving, and to the node that it hands over to.
 pub(crate) const LEASE: Duration = Duration::from_millis(ELECTION_MILLIS[1] * 9 / 10);
 
 /// How often a node looks whether its role has changed.
@@ -65,10 +63,8 @@ pub(crate) fn config() -> Config {
         enable_leader_restore: Some(false),
         // A leader that is heard but hears nothing falls silent at times, so that it is replaced.
         quorum_loss_probe_interval: Some(2 * ELECTION_MILLIS[1]),
-        // A follower whose disk has gone back in time votes all the same, so it is best refilled at once.
-        allow_log_reversion: Some(true),
         max_payload_entries: 1024,
-        backoff: "20ms 50ms 100ms ...400ms".into(),
+        backoff: Some("20ms 50ms 100ms ...400ms".into()),
         // Entries go when retention says so, and not when a snapshot covers them.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u64::MAX,
@@ -127,10 +123,6 @@ impl RaftEntry for Entry {
         (&self.id.leader_id, self.id.index)
     }
 
-    fn set_log_id(&mut self, id: LogId) {
-        self.id = id;
-    }
-
     fn get_membership(&self) -> Option<Membership> {
         self.payload.get_membership()
     }
@@ -157,10 +149,10 @@ pub(crate) fn id_before(cursor: Cursor) -> Option<LogId> {
     Some(LogId::new_term_index(cursor.term, cursor.index.checked_sub(1)?))
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Id {
-    term: u64,
-    index: u64,
+    pub term: u64,
+    pub index: u64,
 }
 
 impl From<LogId> for Id {

@@ -73,6 +73,7 @@ impl Core {
         let clocks = self.clocks();
         let right = self.majority_clock(&clocks).unwrap_or(0);
         let members = self.members();
+        let own = self.peers.profile(None);
         let all_known = self.peers.known.lock();
         let report = |id: NodeId| {
             let clock_ahead_millis = clocks.get(&id).map(|clock| clock.saturating_sub(right));
@@ -84,15 +85,20 @@ impl Core {
                     level: Some(HIGHEST_LEVEL),
                     flags,
                     clock_ahead_millis,
+                    damaged_places: own.damaged_places,
+                    is_abstaining: own.is_abstaining,
                 };
             }
             let known = all_known.get(&id);
+            let profile = known.and_then(|known| known.profile.as_ref());
             NodeReport {
                 id,
                 is_reachable: known.is_some_and(|known| known.greeted_at.elapsed() < SILENCE_MAX),
                 level: known.map(|known| known.level),
-                flags: known.and_then(|known| Some(known.profile.as_ref()?.flags.clone())),
+                flags: profile.map(|profile| profile.flags.clone()),
                 clock_ahead_millis,
+                damaged_places: profile.map_or(0, |profile| profile.damaged_places),
+                is_abstaining: profile.is_some_and(|profile| profile.is_abstaining),
             }
         };
         members.into_keys().map(report).collect()

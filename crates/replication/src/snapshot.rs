@@ -60,7 +60,8 @@ pub(crate) async fn send(
     let Snapshot::Held(mut export) = snapshot else { return refused("it is not this node's own") };
     let (journal, mark) = (link.own.journal.clone(), export.mark.clone());
     let (needed, end) = (link.own.applier.progress().needs.log_start, mark.cursor);
-    let start = journal.offload(move |journal| first_entry(journal, needed, end)).await?;
+    let start =
+        journal.read_repairing(move |journal| Ok(first_entry(journal, needed, end)?)).await?;
 
     let offered = link.call(&Request::Offer { start, end }, INSTALL_PATIENCE).await?;
     if let Response::ResumeAt(Some(mut next)) = offered {
@@ -70,9 +71,10 @@ pub(crate) async fn send(
         );
         while next < end.position {
             let started_at = Instant::now();
-            let read =
-                move |journal: &Journal| journal.replica.read(|log| piece(log, next, end.position));
-            let (entries, after) = journal.offload(read).await?;
+            let read = move |journal: &Journal| {
+                Ok(journal.replica.read(|log| piece(log, next, end.position))?)
+            };
+            let (entries, after) = journal.read_repairing(read).await?;
             link.call(&Request::Entries(entries), PATIENCE).await?;
             let share = (after.0 - next.0) as f64 / BYTES_PER_SECOND_MAX;
             sleep_until(started_at + Duration::from_secs_f64(share)).await;

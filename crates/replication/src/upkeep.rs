@@ -44,11 +44,16 @@ impl Core {
 
     pub async fn report_standing(&self) {
         let mut led_at = Instant::now();
+        let mut stands = false;
         loop {
             // A node with a wrong clock stands only if the others have had their chance.
             let is_holding_back =
                 self.has_wrong_clock(self.id) && led_at.elapsed() < WRONG_CLOCK_WAIT;
-            self.raft.runtime_config().elect(self.may_stand() && !is_holding_back);
+            let may_stand = self.may_stand() && !is_holding_back;
+            // Each call wakes openraft.
+            if std::mem::replace(&mut stands, may_stand) != may_stand {
+                self.raft.runtime_config().elect(may_stand);
+            }
             let (leader, members) = self.metrics(|metrics| {
                 (self.leader(metrics), PeerList::of(metrics.membership_config.membership()))
             });
@@ -112,8 +117,9 @@ impl Core {
         if kept <= replica.start() {
             return Ok(());
         }
-        let first = move |journal: &Journal| journal.replica.read(|entries| entries.header(kept));
-        let first_kept = self.journal.offload(first).await?.label.index;
+        let first =
+            move |journal: &Journal| Ok(journal.replica.read(|entries| entries.header(kept))?);
+        let first_kept = self.journal.read_repairing(first).await?.label.index;
 
         // openraft purges only what it knows to be in a snapshot, and files go only once it has.
         let trigger = self.raft.trigger();

@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, Bytes};
 use kerolox_message::Position;
 use kerolox_remoting::stream::Stream;
-use kerolox_store::{Cursor, FIRST_LEVEL, Label, Level, Mark, Pairs};
+use kerolox_store::{Cursor, FIRST_LEVEL, Label, Level, Mark, Pairs, Stretch};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -61,6 +61,9 @@ pub(crate) enum Request {
         vote: Vote,
         mark: Mark,
     },
+    /// These two are for a repair, and are sent only from level 2 on.
+    CopyEntries(Stretch),
+    CopyMessage(Position),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -78,6 +81,9 @@ pub(crate) enum Response {
     /// Where a snapshot's entries are to go on, or `None` if the node is past its end.
     ResumeAt(Option<Position>),
     Installed(Vote),
+    /// These two are empty if the node has no intact copy.
+    Entries(Vec<(Label, Bytes)>),
+    Message(Option<Bytes>),
 }
 
 /// Comes with every response. Its extension is the node's `Space`.

@@ -12,7 +12,16 @@ pub enum StoreError {
     #[error("cannot {action} {path}: {cause}; check the disk and the permissions")]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
     #[error("{path} is damaged at byte {offset}: {cause}; check the disk, and restore a backup")]
-    Damaged { path: PathBuf, offset: u64, cause: String },
+    Damaged {
+        path: PathBuf,
+        offset: u64,
+        /// Where that is in the log, if the file is a segment.
+        position: Option<Position>,
+        cause: String,
+    },
+
+    #[error("cannot read {path}: {cause}; check the disk and the permissions")]
+    Unreadable { path: PathBuf, position: Position, cause: io::Error },
     #[error("{path} is missing; put it back, or restore a backup")]
     Missing { path: PathBuf },
     #[error("the checkpoint {path} cannot be used: {cause}; check the disk, and restore a backup")]
@@ -32,6 +41,14 @@ pub enum StoreError {
 }
 
 impl StoreError {
+    /// Where the log could not be read, if that is the error.
+    pub fn damaged_position(&self) -> Option<Position> {
+        match self {
+            Self::Damaged { position, .. } => *position,
+            Self::Unreadable { position, .. } => Some(*position),
+            _ => None,
+        }
+    }
     pub fn is_disk_full(&self) -> bool {
         matches!(self, Self::Io { cause, .. } if is_disk_full(cause))
     }

@@ -63,7 +63,12 @@ impl Identity {
         let (version, salt, checksum) = (fields.get_u32(), fields.get_u64(), fields.get_u64());
         if !bytes.starts_with(MAGIC) || checksum != XxHash3_64::oneshot(&bytes[..SIZE - 8]) {
             let cause = "its checksum does not match".into();
-            return Err(StoreError::Damaged { path: disk.path(NAME), offset: 0, cause });
+            return Err(StoreError::Damaged {
+                path: disk.path(NAME),
+                offset: 0,
+                position: None,
+                cause,
+            });
         }
         if !(FIRST_LEVEL..=HIGHEST_LEVEL).contains(&version) {
             return Err(StoreError::Version { path: disk.path(NAME), found: version });

@@ -7,11 +7,8 @@ use kerolox_message::Position;
 
 use crate::disk::Untouched;
 use crate::error::During;
-use crate::log::{HEADER_BYTES, Segments, Shelf};
+use crate::log::{Segments, Shelf};
 use crate::{Disk, Entries, File, Header, Store, StoreError, checkpoint, replica};
-
-/// After bytes that cannot be read, the search for the next entry goes on this much further.
-const UNREADABLE_STEP: u64 = 4096;
 
 const COPY_BYTES: u64 = 1 << 20;
 
@@ -96,7 +93,7 @@ impl Inspection {
             let segment_end = segments.end_of(start)?;
             let entries = Entries { segments, salt, extent: start..segment_end };
             let mut next = start;
-            while let Some(header) = next_header(&entries, next..segment_end) {
+            while let Some(header) = entries.next_header(next..segment_end) {
                 (next, durable) = (header.end().position, durable.max(header.durable));
                 let Ok(payload) = entries.payload(&header) else { continue };
                 flaws.extend(flaw(intact..header.position, self.saved));
@@ -114,20 +111,6 @@ impl Inspection {
 fn flaw(bytes: Range<Position>, saved: Position) -> impl Iterator<Item = Flaw> {
     let parts = [bytes.start..bytes.end.min(saved), bytes.start.max(saved)..bytes.end];
     parts.into_iter().filter(|part| !part.is_empty()).map(|bytes| Flaw { bytes, is_torn: false })
-}
-
-fn next_header(entries: &Entries<'_>, mut within: Range<Position>) -> Option<Header> {
-    if let Ok(header) = entries.header(within.start) {
-        return Some(header);
-    }
-    while within.start + HEADER_BYTES <= within.end {
-        let step = within.start..Position(within.start.0 + UNREADABLE_STEP).min(within.end);
-        within.start = step.end;
-        if let Ok(Some(header)) = entries.first_within(step) {
-            return Some(header);
-        }
-    }
-    None
 }
 
 /// Has the next start build the state from the log. Gives the name that the old checkpoint now has.

@@ -22,6 +22,11 @@ pub struct Vitals {
     /// Sends are refused.
     pub is_full: bool,
     pub syncs: SyncTimes,
+    /// How many are known and not repaired.
+    pub damaged_places: usize,
+    /// These two count from the start of the process.
+    pub repairs: u64,
+    pub scrubbed_bytes: u64,
 }
 
 /// How long the syncs of the log have taken.
@@ -49,11 +54,15 @@ impl SyncTimes {
 impl Monitor {
     pub fn vitals(&self) -> Vitals {
         let (start, end) = (self.files.segments.first().unwrap_or_default(), self.syncer.written());
+        let damage = &self.files.segments.damage;
         Vitals {
             log_bytes: end.0.saturating_sub(start.0),
             unsynced_bytes: end.0.saturating_sub(self.syncer.durable().0),
             is_full: self.files.reserve.room().is_full(),
             syncs: self.syncer.times(),
+            damaged_places: damage.place_count(),
+            repairs: damage.repairs(),
+            scrubbed_bytes: damage.scrubbed_bytes(),
         }
     }
 

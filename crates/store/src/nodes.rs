@@ -44,6 +44,10 @@ pub struct NodeReport {
     pub flags: Option<NodeFlags>,
     /// How far its wall clock is ahead of the majority's, or if no majority agrees, of this node's.
     pub clock_ahead_millis: Option<i64>,
+    /// How many damaged places it knows of in its log.
+    pub damaged_places: usize,
+    /// It has lost entries that it once held, and casts no vote until it has caught up.
+    pub is_abstaining: bool,
 }
 
 impl NodeReport {

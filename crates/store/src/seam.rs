@@ -1,5 +1,6 @@
 //! The two seams of a broker: a [`Log`] that takes commands, and the [`StateMachine`] it feeds.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,6 +30,25 @@ pub trait Log<O>: Send + Sync + 'static {
     fn nodes(&self) -> Option<Vec<NodeReport>> {
         None
     }
+
+    /// Tries to replace the damaged, committed bytes at `position` with another node's. `None` if
+    /// the log is not replicated.
+    fn repair(&self, _position: Position) -> Option<Repairing> {
+        None
+    }
+}
+
+pub type Repairing = Pin<Box<dyn Future<Output = Repair> + Send>>;
+
+/// How an attempt at a repair has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Repair {
+    /// The bytes are intact now.
+    Done,
+    /// Every other node has answered, and none has an intact copy.
+    NoIntactCopy,
+    /// A node that may have a copy could not be asked, or the copy could not be written.
+    Postponed,
 }
 
 /// Turns the log into state. The same log must give the same state on any machine at any time.

@@ -89,6 +89,7 @@ impl RunningBroker {
                 Broker::open(disk, settings, Arc::new(SystemClock), routes.clone()).await?,
             );
             office.serve(broker.clone());
+            broker.start_scrubbing();
             (
                 Mode::Alone {
                     broker,

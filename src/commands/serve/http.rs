@@ -215,6 +215,12 @@ fn describe_store(store: &Monitor, page: &mut Page) {
         .set(u8::from(vitals.is_full));
     page.gauge("rocketmq_storage_flush_behind_bytes", "Written to the log, and not yet synced.")
         .set(vitals.unsynced_bytes);
+    page.gauge("kerolox_damaged_places", "Damaged stretches of the log that are not repaired.")
+        .set(vitals.damaged_places);
+    page.counter("kerolox_repairs_total", "Repairs of the log with another node's copy.")
+        .set(vitals.repairs);
+    page.counter("kerolox_scrubbed_bytes_total", "Bytes of the log that scrubbing has checked.")
+        .set(vitals.scrubbed_bytes);
     let SyncTimes { within, count, sum } = vitals.syncs;
     let buckets = SyncTimes::BOUNDS.into_iter().zip(within);
     page.histogram("kerolox_fsync_seconds", "How long syncs of the log take.").distribution(
@@ -228,6 +234,11 @@ fn describe_cluster(node: &Node, page: &mut Page) {
     let Status { leader, term, nodes, .. } = node.status();
     page.gauge("kerolox_replication_term", "Rises with each election.").set(term);
     page.gauge("kerolox_replication_nodes", "The members of the cluster.").set(nodes.len());
+    page.counter(
+        "kerolox_peer_wrong_signatures_total",
+        "Callers of the peer port that had another secret.",
+    )
+    .set(node.wrong_signatures());
     if leader != Some(node.id()) {
         return;
     }

@@ -5,6 +5,7 @@ mod access;
 mod address;
 mod broker;
 mod broker_flags;
+mod consensus;
 mod grpc;
 mod http;
 mod nameserver;

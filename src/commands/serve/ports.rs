@@ -17,6 +17,9 @@ const CONNECTIONS_MAX: u64 = 100_000;
 /// The descriptors that no client can take: 64 for segments, and as many for other files and listeners.
 const KEPT_DESCRIPTORS: u64 = 128;
 
+/// The connections to the peer port that no client can take, for consensus and for operators.
+const KEPT_PEER_CONNECTIONS: usize = 128;
+
 /// Connections that wait to be accepted, as when all clients come back after a restart.
 const ACCEPT_BACKLOG: u32 = 4096;
 
@@ -56,8 +59,8 @@ impl Share {
         match self {
             // A client may use the VIP port as well, and one over gRPC needs no name server.
             Self::Broker => 5,
-            // A client that a replica forwards takes two descriptors.
-            Self::NameServer | Self::Replica => 2,
+            Self::Replica => 4,
+            Self::NameServer => 2,
             Self::Peers | Self::Http => 1,
         }
     }
@@ -67,6 +70,12 @@ impl Share {
 pub fn door(share: Share, security: &Security) -> Server {
     let options = Options { request_hooks: vec![Arc::new(LogRefusals)], ..Options::default() };
     Server::new(options, connections_max(share)).with_tls(security.acceptor.clone())
+}
+
+/// How many clients may have a connection between two nodes each, as beside the first release.
+pub fn client_tunnels_max() -> usize {
+    let connections = connections_max(Share::Peers);
+    connections - KEPT_PEER_CONNECTIONS.min(connections / 2)
 }
 
 /// Takes all the file descriptors that the system allows.

@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tracing::info;
 
+use super::consensus::ConsensusThreads;
 use super::ports::{self, Port, Share};
 use super::replica_flags::Membership;
 use super::routes::{Directory, Entry};
@@ -33,6 +34,7 @@ pub struct ReadyReplica {
     advertised: String,
     registrar: Arc<Registrar>,
     port: Port,
+    consensus: ConsensusThreads,
 }
 
 impl ReadyReplica {
@@ -43,14 +45,22 @@ impl ReadyReplica {
         advertised: String,
         security: &Security,
     ) -> Result<Self> {
-        let port = Port::listen(bind, membership.port, "--peer-port")?;
+        let consensus = ConsensusThreads::start()?;
+        let port = consensus.enter(|| Port::listen(bind, membership.port, "--peer-port"))?;
         let registrar = Registrar::new(
             &settings.cluster_name,
             &settings.broker_name,
             &advertised,
             &security.dialer,
         );
-        Ok(Self { membership, settings, advertised, registrar: Arc::new(registrar), port })
+        Ok(Self {
+            membership,
+            settings,
+            advertised,
+            registrar: Arc::new(registrar),
+            port,
+            consensus,
+        })
     }
 
     pub fn summary(&self) -> String {
@@ -76,6 +86,7 @@ impl ReadyReplica {
             advertised,
             registrar,
             port,
+            consensus,
         } = self;
         let source = Some(port.address.ip()).filter(|ip| !ip.is_unspecified());
         let dialer = security.dialer.clone();
@@ -89,11 +100,12 @@ impl ReadyReplica {
             network: Arc::new(move |address| dialer.dial(address, source)),
             flags: settings.node_flags(),
             wall_clock: Arc::new(Timestamp::now),
+            client_tunnels_max: ports::client_tunnels_max(),
         };
         let standby = Standby::new(settings, Arc::new(SystemClock), routes);
         let restorer = standby.clone();
-        let (node, tenures) =
-            Node::start(disk, setup, move |checkpoint| restorer.restore(checkpoint)).await?;
+        let start = Node::start(disk, setup, move |checkpoint| restorer.restore(checkpoint));
+        let (node, tenures) = consensus.run(start).await??;
 
         let mut registration = directory.tell(&registrar, &security.dialer);
         let switchboard = Arc::new(Switchboard {
@@ -101,11 +113,12 @@ impl ReadyReplica {
             office: office.clone(),
             nameserver: directory.local(),
             door: ports::door(Share::Peers, security),
+            clients: tokio::runtime::Handle::current(),
         });
         registration.spawn(switchboard.clone().tell_members(registrar.clone()));
-        switchboard.listen(port.listener);
+        consensus.enter(|| switchboard.listen(port.listener));
         let succession = Succession::start(node, tenures, standby, office, registrar);
-        Ok(RunningReplica { switchboard, succession, registration })
+        Ok(RunningReplica { switchboard, succession, registration, _consensus: consensus })
     }
 }
 
@@ -113,6 +126,7 @@ pub struct RunningReplica {
     switchboard: Arc<Switchboard>,
     succession: Succession,
     registration: JoinSet<()>,
+    _consensus: ConsensusThreads,
 }
 
 impl RunningReplica {

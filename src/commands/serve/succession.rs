@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Error, Result, anyhow};
 use kerolox_broker::stats::Replica;
 use kerolox_broker::{Outcome, Standby};
-use kerolox_gateway::office::{Office, Protocol};
+use kerolox_gateway::office::{Office, Protocol, Waiting};
 use kerolox_nameserver::{Listing, Registrar};
 use kerolox_replication::admin::{NodeStatus, Role};
 use kerolox_replication::{Node, NodeId, Service, Standing, Tenure};
@@ -93,7 +93,7 @@ impl Roles {
     }
 
     async fn lead(&mut self, tenure: Tenure<Outcome>) -> Result<()> {
-        self.office.pause().await;
+        self.office.pause(Waiting::LeaderChanging).await;
         let broker = match self.standby.lead(tenure.log.clone(), self.node.reader()).await {
             Ok(broker) => Arc::new(broker),
             Err(kerolox_broker::Error::Log(_)) if !tenure.log.is_current() => return Ok(()),
@@ -110,7 +110,7 @@ impl Roles {
         }
         self.led_until.send_replace(Some(Instant::now()));
         self.registrar.list_as(Listing::Outgoing);
-        self.office.pause().await;
+        self.office.pause(Waiting::LeaderChanging).await;
         Ok(broker.close().await?)
     }
 
@@ -120,14 +120,15 @@ impl Roles {
             self.led_until.borrow().map_or_else(Instant::now, |end| end + OUTGOING);
         loop {
             let now = standing.borrow_and_update().clone();
-            let leader =
-                now.leader.map(|(leader, _)| leader).filter(|&leader| leader != self.node.id());
-            if std::mem::replace(&mut target, leader) != leader {
+            let leader = now.leader.map(|(leader, _)| leader);
+            if target.replace(leader) != Some(leader) {
                 match leader {
-                    Some(leader) => self.forward_to(leader),
-                    None => self.office.pause().await,
+                    Some(leader) if leader != self.node.id() => self.forward_to(leader),
+                    Some(_) => self.office.pause(Waiting::LeaderChanging).await,
+                    None => self.office.pause(Waiting::NoLeader).await,
                 }
             }
+
             let is_outgoing = Instant::now() < outgoing_until;
             if !is_outgoing {
                 self.registrar.list_as(listing(
@@ -146,10 +147,14 @@ impl Roles {
     }
 
     fn forward_to(&self, leader: NodeId) {
-        let node = self.node.clone();
-        self.office.forward(Arc::new(move |protocol, client| match protocol {
-            Protocol::Remoting => node.tunnel(leader, Service::Remoting(client)),
-            Protocol::Grpc => node.tunnel(leader, Service::Grpc(client)),
+        let forwarder = Arc::new(self.node.forwarder(leader));
+        self.office.forward(Arc::new(move |protocol, client| {
+            let forwarder = forwarder.clone();
+            let service = match protocol {
+                Protocol::Remoting => Service::Remoting(client),
+                Protocol::Grpc => Service::Grpc(client),
+            };
+            Box::pin(async move { forwarder.open(service).await })
         }));
     }
 }

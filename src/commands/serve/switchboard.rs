@@ -8,8 +8,9 @@ use kerolox_gateway::office::Office;
 use kerolox_nameserver::{NameServer, Registrar};
 use kerolox_remoting::Server;
 use kerolox_remoting::stream::{Opening, Stream};
-use kerolox_replication::{Node, Service, Tunnel};
+use kerolox_replication::{Node, Service, Tunnel, serve_clients};
 use tokio::net::TcpListener;
+use tokio::runtime::Handle;
 use tokio::task::{AbortHandle, JoinSet};
 
 pub struct Switchboard {
@@ -17,6 +18,8 @@ pub struct Switchboard {
     pub office: Office,
     pub nameserver: Option<NameServer>,
     pub door: Server,
+    /// The runtime that serves clients. The peer port itself is on that of consensus.
+    pub clients: Handle,
 }
 
 impl Switchboard {
@@ -33,17 +36,27 @@ impl Switchboard {
         });
     }
 
-    async fn answer(&self, stream: Box<dyn Stream>, from: SocketAddr) {
-        let Some(Tunnel { service, stream }) = self.node.accept(stream, from.ip()).await else {
-            return;
-        };
+    async fn answer(self: Arc<Self>, stream: Box<dyn Stream>, from: SocketAddr) {
+        let Some(tunnel) = self.node.accept(stream, from.ip()).await else { return };
+        let clients = self.clients.clone();
+        if tunnel.service == Service::Clients {
+            // Not awaited: a stop waits for each client on it, and not for the follower to hang up.
+            clients.spawn(serve_clients(tunnel.stream, move |client| {
+                self.clone().serve(client, from)
+            }));
+        } else {
+            let _ = clients.spawn(self.serve(tunnel, from)).await;
+        }
+    }
+
+    async fn serve(self: Arc<Self>, Tunnel { service, stream }: Tunnel, from: SocketAddr) {
         match (service, &self.nameserver) {
             (Service::Remoting(client), _) => self.office.adopt(&self.door, stream, client).await,
             (Service::Grpc(client), _) => self.office.grpc(stream, client).await,
             (Service::NameServer, Some(server)) => {
                 self.door.adopt(stream, from, |connection| server.session(connection)).await;
             }
-            (Service::NameServer, None) => {}
+            (Service::NameServer, None) | (Service::Clients, _) => {}
         }
     }
 

@@ -3,16 +3,21 @@
 //! Membership belongs to a connection and is not in the log. Clients share queues out among
 //! themselves, from the member list that they ask for here.
 
+mod notices;
 mod roster;
 
 use std::any::Any;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use kerolox_message::{Record, Timestamp, name};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::Notify;
+use tokio::time::sleep;
 use tracing::warn;
 
+use notices::Notices;
 pub use roster::Conflict;
 use roster::Roster;
 
@@ -23,6 +28,9 @@ use crate::topics::Topics;
 use crate::{Dialect, Error, Name, Selector};
 
 const CLIENT_ID_BYTES_MAX: usize = 1024;
+
+/// How often the pauses between notices are looked at, while there are any.
+const NOTICE_TICK: Duration = Duration::from_millis(20);
 
 /// The way back to a client, which its front door provides. No method may wait.
 pub trait Link: Any + Send + Sync {
@@ -103,11 +111,20 @@ pub struct Clients {
     groups: Groups,
     topics: Topics,
     roster: Arc<RwLock<Roster>>,
+    notices: Arc<Mutex<Notices>>,
+    pause_begun: Arc<Notify>,
 }
 
 impl Clients {
     pub(crate) fn new(ledger: Ledger, groups: Groups, topics: Topics) -> Self {
-        Self { ledger, groups, topics, roster: Arc::default() }
+        Self {
+            ledger,
+            groups,
+            topics,
+            roster: Arc::default(),
+            notices: Arc::default(),
+            pause_begun: Arc::default(),
+        }
     }
 
     /// Joins or stays in groups. A new consumer group is made, with its retry topic.
@@ -185,20 +202,39 @@ impl Clients {
                 .catalog
                 .find_group(&group)
                 .is_none_or(|found| found.config.notifies_members);
-            if notifies {
-                self.roster.read().links(&group).for_each(|link| link.members_changed(&group));
+            if !notifies {
+                continue;
+            }
+            let roster = self.roster.read();
+            let mut notices = self.notices.lock();
+            let is_due =
+                notices.note_change(&group, roster.link_count(&group), self.ledger.time.steady());
+            if notices.has_pauses() {
+                self.pause_begun.notify_one();
+            }
+            drop(notices);
+            if is_due {
+                roster.links(&group).for_each(|link| link.members_changed(&group));
+            }
+        }
+    }
+
+    /// Tells large groups of the changes that came too soon after their last notices. Never ends.
+    pub(crate) async fn send_delayed_notices(self) {
+        loop {
+            self.pause_begun.notified().await;
+            while self.notices.lock().has_pauses() {
+                sleep(NOTICE_TICK).await;
+                let changed = self.notices.lock().end_pauses(self.ledger.time.steady());
+                self.notify(changed);
             }
         }
     }
 
     /// The client ids of a group's members, sorted. An id that two connections share counts once:
     /// both then read the same queues, where listing it twice would leave some queues to nobody.
-    pub fn member_ids(&self, group: &str) -> Vec<Name> {
-        let mut ids: Vec<Name> =
-            self.consumers(group).into_iter().map(|(client, _)| client.id).collect();
-        ids.sort_unstable();
-        ids.dedup();
-        ids
+    pub fn member_ids(&self, group: &str) -> Arc<[Name]> {
+        self.roster.read().member_ids(group)
     }
 
     pub fn consumers(&self, group: &str) -> Vec<(Client, Arc<Consumer>)> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kerolox_message::{Timestamp, name};
+use parking_lot::Mutex;
 
 use super::{Client, Consumer, Link, Subscribed, Subscription};
 use crate::{Error, Name, Selector};
@@ -54,6 +55,8 @@ struct Groups<T> {
     by_link: BTreeSet<(u64, Name)>,
     /// Client id, link and group.
     by_client: BTreeSet<(Name, u64, Name)>,
+    /// The sorted client ids of groups, until they change. After a notice, every member asks for them.
+    ids: Mutex<HashMap<Name, Arc<[Name]>>>,
     bytes: usize,
 }
 
@@ -63,6 +66,7 @@ impl<T> Default for Groups<T> {
             members: HashMap::new(),
             by_link: BTreeSet::new(),
             by_client: BTreeSet::new(),
+            ids: Mutex::default(),
             bytes: 0,
         }
     }
@@ -83,6 +87,27 @@ impl<T> Groups<T> {
             .collect()
     }
 
+    fn sorted_ids(&self, group: &str) -> Arc<[Name]> {
+        let Some((group, members)) = self.members.get_key_value(group) else {
+            return Arc::default();
+        };
+        let sort = || {
+            let mut ids = Vec::from_iter(members.values().map(|member| member.client.id.clone()));
+            ids.sort_unstable();
+            ids.dedup();
+            ids.into()
+        };
+        self.ids.lock().entry(group.clone()).or_insert_with(sort).clone()
+    }
+
+    /// The members of a group that have this client id.
+    fn with_id<'a>(&'a self, group: &'a str, id: &Name) -> impl Iterator<Item = &'a Member<T>> {
+        let key = |link| (id.clone(), link, Name::default());
+        let links = self.by_client.range(key(0)..key(u64::MAX));
+        let links = links.filter(move |(_, _, joined)| **joined == *group);
+        links.filter_map(move |(_, link, _)| self.members.get(group)?.get(link))
+    }
+
     /// Gives the member that it replaces.
     fn join(&mut self, group: Name, member: Member<T>) -> Result<Option<Member<T>>, Error> {
         let link = member.client.link.id();
@@ -98,6 +123,7 @@ impl<T> Groups<T> {
             });
         }
         let old = self.leave(link, &group).map(|(_, old)| old);
+        self.ids.get_mut().remove(&group);
         self.bytes += member.bytes;
         self.by_link.insert((link, group.clone()));
         self.by_client.insert((member.client.id.clone(), link, group.clone()));
@@ -112,6 +138,7 @@ impl<T> Groups<T> {
         if members.is_empty() {
             self.members.remove(&group);
         }
+        self.ids.get_mut().remove(&group);
         self.bytes -= member.bytes;
         self.by_client.remove(&(member.client.id.clone(), link, group.clone()));
         Some((group, member))
@@ -201,8 +228,7 @@ impl Roster {
         let role = Consuming { consumer: consumer.clone(), selectors };
         let member = Member { client: client.clone(), heard_at: now, bytes, role };
 
-        let others = self.consumers.of(&group).filter(|other| other.client.link.id() != link);
-        let conflicts = conflicts(&member, others);
+        let conflicts = self.conflicts_of_newcomer(&group, &member);
         let needs_rebalance = self.consumers.join(group, member)?.is_none_or(|old| {
             let topics = |consumer: &Consumer| {
                 consumer.subscriptions.iter().map(|each| each.topic.clone()).collect::<Vec<_>>()
@@ -210,6 +236,19 @@ impl Roster {
             old.client.id != client.id || topics(&old.role.consumer) != topics(&consumer)
         });
         Ok(Joined { needs_rebalance, conflicts })
+    }
+
+    /// Its subscriptions are compared with those of one member, so that a join takes no longer in a
+    /// large group. If the others differ among themselves, that was reported when they joined.
+    fn conflicts_of_newcomer(&self, group: &str, member: &Member<Consuming>) -> Vec<Conflict> {
+        let is_other =
+            |other: &&Member<Consuming>| other.client.link.id() != member.client.link.id();
+        let mut namesakes = self.consumers.with_id(group, &member.client.id).filter(is_other);
+        let shared_id = namesakes.find_map(|other| shared_id(other, member));
+        let subscribes = |other: &&Member<Consuming>| !other.role.consumer.subscriptions.is_empty();
+        let mut others = self.consumers.of(group).filter(is_other);
+        let mismatch = subscribes(&member).then(|| mismatch(others.find(subscribes)?, member));
+        shared_id.into_iter().chain(mismatch.flatten()).collect()
     }
 
     pub fn stay(&mut self, link: u64, now: Timestamp) -> bool {
@@ -278,6 +317,14 @@ impl Roster {
             .collect()
     }
 
+    pub fn member_ids(&self, group: &str) -> Arc<[Name]> {
+        self.consumers.sorted_ids(group)
+    }
+
+    pub fn link_count(&self, group: &str) -> usize {
+        self.consumers.members.get(group).map_or(0, BTreeMap::len)
+    }
+
     /// Those of a consumer group's members.
     pub fn links(&self, group: &str) -> impl Iterator<Item = &dyn Link> {
         self.consumers.of(group).map(|member| &*member.client.link)
@@ -322,14 +369,6 @@ impl Consuming {
         let found = self.consumer.subscriptions.binary_search_by(|each| (*each.topic).cmp(topic));
         Some((self, found.ok()?))
     }
-}
-
-fn conflicts<'a>(
-    member: &Member<Consuming>,
-    mut others: impl Iterator<Item = &'a Member<Consuming>> + Clone,
-) -> Vec<Conflict> {
-    let shared_id = others.clone().find_map(|other| shared_id(other, member));
-    shared_id.into_iter().chain(others.find_map(|other| mismatch(other, member))).collect()
 }
 
 fn shared_id(a: &Member<Consuming>, b: &Member<Consuming>) -> Option<Conflict> {

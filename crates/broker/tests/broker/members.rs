@@ -96,11 +96,11 @@ async fn a_shared_client_id_is_reported_and_one_leaving_leaves_the_other() {
         f.clients.conflicts("billing"),
         [Conflict::ClientId { id: "twin".into(), addresses }]
     );
-    assert_eq!(f.clients.member_ids("billing"), ["twin".into()]);
+    assert_eq!(*f.clients.member_ids("billing"), ["twin".into()]);
 
     let notices = staying.notices.load(Ordering::Relaxed);
     f.clients.disconnect(1);
-    assert_eq!(f.clients.member_ids("billing"), ["twin".into()]);
+    assert_eq!(*f.clients.member_ids("billing"), ["twin".into()]);
     assert_eq!(f.clients.conflicts("billing"), []);
     assert_eq!(staying.notices.load(Ordering::Relaxed), notices + 1);
 }
@@ -114,5 +114,5 @@ async fn a_silent_member_is_removed_after_two_minutes() {
     f.advance(MINUTE).await;
     join(&f, 2, "alive", "orders", "*").await;
     f.advance(MINUTE + SECOND).await;
-    f.until("one is left", async || f.clients.member_ids("billing") == ["alive".into()]).await;
+    f.until("one is left", async || *f.clients.member_ids("billing") == ["alive".into()]).await;
 }

@@ -41,6 +41,7 @@ impl From<Error> for Fault {
             | Error::StaleSubscription { .. } => Code::NotFound,
             Error::Log(LogError::Overloaded) => Code::TooManyRequests,
             Error::Limit { .. } | Error::Log(_) | Error::Store(_) => Code::InternalServerError,
+            Error::NoIntactCopy(_) | Error::NotRepaired(_) => Code::InternalServerError,
         };
         Self(Status::new(code, error))
     }

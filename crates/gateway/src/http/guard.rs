@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Instant;
 
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
@@ -10,11 +9,12 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kerolox_broker::access::{Actions, Caller, Denied, Guard, Resource};
+use kerolox_remoting::guesses::Guesses;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tracing::warn;
 
 use super::Door;
-use super::guesses::Guesses;
 
 /// A cheap handle.
 #[derive(Clone)]
@@ -36,12 +36,12 @@ impl Access {
     pub fn try_password(&self, given: (&str, &str), peer: SocketAddr) -> Result<Caller, Refusal> {
         let (address, now) = (peer.ip(), Instant::now());
         let mut guesses = self.guesses.lock();
-        if !guesses.may_try(address, now) {
+        if !guesses.may_try(address.into(), now) {
             let text = "too many wrong passwords came from this address; wait for a minute";
             return Err((StatusCode::TOO_MANY_REQUESTS, text.into()));
         }
         self.guard.log_in(Some(given), address).map_err(|denied| {
-            guesses.note_failure(address, now);
+            guesses.note_failure(address.into(), now);
             refusal(denied, peer)
         })
     }

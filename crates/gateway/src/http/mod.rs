@@ -3,7 +3,7 @@
 //! Probes and metrics speak for this process alone. A follower forwards nothing, so that each node can be watched.
 
 mod guard;
-mod guesses;
+
 mod metrics;
 mod page;
 

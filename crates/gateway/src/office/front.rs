@@ -3,6 +3,7 @@
 //! Each new leader is given the client's last heartbeat, so groups keep their members and their
 //! subscriptions without waiting 30 s for the next.
 
+use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -13,13 +14,10 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::upstream::Upstream;
-use super::{Desk, Duty, Found, HOLD_MAX, Protocol, find};
+use super::{Desk, Duty, Found, HOLD_MAX, Protocol, Waiting, find};
 
 /// Enough for hundreds of subscriptions. A client with more joins again at its next heartbeat.
 const HEARTBEAT_BYTES_MAX: usize = 256 << 10;
-
-const NO_LEADER: &str = "this node has no leader, and stored nothing of this request; send it \
-                         again, and check that a majority of the nodes is up";
 
 pub(super) struct Front<S> {
     client: Connection,
@@ -27,6 +25,8 @@ pub(super) struct Front<S> {
     open: fn(Arc<Broker>, Connection) -> S,
     way: Way<S>,
     is_way_new: bool,
+    /// Why the leader could last not be reached.
+    failure: Option<io::Error>,
     heartbeat: Option<Frame>,
     /// When the requests that arrived together stop waiting for a leader.
     deadline: Option<Instant>,
@@ -57,6 +57,7 @@ impl<S: Session> Front<S> {
             open,
             way: Way::Nowhere,
             is_way_new: false,
+            failure: None,
             heartbeat: None,
             deadline: None,
             _counted: counted,
@@ -100,16 +101,44 @@ impl<S: Session> Front<S> {
         }
     }
 
+    /// For a request that has waited in vain.
+    fn refusal(&self) -> Refusal {
+        const CHECK_MAJORITY: &str = ", and check that a majority of the nodes is up";
+        let (cause, remedy) = match (&*self.duty.borrow(), &self.failure) {
+            (Duty::Wait(Waiting::NoLeader), _) => ("has no leader".into(), CHECK_MAJORITY),
+            (Duty::Wait(Waiting::LeaderChanging), _) => {
+                ("is taking up or handing over leadership".into(), "")
+            }
+            (Duty::Serve(_), _) => {
+                ("leads, but has not heard from a majority in time".into(), CHECK_MAJORITY)
+            }
+            (Duty::Forward(_), Some(failure)) => {
+                (format!("cannot pass clients on to its leader ({failure})"), "")
+            }
+            (Duty::Forward(_), None) => ("has had no answer from its leader in time".into(), ""),
+        };
+        let remark = format_args!(
+            "this node {cause}, and stored nothing of this request; send it again{remedy}"
+        );
+        Refusal::new(status::UNAVAILABLE, remark)
+    }
+
     /// Safe to drop.
     async fn find_way(&mut self) {
-        self.way =
-            match Box::pin(find(&mut self.duty, Protocol::Remoting, self.client.peer())).await {
-                Found::Desk(desk) => {
-                    let session = (self.open)(desk.broker.clone(), self.client.clone());
-                    Way::Here { desk, session, burst: None }
-                }
-                Found::Tunnel(tunnel) => Way::Onward(Upstream::start(tunnel, &self.client)),
-            };
+        self.way = match Box::pin(find(
+            &mut self.duty,
+            Protocol::Remoting,
+            self.client.peer(),
+            &mut self.failure,
+        ))
+        .await
+        {
+            Found::Desk(desk) => {
+                let session = (self.open)(desk.broker.clone(), self.client.clone());
+                Way::Here { desk, session, burst: None }
+            }
+            Found::Tunnel(tunnel) => Way::Onward(Upstream::start(tunnel, &self.client)),
+        };
         self.is_way_new = true;
     }
 
@@ -161,7 +190,7 @@ impl<S: Session> Session for Front<S> {
                         None => return,
                     }
                 }
-                _ => return reply.send(Err(Refusal::new(status::UNAVAILABLE, NO_LEADER))),
+                _ => return reply.send(Err(self.refusal())),
             }
         }
     }

@@ -11,6 +11,7 @@
 mod front;
 mod upstream;
 
+use std::io;
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -56,7 +57,15 @@ pub type Tunnels = Arc<dyn Fn(Protocol, SocketAddr) -> Opening + Send + Sync>;
 enum Duty {
     Serve(Arc<Desk>),
     Forward(Tunnels),
-    Wait,
+    Wait(Waiting),
+}
+
+/// Why clients are neither served nor forwarded.
+#[derive(Clone, Copy)]
+pub enum Waiting {
+    NoLeader,
+    /// This node is starting or ending its time as leader.
+    LeaderChanging,
 }
 
 /// A broker while it takes requests.
@@ -79,7 +88,7 @@ pub struct Office {
 impl Office {
     pub fn new(grpc: grpc::Setup) -> Self {
         let (connections, closing) = (TaskTracker::new(), CancellationToken::new());
-        Self { duty: watch::Sender::new(Duty::Wait), grpc, connections, closing }
+        Self { duty: watch::Sender::new(Duty::Wait(Waiting::NoLeader)), grpc, connections, closing }
     }
 
     pub fn serve(&self, broker: Arc<Broker>) {
@@ -96,8 +105,8 @@ impl Office {
     }
 
     /// Has clients wait. Returns once the sends that a broker took have been proposed.
-    pub async fn pause(&self) {
-        if let Duty::Serve(desk) = self.duty.send_replace(Duty::Wait) {
+    pub async fn pause(&self, reason: Waiting) {
+        if let Duty::Serve(desk) = self.duty.send_replace(Duty::Wait(reason)) {
             desk.bursts.close();
             tokio::join!(desk.bursts.wait(), desk.grpc.stop());
         }
@@ -116,7 +125,7 @@ impl Office {
     pub fn broker(&self) -> Option<Arc<Broker>> {
         match &*self.duty.borrow() {
             Duty::Serve(desk) => Some(desk.broker.clone()),
-            Duty::Forward(_) | Duty::Wait => None,
+            Duty::Forward(_) | Duty::Wait(_) => None,
         }
     }
 
@@ -144,7 +153,8 @@ impl Office {
     pub fn grpc(&self, mut stream: Box<dyn Stream>, client: SocketAddr) -> Served {
         let (mut duty, closing) = (self.duty.subscribe(), self.closing.clone());
         Box::pin(self.connections.track_future(async move {
-            let found = timeout(HOLD_MAX, find(&mut duty, Protocol::Grpc, client));
+            let mut failure = None;
+let found = timeout(HOLD_MAX, find(&mut duty, Protocol::Grpc, client, &mut failure));
             match closing.run_until_cancelled(found).await {
                 Some(Ok(Found::Desk(desk))) => desk.grpc.serve(stream, client).await,
                 Some(Ok(Found::Tunnel(mut tunnel))) => tokio::select! {
@@ -164,8 +174,15 @@ enum Found {
 }
 
 /// Waits until a client can be served, here or by the leader. `duty` is marked as seen up to then.
-async fn find(duty: &mut watch::Receiver<Duty>, protocol: Protocol, client: SocketAddr) -> Found {
+/// `failure` is kept at why the present leader could last not be reached.
+async fn find(
+    duty: &mut watch::Receiver<Duty>,
+    protocol: Protocol,
+    client: SocketAddr,
+    failure: &mut Option<io::Error>,
+) -> Found {
     loop {
+        *failure = None;
         let present = duty.borrow_and_update().clone();
         let attempt = async {
             match present {
@@ -173,10 +190,13 @@ async fn find(duty: &mut watch::Receiver<Duty>, protocol: Protocol, client: Sock
                 Duty::Forward(open) => loop {
                     match open(protocol, client).await {
                         Ok(tunnel) => break Found::Tunnel(tunnel),
-                        Err(_) => sleep(REDIAL_PAUSE).await,
+                        Err(cause) => {
+                            *failure = Some(cause);
+                            sleep(REDIAL_PAUSE).await;
+                        }
                     }
                 },
-                Duty::Wait => std::future::pending().await,
+                Duty::Wait(_) => std::future::pending().await,
             }
         };
         tokio::select! {

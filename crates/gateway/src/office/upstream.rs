@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kerolox_remoting::stream::Stream;
-use kerolox_remoting::{Connection, Frame, Reply, Session};
+use kerolox_remoting::{Connection, Frame, Options, Reply, Session};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
@@ -17,7 +17,9 @@ pub(super) struct Upstream {
 
 impl Upstream {
     pub fn start(tunnel: Box<dyn Stream>, client: &Connection) -> Self {
-        let (connection, driver) = Connection::new(client.peer(), Arc::default());
+        // A large answer is taken from the leader only once there is memory to keep it for the client.
+        let options = Options { arriving: client.unread_pool(), ..Options::default() };
+        let (connection, driver) = Connection::new(client.peer(), Arc::new(options));
         let (in_use, dropped) = oneshot::channel();
         let (onward, downward) = (connection.clone(), Downward(client.clone()));
         tokio::spawn(async move {
@@ -46,6 +48,6 @@ impl Session for Downward {
 
     /// A client that does not read holds up the leader's answers there, and not in our memory.
     async fn end_of_burst(&mut self) {
-        self.0.has_room().await;
+        self.0.has_room_for_small_answer().await;
     }
 }

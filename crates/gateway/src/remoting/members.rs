@@ -52,7 +52,7 @@ impl Peer {
         if ids.is_empty() {
             return refuse(status::SYSTEM_ERROR, not_online("consumer", &group));
         }
-        let client_ids = ids.iter().map(ToString::to_string).collect();
+        let client_ids = Vec::from_iter(ids.iter().map(|id| &**id));
         Ok(Frame::success().with_json(&Members { client_ids }))
     }
 

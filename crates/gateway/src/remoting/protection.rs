@@ -1,5 +1,6 @@
 //! An operator's view of retention, access control and the upgrade, and changes to the first two.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use kerolox_broker::access::Checks;
@@ -35,7 +36,16 @@ impl Peer {
             messages: it.messages,
             last_at: it.last_at,
         });
+        let mut damaged_places =
+            BTreeMap::from_iter(reachable.clone().map(|node| (node.id, node.damaged_places)));
+        if nodes.is_empty() {
+            damaged_places.insert(0, broker.damaged_places());
+        }
+        damaged_places.retain(|_, places| *places > 0);
+        let abstaining = reachable.clone().filter(|node| node.is_abstaining);
         Ok(Frame::success().with_json(&Protection {
+            damaged_places,
+            abstaining_nodes: abstaining.map(|node| node.id).collect(),
             level: broker.level(),
             highest_level: HIGHEST_LEVEL,
             old_nodes: nodes.iter().filter(is_old).map(|node| node.id).collect(),

@@ -47,6 +47,7 @@ impl From<Error> for Fault {
             Error::Log(ref cause) if cause.is_outcome_unknown() => status::SYSTEM_ERROR,
             Error::Log(LogError::NeedsLevel(_)) => status::NOT_SUPPORTED,
             Error::Log(_) => status::UNAVAILABLE,
+            Error::NoIntactCopy(_) | Error::NotRepaired(_) => status::SYSTEM_ERROR,
             Error::Limit { .. } | Error::NoMessage(_) | Error::Store(_) => status::SYSTEM_ERROR,
         };
         Self(Refusal::new(code, error))

@@ -27,6 +27,7 @@ pub use call::CallError;
 use call::Caller;
 pub use driver::Driver;
 use outbox::Outbox;
+pub use outbox::SMALL_ANSWER_BYTES;
 pub use pool::Pool;
 pub use reply::Reply;
 
@@ -192,6 +193,34 @@ impl Connection {
     /// Completes once nothing more will be read, whichever end caused that.
     pub async fn closing(&self) {
         self.0.closing.cancelled().await;
+    }
+
+    /// The memory for answers that have yet to be read, which this connection shares with others.
+    pub fn unread_pool(&self) -> Arc<Pool> {
+        self.0.options.unread.clone()
+    }
+
+    /// Whether other peers' unread answers have taken that memory, so that [`Self::has_room`] waits.
+    pub fn is_memory_scarce(&self) -> bool {
+        self.0.options.unread.is_spent()
+    }
+
+    /// Like [`Self::has_room`], before a reply of about [`SMALL_ANSWER_BYTES`] at most. A peer that
+    /// has read its earlier answers does not wait for others to read theirs.
+    pub async fn has_room_for_small_answer(&self) {
+        let outbox = &self.0.outbox;
+        outbox.has_room().await;
+        if !self.is_memory_scarce() {
+            return;
+        }
+        Box::pin(async {
+            tokio::select! {
+                biased;
+                () = outbox.wait_while(Outbox::holds_part_of_pool) => {}
+                () = self.has_room() => {}
+            }
+        })
+        .await;
     }
 
     /// Completes when the peer has taken most of what was sent. Await it before building a large

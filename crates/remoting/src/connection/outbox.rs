@@ -19,7 +19,7 @@ const BACKLOG_BYTES_MAX: usize = 1 << 20;
 const COPIED_BODY_BYTES_MAX: usize = 8 << 10;
 
 /// Up to this much in answers takes nothing from the pool, so small ones touch nothing shared.
-const UNPOOLED_BYTES_MAX: usize = 64 << 10;
+pub const SMALL_ANSWER_BYTES: usize = 64 << 10;
 
 pub(super) struct Outbox {
     state: Mutex<State>,
@@ -81,7 +81,11 @@ impl Outbox {
     }
 
     fn hold(&self, response_backlog: usize) {
-        self.share.hold(response_backlog.saturating_sub(UNPOOLED_BYTES_MAX));
+        self.share.hold(response_backlog.saturating_sub(SMALL_ANSWER_BYTES));
+    }
+
+    pub fn holds_part_of_pool(&self) -> bool {
+        self.state.lock().response_backlog > SMALL_ANSWER_BYTES
     }
 
     pub fn is_open(&self) -> bool {

@@ -72,9 +72,9 @@ pub struct Subscription {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Members {
+pub struct Members<Id = String> {
     #[serde(rename = "consumerIdList")]
-    pub client_ids: Vec<String>,
+    pub client_ids: Vec<Id>,
 }
 
 /// The body of both lock and unlock.

@@ -37,6 +37,10 @@ pub struct Protection {
     pub clock_errors: BTreeMap<u64, i64>,
     /// Each flag that the nodes do not agree on, with each node's value.
     pub differing_flags: BTreeMap<String, BTreeMap<u64, String>>,
+    /// Each node that knows of damage in its log, with the number of places. A single server is node 0.
+    pub damaged_places: BTreeMap<u64, usize>,
+    /// The nodes that have lost entries, and cast no vote until they have caught up.
+    pub abstaining_nodes: Vec<u64>,
     /// The leader's flags that ask for something else than what counts.
     pub overruled_flags: Vec<String>,
 

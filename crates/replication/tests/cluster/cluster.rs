@@ -21,6 +21,7 @@ use crate::network::{Network, OPERATOR, address};
 pub const SECOND: Duration = Duration::from_secs(1);
 pub const MILLISECOND: Duration = Duration::from_millis(1);
 pub const SECRET: &str = "sixteen characters";
+pub const CLIENT_TUNNELS_MAX: usize = 3;
 
 pub struct Machine {
     pub disk: SimulatedDisk,
@@ -139,6 +140,7 @@ impl Cluster {
             network: self.network.dialer(id, dead.clone()),
             flags: settings.node_flags(),
             wall_clock: Arc::new(move || wall_clock.now()),
+            client_tunnels_max: CLIENT_TUNNELS_MAX,
         };
         let (disk, clock) = ((self.mount)(machine.disk.clone()), machine.clock.clone());
         let process = Process::start(disk, setup, settings, clock, dead.clone()).await?;

@@ -230,6 +230,16 @@ impl History {
         Ok(next)
     }
 
+    /// Where the message at an offset lies in the log.
+    pub fn position_of(&self, offset: u64) -> u64 {
+        self.0.lock().placed[&offset].1.0
+    }
+
+    /// All of the log before this position is known to be committed.
+    pub fn committed_position(&self) -> u64 {
+        self.0.lock().placed.values().map(|(_, position)| position.0).max().unwrap_or(0)
+    }
+
     /// Whether every promised message has been read, or may have expired before it could be.
     pub fn is_settled(&self) -> bool {
         let told = self.0.lock();

@@ -2,11 +2,17 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod abstention;
+mod bit_rot;
 mod cluster;
+mod connections;
+mod crowd;
+mod damage;
 mod faults;
 mod hasty_disk;
 mod history;
 mod host;
+mod log_files;
 mod members;
 mod network;
 mod protection;

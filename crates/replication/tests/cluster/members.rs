@@ -214,21 +214,3 @@ async fn a_leader_that_cannot_read_an_old_entry_refuses_a_newcomer_and_goes_on()
     sleep(5 * SECOND).await;
     history.send_many(&cluster.leader().await.1, 1, 10).await;
 }
-
-#[tokio::test(start_paused = true)]
-async fn a_follower_on_an_older_copy_of_its_disk_is_refilled() {
-    let (mut cluster, history) = (Cluster::of_three().await, History::default());
-    let (follower, (_, leader)) = (cluster.follower().await, cluster.leader().await);
-    cluster.kill(follower);
-    let stopped = cluster.machines[&follower].disk.clone();
-    let older = stopped.kill();
-    cluster.machine(follower).disk = stopped.kill();
-    cluster.start(follower).await;
-    history.send_many(&leader, 5, 10).await;
-    sleep(SECOND).await;
-    cluster.kill(follower);
-    cluster.machine(follower).disk = older;
-    cluster.start(follower).await;
-    sleep(5 * SECOND).await;
-    assert_eq!(history.read(&*cluster.crown(follower).await, 0).await.unwrap(), 5);
-}

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use kerolox_remoting::stream::Stream;
-use kerolox_replication::{Node, NodeId};
+use kerolox_replication::{Node, NodeId, Service, Tunnel, serve_clients};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, duplex, split};
 use tokio::time::sleep;
@@ -28,6 +28,9 @@ struct State {
     cuts: BTreeSet<(NodeId, NodeId)>,
     loss: f64,
     delay_max: Duration,
+    connections: usize,
+    /// Every byte since recording began.
+    recorded: Option<Vec<u8>>,
 }
 
 pub fn address(node: NodeId) -> String {
@@ -43,6 +46,8 @@ impl Network {
             cuts,
             loss: 0.0,
             delay_max,
+            connections: 0,
+            recorded: None,
         })))
     }
 
@@ -68,6 +73,16 @@ impl Network {
         self.0.lock().cuts.clear();
     }
 
+    /// How many have been opened so far.
+    pub fn connections(&self) -> usize {
+        self.0.lock().connections
+    }
+
+    /// Gives what has passed since the last call.
+    pub fn record(&self) -> Vec<u8> {
+        self.0.lock().recorded.replace(Vec::new()).unwrap_or_default()
+    }
+
     /// How a process dials, until it is `dead`.
     pub fn dialer(&self, from: NodeId, dead: CancellationToken) -> kerolox_replication::Network {
         let network = self.clone();
@@ -88,8 +103,15 @@ impl Network {
         let (node, other_dead) =
             listener.filter(is_alive).ok_or(io::ErrorKind::ConnectionRefused)?;
         let ((caller, near), (far, callee)) = (duplex(1 << 16), duplex(1 << 16));
+        self.0.lock().connections += 1;
         tokio::spawn(async move {
-            drop(node.accept(Box::new(callee), [127, 0, 0, from as u8].into()).await)
+            match node.accept(Box::new(callee), [127, 0, 0, from as u8].into()).await {
+                Some(Tunnel { service: Service::Clients, stream }) => {
+                    drop(serve_clients(stream, echo).await)
+                }
+                Some(tunnel) => echo(tunnel).await,
+                None => {}
+            }
         });
         tokio::spawn(async move {
             let ((mut near_in, mut near_out), (mut far_in, mut far_out)) =
@@ -119,6 +141,9 @@ impl Network {
         let mut packet = Vec::with_capacity(1 << 14);
         while input.read_buf(&mut packet).await? > 0 {
             self.travel(from, to).await?;
+            if let Some(recorded) = &mut self.0.lock().recorded {
+                recorded.extend(&packet);
+            }
             output.write_all(&packet).await?;
             packet.clear();
         }
@@ -139,5 +164,13 @@ impl Network {
             sleep(RETRANSMISSION * (1 << attempt)).await;
         }
         Err(io::ErrorKind::ConnectionReset.into())
+    }
+}
+
+/// Stands for the broker that a forwarded client reaches.
+async fn echo(tunnel: Tunnel) {
+    let (mut input, mut output) = split(tunnel.stream);
+    if tokio::io::copy(&mut input, &mut output).await.is_ok() {
+        let _ = output.shutdown().await;
     }
 }

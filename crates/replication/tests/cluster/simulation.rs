@@ -11,7 +11,9 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::info;
 
+use crate::bit_rot::BitRot;
 use crate::cluster::*;
+use crate::crowd::Crowd;
 use crate::hasty_disk::HastyDisk;
 use crate::history::{History, TOPIC, send_to};
 use crate::host::Process;
@@ -123,15 +125,29 @@ async fn simulate(seed: u64, plant: Option<Plant>) -> String {
     for number in 0..5 {
         clients.spawn(client(cluster.processes.clone(), history.clone(), rng.fork(), number == 0));
     }
+    let crowd = Crowd::of(rng.usize(100..300));
+    clients.spawn(crowd.clone().follow_leaders(cluster.processes.clone()));
+    let mut rot = BitRot::new(&cluster, &mut rng);
+
     for _ in 0..FAULTS {
         sleep(rng.u32(..3000) * MILLISECOND).await;
         let leaders: Vec<_> = cluster.leaders().into_iter().map(|(id, _)| id).collect();
         assert!(leaders.len() <= 1, "nodes {leaders:?} serve at once");
-        harm(&mut cluster, leaders.first().copied(), &mut rng).await;
+        if rng.u8(..3) == 0 && plant != Some(Plant::HastyDisk) {
+            rot.flip_a_bit(&cluster, &history, &mut rng);
+        }
+        if rng.u8(..10) < 3 {
+            info!("== mending");
+            mend(&mut cluster).await;
+            settle(&cluster, &crowd).await;
+        } else {
+            harm(&mut cluster, leaders.first().copied(), &mut rng).await;
+        }
     }
 
     info!("== mending everything");
     mend(&mut cluster).await;
+    settle(&cluster, &crowd).await;
     clients.shutdown().await;
     // Past every timer, even of a client whose clock was wrong. Leaders follow that after 10 s.
     let skew = cluster.outage_millis + FOUR_DAYS_MILLIS + 2 * SKEW_MAX_MILLIS;
@@ -147,10 +163,28 @@ async fn simulate(seed: u64, plant: Option<Plant>) -> String {
         assert!(history.is_settled(), "an acknowledged timer or commit is lost");
     }
     assert!(ends.iter().all(|end| *end == ends[0]), "replicas end differently: {ends:?}");
+    for node in status.nodes.iter().filter(|node| node.role != Role::Learner) {
+        let is_whole = async || {
+            cluster.process(node.id).node.monitor().scrub_once(|_| false).await;
+            (cluster.vitals(node.id).damaged_places == 0).then_some(())
+        };
+        until("all damage is repaired", is_whole).await;
+    }
     if cluster.volume_bytes.is_some() {
         fill_and_free(&cluster, plant, &mut rng).await;
     }
     history.summary()
+}
+
+/// With no fault left, one node must come to lead and go on doing so, and the crowd must re-form.
+async fn settle(cluster: &Cluster, crowd: &Crowd) {
+    let is_settled = async || {
+        let (_, broker) = cluster.leaders().pop()?;
+        sleep(2 * SECOND).await;
+        broker.confirm().now_or_never()?.ok()?;
+        crowd.has_settled(&broker).then_some(())
+    };
+    until("the cluster settles", is_settled).await;
 }
 
 /// Does to each leader, from outside, what the first release did by itself.
@@ -259,11 +293,7 @@ async fn harm(cluster: &mut Cluster, leader: Option<NodeId>, rng: &mut Rng) {
     let any = *rng.choice(&all).unwrap();
     let node = leader.filter(|_| rng.u8(..3) > 0).unwrap_or(any);
     let fault = |what: &str| info!("== {what}, node {node}");
-    match rng.u8(..100) {
-        0..30 => {
-            fault("mending");
-            mend(cluster).await;
-        }
+    match rng.u8(30..100) {
         30..38 => {
             fault("a partition");
             cluster.network.isolate(node);

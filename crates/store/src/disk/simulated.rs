@@ -41,6 +41,7 @@ struct State {
     volume_bytes: Option<usize>,
     is_crowded: bool,
     fails_syncs: bool,
+    fails_overwrites: bool,
     is_stalled: bool,
     stalled_syncs: usize,
     name_to_stall: Option<String>,
@@ -190,6 +191,11 @@ impl SimulatedDisk {
     /// As on Linux, a failed sync forgets the writes that it covered: no later one saves them.
     pub fn fail_syncs(&self, fails: bool) {
         self.0.state.lock().fails_syncs = fails;
+    }
+
+    /// A write in the middle of a segment fails, as on a drive that has no spare sectors left.
+    pub fn fail_overwrites(&self, fails: bool) {
+        self.0.state.lock().fails_overwrites = fails;
     }
 
     /// While the disk is stalled, syncs wait.
@@ -419,6 +425,13 @@ impl File for SimulatedFile {
     fn write_at(&self, mut bytes: &[u8], offset: u64) -> io::Result<()> {
         let mut state = self.disk.changing()?;
         let mut offset = offset as usize;
+        let is_segment = || {
+            state.names.iter().any(|(name, &inode)| inode == self.inode && name.ends_with(".log"))
+        };
+        if state.fails_overwrites && offset < state.inodes[self.inode].cached.len() && is_segment()
+        {
+            return Err(io::Error::other("the sector is bad"));
+        }
         while !bytes.is_empty() {
             let (sector, rest) =
                 bytes.split_at(bytes.len().min(SECTOR_BYTES - offset % SECTOR_BYTES));

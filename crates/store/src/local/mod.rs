@@ -37,13 +37,14 @@ impl Store {
             return Err(StoreError::Replicated { directory: disk.path("") });
         }
         let saved = checkpoint.mark()?.cursor;
-        let appender = log::recover(&segments, salt, saved, |header, payload| {
-            match header.label.kind {
-                Kind::Commands => machine.apply(Entry::new(&header, payload)).map(drop),
-                // In the backup of a replica.
-                Kind::Members => Ok(()),
-            }
-        })?;
+        let appender =
+            log::recover(&segments, salt, saved, log::OnDamage::Refuse, |header, payload| {
+                match header.label.kind {
+                    Kind::Commands => machine.apply(Entry::new(&header, payload)).map(drop),
+                    // In the backup of a replica.
+                    Kind::Members => Ok(()),
+                }
+            })?;
         let (syncer, end) = (appender.syncer().clone(), appender.cursor().position);
         if options.flush == Flush::Sync {
             // A killed process may have written entries that it never synced.

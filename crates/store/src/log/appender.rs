@@ -1,5 +1,6 @@
 //! Appending entries, and making them durable.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -165,6 +166,22 @@ impl Syncer {
         }
         // Another thread may do it while this one waits for its turn.
         self.unless_failed(|| if self.durable() >= position { Ok(()) } else { self.sync() })
+    }
+
+    /// Replaces bytes that were written earlier, durably. Each piece lies within one segment.
+    pub fn overwrite(&self, pieces: &[(Position, Vec<u8>)]) -> Result<(), StoreError> {
+        let mut changed = BTreeMap::new();
+        for (position, bytes) in pieces {
+            let start =
+                self.segments.around(*position).0.ok_or(StoreError::NotRetained(*position))?;
+            let file = self.segments.open(start)?.file;
+            self.segments.check("write", start, file.write_at(bytes, position.0 - start.0))?;
+            changed.insert(start, file);
+        }
+        for (start, file) in changed {
+            self.unless_failed(|| self.segments.check("sync", start, file.sync()))?;
+        }
+        Ok(())
     }
 
     /// Every sync of a segment goes through here, as the kernel reports a failure only once.

@@ -13,6 +13,9 @@ use crate::identity::Salt;
 
 const SEARCH_BYTES: u64 = 16 << 10;
 
+/// After bytes that cannot be read, the search for a header goes on this much further.
+const UNREADABLE_STEP: u64 = 4096;
+
 /// The retained entries of a log, which keeps its shape while this lives.
 pub struct Entries<'a> {
     pub(crate) segments: &'a Segments,
@@ -23,6 +26,10 @@ pub struct Entries<'a> {
 impl Entries<'_> {
     pub fn start(&self) -> Position {
         self.extent.start
+    }
+
+    pub fn end(&self) -> Position {
+        self.extent.end
     }
 
     /// The header of the entry that starts at `position`.
@@ -53,10 +60,42 @@ impl Entries<'_> {
         }
     }
 
-    pub(crate) fn first_within(
-        &self,
-        mut within: Range<Position>,
-    ) -> Result<Option<Header>, StoreError> {
+    /// The first intact header in `within`. It passes over bytes that cannot be read.
+    pub(crate) fn next_header(&self, mut within: Range<Position>) -> Option<Header> {
+        if let Ok(header) = self.header(within.start) {
+            return Some(header);
+        }
+        while within.start + HEADER_BYTES <= within.end {
+            let step = within.start..Position(within.start.0 + UNREADABLE_STEP).min(within.end);
+            within.start = step.end;
+            if let Ok(Some(header)) = self.first_within(step) {
+                return Some(header);
+            }
+        }
+        None
+    }
+
+    /// The last intact header in `position`'s segment that starts at or before it.
+    pub(crate) fn previous_header(&self, position: Position) -> Option<Header> {
+        let segment_start = self.segments.around(position).0?;
+        let mut end = position + 1;
+        while end > segment_start {
+            let start = Position(end.0.saturating_sub(UNREADABLE_STEP)).max(segment_start);
+            let mut last = None;
+            let mut from = start;
+            while let Ok(Some(header)) = self.first_within(from..end) {
+                from = header.end().position;
+                last = Some(header);
+            }
+            if last.is_some() {
+                return last;
+            }
+            end = start;
+        }
+        None
+    }
+
+    fn first_within(&self, mut within: Range<Position>) -> Result<Option<Header>, StoreError> {
         while !within.is_empty() {
             let from = within.start;
             let segment_end = self.segments.around(from).1.unwrap_or(self.extent.end);
@@ -71,13 +110,13 @@ impl Entries<'_> {
         Ok(None)
     }
 
-    fn read(&self, position: Position, size: usize) -> Result<Vec<u8>, StoreError> {
+    pub(crate) fn read(&self, position: Position, size: usize) -> Result<Vec<u8>, StoreError> {
         let is_retained = position + size <= self.extent.end;
         let start = self.segments.around(position).0.filter(|_| is_retained);
         let start = start.ok_or(StoreError::NotRetained(position))?;
         let mut bytes = vec![0; size];
         let read = self.segments.open(start)?.file.read_at(&mut bytes, position.0 - start.0);
-        self.segments.check("read", start, read).map(|()| bytes)
+        read.map(|()| bytes).map_err(|cause| self.segments.unreadable(position, cause))
     }
 
     fn damage(&self, position: Position) -> StoreError {

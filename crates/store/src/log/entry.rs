@@ -65,7 +65,7 @@ impl Header {
     }
 
     /// Fills in the header of an entry whose payload is in place.
-    pub(super) fn write(
+    pub(crate) fn write(
         entry: &mut [u8],
         label: Label,
         position: Position,
@@ -88,7 +88,7 @@ impl Header {
     }
 
     /// Reads the header at the start of `bytes`, if the store wrote it at `position`.
-    pub(super) fn read(bytes: &[u8], position: Position, salt: Salt) -> Option<Self> {
+    pub(crate) fn read(bytes: &[u8], position: Position, salt: Salt) -> Option<Self> {
         let (fields, checksum) = bytes.get(..HEADER_BYTES)?.split_at(HEADER_BYTES - 8);
         if checksum != salted(fields, position, salt) {
             return None;
@@ -117,7 +117,7 @@ impl Header {
             .filter_map(move |at| Self::read(&bytes[at..], position + at, salt))
     }
 
-    pub(super) fn covers(&self, payload: &[u8]) -> bool {
+    pub(crate) fn covers(&self, payload: &[u8]) -> bool {
         self.payload_checksum == XxHash3_64::oneshot(payload)
     }
 }

@@ -2,6 +2,7 @@
 //! segment is named after the position of its first byte.
 
 mod appender;
+mod damage;
 mod entries;
 mod entry;
 mod reader;
@@ -9,9 +10,10 @@ mod recovery;
 mod segments;
 
 pub(crate) use appender::{Appender, Syncer};
+pub use damage::DamageRecord;
 pub use entries::Entries;
 pub(crate) use entry::HEADER_BYTES;
 pub use entry::{Cursor, Header, Kind, Label};
 pub use reader::{LogReader, Span, Wait};
-pub(crate) use recovery::recover;
+pub(crate) use recovery::{OnDamage, recover};
 pub(crate) use segments::{Segments, Shelf};

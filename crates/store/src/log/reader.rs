@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kerolox_message::Position;
 
-use super::Segments;
+use super::{DamageRecord, Segments};
 use crate::{Disk, StoreError};
 
 /// Two spans this close are read in one call. A system call costs about as much as copying this.
@@ -53,6 +53,8 @@ impl LogReader {
     ) -> Result<bool, StoreError> {
         let mut buffer = Vec::new();
         let mut done = 0;
+        // After a read has failed, spans are read one by one, to find the one that is unreadable.
+        let mut spans_per_call = usize::MAX;
         while let Some(first) = spans.get(done) {
             let (start, next_start) = self.0.around(first.position);
             let start = start.ok_or(StoreError::NotRetained(first.position))?;
@@ -66,15 +68,20 @@ impl LogReader {
             let mut rest = &spans[done..][..count.count()];
 
             while !rest.is_empty() {
-                let (near, later) = rest.split_at(neighbours(rest));
+                let (near, later) = rest.split_at(neighbours(rest).min(spans_per_call));
                 let from = near[0].position.0;
                 let size = (near[near.len() - 1].end().0 - from) as usize;
                 buffer.resize(buffer.len().max(size), 0);
                 let (bytes, offset) = (&mut buffer[..size], from - start.0);
                 match wait {
-                    Wait::Yes => {
-                        self.0.check("read", start, segment.file.read_at(bytes, offset))?
-                    }
+                    Wait::Yes => match segment.file.read_at(bytes, offset) {
+                        Ok(()) => {}
+                        Err(_) if near.len() > 1 => {
+                            spans_per_call = 1;
+                            continue;
+                        }
+                        Err(cause) => return Err(self.0.unreadable(near[0].position, cause)),
+                    },
                     Wait::No if segment.file.read_cached_at(bytes, offset) => {}
                     Wait::No => return Ok(false),
                 }
@@ -106,6 +113,11 @@ impl LogReader {
     pub fn segment_around(&self, position: Position) -> (Position, Option<Position>) {
         let (start, next_start) = self.0.around(position);
         (start.unwrap_or_default(), next_start)
+    }
+
+    /// The damage that has been found in this log, and is not repaired.
+    pub fn damage_record(&self) -> &DamageRecord {
+        &self.0.damage
     }
 
     /// The file that `position` falls in, and how far into it.

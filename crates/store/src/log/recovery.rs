@@ -8,6 +8,8 @@
 //! | nothing                                               | clean end | go on                  |
 //! | a header that says the log was durable past this spot | damage    | refuse to start        |
 //! | anything else                                         | torn tail | keep a copy, then cut  |
+//!
+//! A replica does not refuse to start, as others have its entries: see [`OnDamage`].
 
 use std::io;
 use std::ops::Range;
@@ -17,7 +19,7 @@ use kerolox_message::Position;
 use tracing::warn;
 
 use super::segments::Segment;
-use super::{Appender, Cursor, HEADER_BYTES, Header, Segments, Syncer};
+use super::{Appender, Cursor, HEADER_BYTES, Header, Kind, Segments, Syncer};
 use crate::error::During;
 use crate::identity::Salt;
 use crate::{Disk, StoreError};
@@ -27,11 +29,20 @@ const CUT_NAME: &str = "torn-tail";
 
 const CHUNK_BYTES: u64 = 1 << 20;
 
+/// What to do about an entry that was synced and is not intact.
+pub(crate) enum OnDamage<'a> {
+    Refuse,
+    /// Commands under an intact header stay, to be repaired before they are applied. At any other
+    /// damage the log is cut, if the function lets it. That is given the last header that would go.
+    Recover(&'a mut dyn FnMut(Header, StoreError) -> Result<(), StoreError>),
+}
+
 /// Hands `apply` each entry from `checkpoint` on, and returns the log ready for the next.
 pub(crate) fn recover(
     segments: &Arc<Segments>,
     salt: Salt,
     checkpoint: Cursor,
+    on_damage: OnDamage<'_>,
     mut apply: impl FnMut(Header, &[u8]) -> Result<(), StoreError>,
 ) -> Result<Appender, StoreError> {
     let mut last = first_segment(segments, checkpoint.position)?;
@@ -39,6 +50,7 @@ pub(crate) fn recover(
     let mut tail = vec![last.clone()];
     let mut cursor = checkpoint;
     let mut durable = checkpoint.position;
+    let mut proven_durable = Position(0);
     let mut payload = Vec::new();
     loop {
         let size = segments.check("read", last.start, last.file.size())?;
@@ -51,6 +63,17 @@ pub(crate) fn recover(
             last.start,
             read_entry(&last, size, cursor, salt, &mut payload),
         )? {
+            if !header.covers(&payload) {
+                let may_stay = matches!(on_damage, OnDamage::Recover(_))
+                    && header.label.kind == Kind::Commands;
+                if may_stay && proven_durable <= header.position {
+                    proven_durable = Rest::after(segments, header.position)?.search(salt)?.durable;
+                }
+                if !may_stay || proven_durable <= header.position {
+                    break;
+                }
+                segments.damage.note(header.position);
+            }
             durable = durable.max(header.durable);
             apply(header, &payload)?;
             cursor = header.end();
@@ -63,8 +86,15 @@ pub(crate) fn recover(
     }
 
     let rest = Rest::after(segments, cursor.position)?;
-    if rest.proves_durable(salt)? {
-        return Err(segments.damage(cursor.position, "an entry that was synced is not intact"));
+    let found = rest.search(salt)?;
+    if let Some(last_header) = found.last_header
+        && found.durable > cursor.position
+    {
+        let damage = segments.damage(cursor.position, "an entry that was synced is not intact");
+        match on_damage {
+            OnDamage::Refuse => return Err(damage),
+            OnDamage::Recover(permit_cut) => permit_cut(last_header, damage)?,
+        }
     }
     rest.cut(&last)?;
     Rest::after(segments, durable)?.rewrite()?;
@@ -89,7 +119,7 @@ fn first_segment(segments: &Segments, checkpoint: Position) -> Result<Segment, S
     }
 }
 
-/// Reads the entry at `cursor` into `payload`, if an intact one is there.
+/// Reads the entry at `cursor` into `payload`, unchecked, if an intact header is there.
 fn read_entry(
     segment: &Segment,
     size: u64,
@@ -107,7 +137,7 @@ fn read_entry(
     }
     payload.resize(header.payload_bytes, 0);
     segment.file.read_at(payload, offset + HEADER_BYTES as u64)?;
-    Ok(header.covers(payload).then_some(header))
+    Ok(Some(header))
 }
 
 /// All bytes of the log from a position on.
@@ -116,6 +146,14 @@ struct Rest<'a> {
     from: Position,
     /// Each segment's start, and the bytes of it that count.
     parts: Vec<(Position, Range<u64>)>,
+}
+
+/// What the intact headers in a [`Rest`] say.
+#[derive(Default)]
+struct Found {
+    /// The log was once durable up to here.
+    durable: Position,
+    last_header: Option<Header>,
 }
 
 impl<'a> Rest<'a> {
@@ -150,15 +188,16 @@ impl<'a> Rest<'a> {
         Ok(())
     }
 
-    fn proves_durable(&self, salt: Salt) -> Result<bool, StoreError> {
-        let mut is_proven = false;
+    fn search(&self, salt: Salt) -> Result<Found, StoreError> {
+        let mut found = Found::default();
         self.each_chunk(HEADER_BYTES as u64, |segment, offset, chunk| {
-            let position = Position(segment.start.0 + offset);
-            is_proven |=
-                Header::search(chunk, position, salt).any(|header| header.durable > self.from);
+            for header in Header::search(chunk, Position(segment.start.0 + offset), salt) {
+                found.durable = found.durable.max(header.durable);
+                found.last_header = Some(header);
+            }
             Ok(())
         })?;
-        Ok(is_proven)
+        Ok(found)
     }
 
     /// Syncs even with nothing to cut, as a killed process may have made the cut and not the sync.

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use kerolox_message::Position;
 use parking_lot::Mutex;
 
+use super::DamageRecord;
 use crate::error::During;
 use crate::{Disk, File, StoreError};
 
@@ -37,6 +38,7 @@ const OPEN_FILES_MAX: usize = 64;
 pub(crate) struct Segments {
     pub disk: Arc<dyn Disk>,
     pub shelf: Shelf,
+    pub damage: DamageRecord,
     state: Mutex<State>,
     cuts: AtomicU64,
 }
@@ -57,7 +59,13 @@ pub(crate) struct Segment {
 impl Segments {
     /// Finds the segments in a directory. Opens none, so a large store starts at once.
     pub fn on(disk: Arc<dyn Disk>, shelf: Shelf) -> Result<Self, StoreError> {
-        let segments = Self { disk, shelf, state: Mutex::default(), cuts: 0.into() };
+        let segments = Self {
+            disk,
+            shelf,
+            damage: DamageRecord::default(),
+            state: Mutex::default(),
+            cuts: 0.into(),
+        };
         segments.find_again().map(|()| segments)
     }
 
@@ -157,6 +165,7 @@ impl Segments {
     /// Removes the segments that lie wholly before `position`, oldest first and leaving no gap.
     pub fn remove_before(&self, position: Position) -> Result<(), StoreError> {
         let Some(kept) = self.around(position).0 else { return Ok(()) };
+        self.damage.forget(Position(0)..kept);
         let old: Vec<Position> = self.state.lock().starts.range(..kept).copied().collect();
         old.into_iter().try_for_each(|start| self.remove_durably(start))
     }
@@ -192,7 +201,11 @@ impl Segments {
 
     pub fn damage(&self, position: Position, cause: impl ToString) -> StoreError {
         let (path, offset) = self.place(position);
-        StoreError::Damaged { path, offset, cause: cause.to_string() }
+        StoreError::Damaged { path, offset, position: Some(position), cause: cause.to_string() }
+    }
+
+    pub fn unreadable(&self, position: Position, cause: io::Error) -> StoreError {
+        StoreError::Unreadable { path: self.place(position).0, position, cause }
     }
 
     pub fn place(&self, position: Position) -> (PathBuf, u64) {

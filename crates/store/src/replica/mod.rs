@@ -5,18 +5,21 @@
 
 mod incoming;
 mod note;
+mod repair;
 
 use std::sync::Arc;
 
 use kerolox_message::Position;
 use parking_lot::{Mutex, RwLock};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tracing::warn;
 
 pub use incoming::Incoming;
 pub(crate) use incoming::finish_install;
+pub use repair::Stretch;
 
-use crate::log::{self, Appender, HEADER_BYTES, Syncer};
+use crate::log::{self, Appender, HEADER_BYTES, OnDamage, Syncer};
 use crate::store::Files;
 use crate::{
     Changes, Checkpoint, Cursor, Disk, Entries, Header, Label, LogReader, Mark, Needs, Options,
@@ -25,6 +28,16 @@ use crate::{
 
 /// The file that makes a store a replica.
 pub(crate) const SEAT: &str = "seat";
+
+/// The file that says that the log has lost entries which the node once held.
+const SHORTFALL: &str = "shortfall";
+
+/// The latest entry that a replica is known to have held, and has lost. Part of the storage format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Shortfall {
+    pub term: u64,
+    pub index: u64,
+}
 
 pub struct Replica {
     files: Files,
@@ -38,15 +51,37 @@ pub struct Replica {
 }
 
 impl Store {
+    /// What this node knows of its place in the cluster. The store does not read it.
+    pub fn seat<T: DeserializeOwned>(&self) -> Result<Option<T>, StoreError> {
+        note::read(&self.files, SEAT)
+    }
     /// Recovers the log, and gives the headers of the entries after the checkpoint.
-    pub fn into_replica(self, options: Options) -> Result<(Replica, Vec<Header>), StoreError> {
+    ///
+    /// If damage hides where an entry ends, and the node `has_peers` to get it from again, the log is
+    /// cut there. The [shortfall](Replica::shortfall) is saved first.
+    pub fn into_replica(
+        self,
+        options: Options,
+        has_peers: bool,
+    ) -> Result<(Replica, Vec<Header>), StoreError> {
         let Self { files, checkpoint } = self;
         let mut headers = Vec::new();
         let saved = checkpoint.mark()?.cursor;
-        let appender = log::recover(&files.segments, files.salt, saved, |header, _| {
+        let mut permit_cut = |last: Header, damage: StoreError| {
+            if !has_peers {
+                return Err(damage);
+            }
+            warn!("the log is cut, and the other nodes will fill it again, as {damage}");
+            let lost = Shortfall { term: last.label.term, index: last.label.index };
+            let earlier: Option<Shortfall> = note::read(&files, SHORTFALL)?;
+            note::write(&files, SHORTFALL, &earlier.map_or(lost, |earlier| earlier.max(lost)))
+        };
+        let on_damage = OnDamage::Recover(&mut permit_cut);
+        let appender = log::recover(&files.segments, files.salt, saved, on_damage, |header, _| {
             headers.push(header);
             Ok(())
         })?;
+
         // Peers will count whatever is here as durable.
         let syncer = appender.syncer().clone();
         syncer.sync_through(appender.cursor().position)?;
@@ -86,13 +121,25 @@ impl Replica {
         LogReader(self.files.segments.clone())
     }
 
-    /// What this node knows of its place in the cluster. The store does not read it.
-    pub fn seat<T: DeserializeOwned>(&self) -> Result<Option<T>, StoreError> {
-        note::read(&self.files, SEAT)
-    }
-
     pub fn save_seat(&self, seat: &impl Serialize) -> Result<(), StoreError> {
         note::write(&self.files, SEAT, seat)
+    }
+
+    pub fn shortfall(&self) -> Result<Option<Shortfall>, StoreError> {
+        note::read(&self.files, SHORTFALL)
+    }
+
+    /// `None` once the log has all of it again.
+    pub fn save_shortfall(&self, shortfall: Option<Shortfall>) -> Result<(), StoreError> {
+        match shortfall {
+            Some(shortfall) => note::write(&self.files, SHORTFALL, &shortfall),
+            None => note::remove(&self.files, SHORTFALL),
+        }
+    }
+
+    /// How far the log is synced. This never waits.
+    pub fn durable(&self) -> Position {
+        self.syncer.durable()
     }
 
     /// Writes an entry without syncing it. If the disk is full, nothing of it stays.

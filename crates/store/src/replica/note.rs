@@ -36,9 +36,17 @@ pub(super) fn read<T: DeserializeOwned>(
         Some(value) => Ok(Some(value)),
         None => {
             let cause = "its checksum does not match".into();
-            Err(StoreError::Damaged { path: disk.path(name), offset: 0, cause })
+            Err(StoreError::Damaged { path: disk.path(name), offset: 0, position: None, cause })
         }
     }
+}
+
+pub(super) fn remove(files: &Files, name: &str) -> Result<(), StoreError> {
+    let disk = &*files.disk;
+    if !disk.has(name)? {
+        return Ok(());
+    }
+    disk.remove(name).and_then(|()| disk.sync()).during("remove", disk, name)
 }
 
 fn checksum(files: &Files, bytes: &[u8]) -> [u8; 8] {

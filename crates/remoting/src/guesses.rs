@@ -1,0 +1,166 @@
+//! Who has given wrong passwords or signatures lately, so that guessing is slow. The table is bounded.
+//!
+//! A person who types a password waits out the minute. Signatures are not refused in that way, as
+//! one program with an old password would then shut out all others behind its address. Instead,
+//! each further wrong signature closes the checks for a moment, and right ones pass in between.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until};
+
+/// A source is under suspicion from its tenth failure to the end of the minute that its first began.
+const FAILURES_MAX: u32 = 10;
+const WINDOW: Duration = Duration::from_mins(1);
+
+/// Under suspicion, nothing is checked for this long after a wrong signature.
+const PAUSE: Duration = Duration::from_millis(200);
+
+/// Shorter than clients and peers wait for an answer.
+const WAIT_MAX: Duration = Duration::from_millis(1600);
+
+/// Names are hashed into so many classes, so that one address cannot fill the table by making them up.
+const NAME_CLASSES: u64 = 64;
+const SOURCES_MAX: usize = 65_536;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "too many wrong signatures come from this address, so this one was not checked; correct the \
+     credentials of the programs there, and try again"
+)]
+pub struct TooManyGuesses;
+
+/// An address, and the user name that is tried from there. Without a name, the whole address counts.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    pub address: IpAddr,
+    pub name: &'a str,
+}
+
+impl From<IpAddr> for Source<'_> {
+    fn from(address: IpAddr) -> Self {
+        Self { address, name: "" }
+    }
+}
+
+#[derive(Default)]
+pub struct Guesses {
+    recent: HashMap<(IpAddr, u64), Failures>,
+    names: RandomState,
+    swept_at: Option<Instant>,
+    total: u64,
+}
+
+struct Failures {
+    first_at: Instant,
+    last_at: Instant,
+    count: u32,
+}
+
+impl Guesses {
+    fn key(&self, source: Source<'_>) -> (IpAddr, u64) {
+        (source.address, self.names.hash_one(source.name) % NAME_CLASSES)
+    }
+
+    fn suspicion(&self, source: Source<'_>, now: Instant) -> Option<&Failures> {
+        let failures = self.recent.get(&self.key(source));
+        failures
+            .filter(|failures| failures.count >= FAILURES_MAX && now - failures.first_at < WINDOW)
+    }
+
+    /// Whether a password that a person has typed is checked.
+    pub fn may_try(&self, source: Source<'_>, now: Instant) -> bool {
+        self.suspicion(source, now).is_none()
+    }
+
+    /// When a signature can be checked, unless that is now.
+    fn paused_until(&self, source: Source<'_>, now: Instant) -> Option<Instant> {
+        Some(self.suspicion(source, now)?.last_at + PAUSE).filter(|&end| end > now)
+    }
+
+    pub fn note_failure(&mut self, source: Source<'_>, now: Instant) {
+        self.total += 1;
+        if self.swept_at.is_none_or(|at| now - at >= WINDOW) {
+            self.recent.retain(|_, failures| now - failures.first_at < WINDOW);
+            self.swept_at = Some(now);
+        }
+        let key = self.key(source);
+        let has_room = self.recent.len() < SOURCES_MAX;
+        let first = Failures { first_at: now, last_at: now, count: 1 };
+        match self.recent.get_mut(&key) {
+            Some(failures) if now - failures.first_at < WINDOW => {
+                failures.count = failures.count.saturating_add(1);
+                failures.last_at = now;
+            }
+            Some(failures) => *failures = first,
+            None if has_room => drop(self.recent.insert(key, first)),
+            None => {}
+        }
+    }
+
+    /// All failures so far.
+    pub fn total(&self) -> u64 {
+        self.total
+    }
+}
+
+/// Waits until a signature may be checked. Check it, and note a failure, before any other await.
+pub async fn wait_for_check(
+    guesses: &Mutex<Guesses>,
+    source: Source<'_>,
+) -> Result<(), TooManyGuesses> {
+    let deadline = Instant::now() + WAIT_MAX;
+    loop {
+        let paused_until = guesses.lock().paused_until(source, Instant::now());
+        match paused_until {
+            None => return Ok(()),
+            Some(end) if end > deadline => return Err(TooManyGuesses),
+            Some(end) => sleep_until(end).await,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GUESSER: Source<'_> =
+        Source { address: IpAddr::V4(std::net::Ipv4Addr::new(10, 0, 0, 1)), name: "alice" };
+
+    fn after_too_many_failures(now: Instant) -> Guesses {
+        let mut guesses = Guesses::default();
+        for _ in 0..FAILURES_MAX {
+            assert!(guesses.may_try(GUESSER, now) && guesses.paused_until(GUESSER, now).is_none());
+            guesses.note_failure(GUESSER, now);
+        }
+        guesses
+    }
+
+    #[test]
+    fn an_address_that_guesses_passwords_waits_for_a_minute() {
+        let now = Instant::now();
+        let guesses = after_too_many_failures(now);
+        assert!(!guesses.may_try(GUESSER, now));
+        assert!(guesses.may_try(Source { address: [10, 0, 0, 2].into(), ..GUESSER }, now));
+        assert!(guesses.may_try(GUESSER, now + WINDOW));
+        assert_eq!(guesses.total(), 10);
+    }
+
+    #[test]
+    fn each_further_wrong_signature_pauses_the_checks_of_its_user_and_of_few_others() {
+        let now = Instant::now();
+        let mut guesses = after_too_many_failures(now);
+        assert_eq!(guesses.paused_until(GUESSER, now), Some(now + PAUSE));
+        assert_eq!(guesses.paused_until(GUESSER, now + PAUSE), None);
+        guesses.note_failure(GUESSER, now + PAUSE);
+        assert_eq!(guesses.paused_until(GUESSER, now + PAUSE), Some(now + 2 * PAUSE));
+
+        let is_paused = |number: &u32| {
+            guesses.paused_until(Source { name: &number.to_string(), ..GUESSER }, now).is_some()
+        };
+        assert!((0..1000).filter(is_paused).count() < 100);
+    }
+}

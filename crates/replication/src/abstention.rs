@@ -1,0 +1,97 @@
+//! A node that has lost entries casts no vote, and stands for no election, until it has them again.
+//!
+//! Say nodes 1 and 2 have committed an entry that node 3 lacks. Node 2 comes back on last week's
+//! copy of its directory, and node 1 goes down. If node 2 voted for node 3, the entry would be lost.
+//!
+//! A node cannot tell such a copy from its own directory. So nodes tell each other, in every
+//! greeting, the last committed entry that they have synced, and each greeting also says what its
+//! sender remembers of the other end. That comes before any request for a vote. Nodes remember this
+//! only while they run.
+//!
+//! A start that cuts off a damaged end of the log leaves the same [`Shortfall`] on disk.
+
+use std::sync::Arc;
+
+use kerolox_store::{Shortfall, StoreError};
+use parking_lot::Mutex;
+use tracing::{info, warn};
+
+use crate::journal::Journal;
+use crate::raft::{Id, LogId};
+
+pub(crate) const ABSTAINING: &str =
+    "it has lost entries that it once held, and casts no vote until it has caught up with a leader";
+
+pub(crate) struct Abstention {
+    journal: Arc<Journal>,
+    shortfall: Mutex<Option<Shortfall>>,
+    /// Held while the file is written.
+    saving: Mutex<()>,
+}
+
+fn shortfall_of(id: Id) -> Shortfall {
+    Shortfall { term: id.term, index: id.index }
+}
+
+impl Abstention {
+    /// Waits for the disk.
+    pub fn load(journal: Arc<Journal>) -> Result<Arc<Self>, StoreError> {
+        let shortfall = Mutex::new(journal.replica.shortfall()?);
+        Ok(Arc::new(Self { journal, shortfall, saving: Mutex::default() }))
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.shortfall.lock().is_some()
+    }
+
+    /// Takes another node's word that this one has held a committed entry.
+    pub async fn check_holds(self: &Arc<Self>, held: Id) -> Result<(), StoreError> {
+        let last = self.journal.tail.lock().last.map(Id::from);
+        if last >= Some(held) {
+            return Ok(());
+        }
+        {
+            let mut shortfall = self.shortfall.lock();
+            if *shortfall >= Some(shortfall_of(held)) {
+                return Ok(());
+            }
+            *shortfall = Some(shortfall_of(held));
+        }
+        warn!(
+            "this node has lost entries that it had synced, as on an older copy of its directory; \
+             it casts no vote until it has caught up with a leader"
+        );
+        self.save().await
+    }
+
+    /// Call this when a leader of `term` has found this log synced and equal to its own up to `matched`.
+    pub async fn end_if_caught_up(
+        self: &Arc<Self>,
+        term: u64,
+        matched: Option<LogId>,
+        committed: Option<LogId>,
+    ) -> Result<(), StoreError> {
+        // Only a commit in its own term shows that a leader knows of all earlier ones.
+        let is_current = committed.is_some_and(|committed| committed.leader_id.term == term);
+        let has_all = |shortfall: &mut Shortfall| {
+            is_current
+                && matched >= committed
+                && matched.map(|id| shortfall_of(id.into())) >= Some(*shortfall)
+        };
+        if self.shortfall.lock().take_if(has_all).is_none() {
+            return Ok(());
+        }
+        info!("this node has caught up, and votes again");
+        self.save().await
+    }
+
+    async fn save(self: &Arc<Self>) -> Result<(), StoreError> {
+        let own = self.clone();
+        let save = move |journal: &Journal| {
+            let _saving = own.saving.lock();
+            let shortfall = *own.shortfall.lock();
+            journal.replica.save_shortfall(shortfall)
+        };
+        self.journal.offload(save).await
+    }
+}

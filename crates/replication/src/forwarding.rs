@@ -1,0 +1,141 @@
+//! Passing clients on to the leader.
+//!
+//! All of a follower's clients share one connection to the leader, with a stream each. So a crowd
+//! takes neither the leader's descriptors nor a handshake each, and the peer port stays free for
+//! consensus and for operators. A node of the first release needs a connection for each client,
+//! and those have a limit of their own, below that of the port.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kerolox_remoting::stream::Stream;
+use kerolox_store::FIRST_LEVEL;
+use tokio::sync::{Mutex, OwnedSemaphorePermit};
+use tokio::time::{Instant, sleep};
+use tokio_util::io::InspectReader;
+use tokio_util::task::TaskTracker;
+
+use crate::handshake::PATIENCE;
+use crate::inbound::IDLE_MAX;
+use crate::multiplexing::{Acceptor, Opener};
+use crate::node::Core;
+use crate::wire::within;
+use crate::{NodeId, Service, Tunnel};
+
+/// After a failed attempt to connect, all clients are given its cause for this long.
+const REDIAL_PAUSE: Duration = Duration::from_millis(50);
+
+/// Opens streams to one leader. The shared connection ends with the last of them, once this is dropped.
+pub struct Forwarder {
+    core: Arc<Core>,
+    leader: NodeId,
+    shared: Mutex<Shared>,
+}
+
+enum Shared {
+    Closed,
+    Open(Arc<Opener>),
+    Failed { at: Instant, cause: String },
+}
+
+impl Forwarder {
+    pub(crate) fn new(core: Arc<Core>, leader: NodeId) -> Self {
+        Self { core, leader, shared: Mutex::new(Shared::Closed) }
+    }
+
+    /// `service` is for one client.
+    pub async fn open(&self, service: Service) -> io::Result<Box<dyn Stream>> {
+        let level = self.core.peers.known.lock().get(&self.leader).map(|known| known.level);
+        if level == Some(FIRST_LEVEL) {
+            let permit = self.core.client_tunnel_permit().map_err(io::Error::other)?;
+            return Ok(with_permit(self.core.tunnel(self.leader, service).await?, permit));
+        }
+        let opener = self.connect().await?;
+        let opened = within(PATIENCE, opener.open(service)).await;
+        if opened.is_err() {
+            let mut shared = self.shared.lock().await;
+            if matches!(&*shared, Shared::Open(present) if Arc::ptr_eq(present, &opener)) {
+                *shared = Shared::Closed;
+            }
+        }
+        opened
+    }
+
+    async fn connect(&self) -> io::Result<Arc<Opener>> {
+        let mut shared = self.shared.lock().await;
+        match &*shared {
+            Shared::Open(opener) if opener.is_open() => return Ok(opener.clone()),
+            Shared::Failed { at, cause } if at.elapsed() < REDIAL_PAUSE => {
+                return Err(io::Error::other(cause.clone()));
+            }
+            _ => {}
+        }
+        let connect = async {
+            let connection = self.core.tunnel(self.leader, Service::Clients).await?;
+            within(PATIENCE, Opener::start(connection)).await.map(Arc::new)
+        };
+        let connected = connect.await;
+        *shared = match &connected {
+            Ok(opener) => Shared::Open(opener.clone()),
+            Err(cause) => Shared::Failed { at: Instant::now(), cause: cause.to_string() },
+        };
+        connected
+    }
+}
+
+/// The leader's end of a connection to [`Service::Clients`]. It runs `serve` on a task for each client.
+pub async fn serve_clients<F: Future<Output = ()> + Send + 'static>(
+    connection: Box<dyn Stream>,
+    serve: impl Fn(Tunnel) -> F,
+) -> io::Result<()> {
+    let mut acceptor = within(PATIENCE, Acceptor::start(connection)).await?;
+    let clients = TaskTracker::new();
+    loop {
+        tokio::select! {
+            tunnel = acceptor.accept() => match tunnel? {
+                Some(tunnel) => drop(clients.spawn(serve(tunnel))),
+                None => return Ok(()),
+            },
+            // A follower that has lost its power closes nothing.
+            () = sleep(IDLE_MAX) => {
+                if clients.is_empty() {
+                    return Ok(());
+                }
+            }
+        }
+    }
+}
+
+impl Core {
+    pub(crate) async fn tunnel(
+        &self,
+        node: NodeId,
+        service: Service,
+    ) -> io::Result<Box<dyn Stream>> {
+        let member = self.metrics(|metrics| metrics.membership_config.get_node(&node).cloned());
+        let member = member.ok_or_else(|| io::Error::other(format!("node {node} is no member")))?;
+        Ok(self.peers.call(node, &member, Some(service)).await.map_err(io::Error::other)?.stream)
+    }
+
+    /// For a client that has a connection between two nodes to itself.
+    pub(crate) fn client_tunnel_permit(&self) -> Result<OwnedSemaphorePermit, String> {
+        self.client_tunnels.clone().try_acquire_owned().map_err(|_| {
+            format!(
+                "node {} has as many forwarded clients as its open-file limit allows beside nodes \
+                 of the first release; finish the upgrade, or connect to the leader",
+                self.id
+            )
+        })
+    }
+}
+
+/// The permit is given back when the stream is dropped.
+pub(crate) fn with_permit(
+    stream: Box<dyn Stream>,
+    permit: OwnedSemaphorePermit,
+) -> Box<dyn Stream> {
+    Box::new(InspectReader::new(stream, move |_: &[u8]| {
+        let _held = &permit;
+    }))
+}

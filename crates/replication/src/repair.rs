@@ -1,0 +1,197 @@
+//! Repairing damage in this node's log with the other nodes' copies, and giving them ours.
+//!
+//! Whole entries are fetched if any node has them intact. If none has, one message may still be
+//! intact somewhere, as it has a checksum of its own. Whatever stays damaged is tried again, and a
+//! leader that could not try every node hands over to one that knows of no damage.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use bytes::Bytes;
+use kerolox_message::Position;
+use kerolox_store::{FIRST_LEVEL, Repair, StoreError, Stretch};
+use tokio::time::sleep;
+use tracing::info;
+
+use crate::error::refused;
+use crate::journal::Journal;
+use crate::members::Member;
+use crate::node::Core;
+use crate::wire::{Request, Response};
+use crate::{Error, NodeId};
+
+/// One damaged place is tried again in this time.
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+
+/// For a node's answer, which takes a read of its disk.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+impl Core {
+    /// Repairs the entry that `position` lies in, or else the message that starts there.
+    pub(crate) async fn repair(&self, position: Position) -> Repair {
+        let _one_at_a_time = self.repairing.lock().await;
+        let outcome = self.repair_entries_or_message(position).await;
+        self.cannot_repair.store(outcome == Repair::Postponed, Ordering::Relaxed);
+        outcome
+    }
+
+    async fn repair_entries_or_message(&self, position: Position) -> Repair {
+        let reader = self.journal.replica.reader();
+        let mut repaired = None;
+        loop {
+            let replica = self.journal.replica.clone();
+            let found =
+                self.journal.replica.disk().offload(move || replica.damage_around(position));
+            let Some(stretch) = found.await else {
+                reader.damage_record().forget(position..position + 1);
+                return Repair::Done;
+            };
+            reader.damage_record().note(stretch.start);
+            // A long stretch takes several rounds. A disk that drops the writes would take for ever.
+            if repaired == Some(stretch) {
+                return Repair::Postponed;
+            }
+            let outcome = self.fetch(&Request::CopyEntries(stretch), stretch, position).await;
+            if outcome == Repair::Done {
+                repaired = Some(stretch);
+                continue;
+            }
+            let is_committed = position < self.applier.progress().applied.position;
+            let outcome = if is_committed && position != stretch.start {
+                self.repair_message(stretch, position).await
+            } else {
+                outcome
+            };
+            let (path, offset) = reader.place(stretch.start);
+            let cause = match outcome {
+                Repair::Done => return outcome,
+                Repair::NoIntactCopy => "no other node has an intact copy",
+                Repair::Postponed => "it cannot be repaired for now; check that all nodes are up",
+            };
+            self.peers
+                .complain(format!("{} is damaged at byte {offset}, and {cause}", path.display()));
+            return outcome;
+        }
+    }
+
+    async fn repair_message(&self, stretch: Stretch, position: Position) -> Repair {
+        let replica = self.journal.replica.clone();
+        let own = self.journal.replica.disk().offload(move || replica.intact_record(position));
+        if own.await.is_some() {
+            return Repair::Done;
+        }
+        self.fetch(&Request::CopyMessage(position), stretch, position).await
+    }
+
+    /// Asks the other nodes in turn, until one's copy has been written.
+    async fn fetch(&self, request: &Request, stretch: Stretch, position: Position) -> Repair {
+        let mut members = Vec::from_iter(self.members());
+        members.retain(|(node, _)| *node != self.id);
+        // A node that is down takes long to fail.
+        members.sort_by_key(|(node, _)| self.peers.silence_of(*node));
+
+        let mut outcome = Repair::NoIntactCopy;
+        for (node, member) in members {
+            let written = match self.ask_for_copy(node, &member, request).await {
+                Ok(copy) => {
+                    self.journal
+                        .offload(move |journal| write(journal, copy, stretch, position))
+                        .await
+                }
+                Err(cause) => Err(cause),
+            };
+            match written {
+                Ok(true) => {
+                    let (path, offset) = self.journal.replica.reader().place(stretch.start);
+                    info!(
+                        "repaired {} at byte {offset} with the copy of node {node}",
+                        path.display()
+                    );
+                    return Repair::Done;
+                }
+                Ok(false) => {}
+                Err(cause) => {
+                    self.peers.complain(format!("cannot repair the log from node {node}: {cause}"));
+                    outcome = Repair::Postponed;
+                }
+            }
+        }
+        outcome
+    }
+
+    async fn ask_for_copy(
+        &self,
+        node: NodeId,
+        member: &Member,
+        request: &Request,
+    ) -> Result<Response, Error> {
+        let mut wire = self.peers.call(node, member, None).await?;
+        if wire.level == FIRST_LEVEL {
+            return refused("it runs an older release, which gives no copies");
+        }
+        wire.send(request, PATIENCE).await?;
+        self.peers.receive_response(node, &mut wire, PATIENCE).await
+    }
+
+    /// Answers another node's [`Request::CopyEntries`].
+    pub(crate) async fn copy_entries(&self, stretch: Stretch) -> Result<Response, Error> {
+        self.journal
+            .offload(move |journal| Ok(Response::Entries(journal.replica.copy_of(stretch))))
+            .await
+    }
+
+    /// Answers a [`Request::CopyMessage`]. Committed bytes are the same on every node, and others need not be.
+    pub(crate) async fn copy_message(&self, position: Position) -> Result<Response, Error> {
+        let is_committed = position < self.applier.progress().applied.position;
+        let copy = move |journal: &Journal| {
+            if is_committed {
+                Ok(Response::Message(journal.replica.intact_record(position).map(Bytes::from)))
+            } else if position >= journal.replica.read(|entries| entries.end()) {
+                Ok(Response::Message(None))
+            } else {
+                refused("it has not applied that part of the log yet")
+            }
+        };
+        self.journal.offload(copy).await
+    }
+
+    /// Goes through the damage that scrubbing has found, or that an earlier attempt has left.
+    pub(crate) async fn repair_known_damage(&self) {
+        let reader = self.journal.replica.reader();
+        loop {
+            sleep(RETRY_INTERVAL).await;
+            let places = reader.damage_record().places();
+            if places.is_empty() {
+                self.cannot_repair.store(false, Ordering::Relaxed);
+            }
+            for place in places {
+                if self.repair(place).await != Repair::Done {
+                    sleep(RETRY_INTERVAL).await;
+                }
+            }
+        }
+    }
+}
+
+/// Gives false if the response holds no copy. One that does not fit is an error.
+fn write(
+    journal: &Journal,
+    copy: Response,
+    stretch: Stretch,
+    position: Position,
+) -> Result<bool, Error> {
+    let fits: Result<bool, StoreError> = match copy {
+        Response::Entries(entries) if entries.is_empty() => return Ok(false),
+        Response::Message(None) => return Ok(false),
+        Response::Entries(entries) => journal.replica.repair(stretch, &entries),
+        Response::Message(Some(record)) => {
+            journal.replica.repair_record(stretch, position, record.into())
+        }
+        _ => Ok(false),
+    };
+    if fits? {
+        Ok(true)
+    } else {
+        refused("its copy does not match this log's checksums, terms and indexes")
+    }
+}
