@@ -53,6 +53,8 @@ enum Command {
     Import(commands::import::Flags),
     /// Move between running brokers, from Apache RocketMQ or back to it
     Migrate(commands::admin::migrate::Flags),
+    /// Drain a broker, move its timers to the others, and take it out of its cluster
+    Retire(commands::admin::retire::Flags),
     /// Send messages, from arguments or from the lines of standard input
     Send(commands::send::Flags),
     /// Print a topic's messages
@@ -107,6 +109,7 @@ fn run() -> Result<()> {
         Command::Cluster(flags) => runtime.block_on(commands::cluster::run(flags)),
         Command::Import(flags) => commands::import::run(flags),
         Command::Migrate(flags) => runtime.block_on(commands::admin::migrate::run(flags)),
+        Command::Retire(flags) => runtime.block_on(commands::admin::retire::run(flags)),
         Command::Send(flags) => runtime.block_on(commands::send::run(flags)),
         Command::Consume(flags) => runtime.block_on(commands::consume::run(flags)),
         Command::Bench(flags) => runtime.block_on(commands::bench::run(flags)),

@@ -54,6 +54,16 @@ impl DeadLetters {
         pending.without(out_of_turn(cluster, group).await.keys())
     }
 
+    /// How many of a group's dead letters one broker stores, and how many of those still wait.
+    pub async fn counts_on(cluster: &Cluster, group: &str, broker: &str) -> (u64, u64) {
+        let queues = Contents::of(cluster, &name::dead_letter_topic(group)).await.queues;
+        let stored = queues.iter().filter(|(queue, _)| queue.broker_name == broker);
+        let stored = stored.map(|(_, stats)| length(&stats.offsets())).sum();
+        let mut waiting = Self::of(cluster, group).await;
+        waiting.0.retain(|(queue, _)| queue.broker_name == broker);
+        (stored, waiting.count())
+    }
+
     fn without<'a>(mut self, places: impl IntoIterator<Item = &'a Place>) -> Self {
         for (queue, offset) in places {
             let Some(at) = self.run_of(queue, *offset) else { continue };

@@ -19,6 +19,7 @@ use super::cluster::{Cluster, PerBroker, about_topic, distinct, each};
 use super::dead_letters::DeadLetters;
 use super::progress::{self, Lag, Members, first_waiting};
 use super::vitals::Vitals;
+use super::{agreement, users};
 
 /// Longer than the 5 s in which clients commit.
 const WATCH: Duration = Duration::from_secs(7);
@@ -77,6 +78,7 @@ async fn gather_among(
     if topic_names.is_empty() && group_names.is_empty() {
         topic_names.extend(topics.keys().filter(|it| cluster.is_listed(it, false)).cloned());
         group_names.extend(groups.keys().filter(|it| cluster.is_listed(it, false)).cloned());
+        facts.differing_users = differing_users(cluster).await;
     }
 
     let named =
@@ -91,12 +93,31 @@ async fn gather_among(
     Ok(facts)
 }
 
+/// Nothing is said unless every running broker tells its users. Not all may, or have any.
+async fn differing_users(cluster: &Cluster) -> BTreeMap<String, Vec<String>> {
+    let running = Vec::from_iter(cluster.brokers.keys().filter(|it| !cluster.has_left_out(it)));
+    if running.len() < 2 {
+        return BTreeMap::new();
+    }
+    let mut by_name = Known::new();
+    for broker in running {
+        let Ok(accounts) = users::of(cluster, broker, true).await else { return BTreeMap::new() };
+        for (name, account) in accounts {
+            by_name.entry(name).or_default().insert(broker.clone(), account);
+        }
+    }
+    let all =
+        by_name.into_iter().map(|(name, it)| (name, agreement::user_differences(cluster, &it)));
+    all.filter(|(_, differences)| !differences.is_empty()).collect()
+}
+
 async fn broker(cluster: &Cluster, data: &BrokerData) -> Broker {
     let ask = async |address: &str| {
         Vitals::ask(async |request| Ok(cluster.wire.ask_broker(address, request).await?)).await
     };
     let answers = join_all(data.addresses.values().map(|address| ask(address))).await;
     let mut broker = Broker { name: data.broker_name.clone(), ..Broker::default() };
+    broker.is_down = data.addresses.is_empty();
     for ((&id, address), answer) in data.addresses.iter().zip(answers) {
         let contact = match &answer {
             Ok(vitals) => Contact::Answered(vitals.get("brokerName")),
@@ -184,6 +205,7 @@ async fn group(cluster: &Cluster, name: String, configs: PerBroker<GroupConfig>)
         subscriptions: it.subscriptions.unwrap_or_default(),
     };
     Group {
+        differences: agreement::group_differences(cluster, &configs),
         is_disabled: configs.values().any(|config| !config.consume_enable),
         is_ordered: configs.values().any(|config| config.consume_message_orderly),
         divides_queues: matches!(members.mode, Some("push" | "pull")),

@@ -2,6 +2,7 @@
 //!
 //! Nothing here reads a flag or prints, so that any front end can use it.
 
+pub mod agreement;
 pub mod browsing;
 pub mod cluster;
 pub mod dead_letters;
@@ -12,6 +13,7 @@ pub mod protection;
 pub mod queues;
 pub mod receiving;
 pub mod reset;
+pub mod retirement;
 pub mod story;
 pub mod time;
 pub mod topics;

@@ -5,10 +5,11 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use kerolox_message::{Permission, name};
-use kerolox_remoting::Frame;
 use kerolox_remoting::protocol::admin::TopicConfig;
+use kerolox_remoting::protocol::pop::{Mode, Modes};
+use kerolox_remoting::{Frame, request, status};
 
-use super::cluster::{Cluster, PerBroker, distinct, put_topic};
+use super::cluster::{Cluster, PerBroker, code_of, denial, distinct, put_topic};
 use super::queues::{Contents, length};
 use super::time;
 
@@ -127,8 +128,30 @@ pub async fn create(cluster: &Cluster, topic: &str, wanted: &Settings) -> Result
         false => put_topic(model, &Default::default()),
     };
     let lacking = distinct(cluster.brokers.keys().filter(|on| !existing.contains_key(*on)));
-    cluster.change(lacking.iter().map(|broker| (broker.as_str(), request.clone()))).await?;
+    let modes = match existing.keys().next() {
+        Some(source) if !lacking.is_empty() => pop_modes(cluster, source, topic).await?,
+        _ => Vec::new(),
+    };
+    for request in [request].iter().chain(&modes) {
+        cluster.change(lacking.iter().map(|broker| (broker.as_str(), request.clone()))).await?;
+    }
     Ok(lacking)
+}
+
+/// The requests that have groups read a topic with POP, as they do on `broker`.
+async fn pop_modes(cluster: &Cluster, broker: &str, topic: &str) -> Result<Vec<Frame>> {
+    let mut modes: Modes = match cluster.ask(broker, Frame::new(request::ALL_MODES)).await {
+        // RocketMQ 4 has no POP, and creating a topic takes no permission on groups.
+        Err(cause)
+            if code_of(&cause) == Some(status::NOT_SUPPORTED) || denial(&cause).is_some() =>
+        {
+            return Ok(Vec::new());
+        }
+        answer => answer?.json()?,
+    };
+    let groups = modes.topics.remove(topic).unwrap_or_default().into_values();
+    let receiving = groups.filter(|setting| setting.mode == Mode::Pop);
+    Ok(receiving.map(|setting| Frame::new(request::SET_MODE).with_json(&setting)).collect())
 }
 
 /// Gives each broker's request, and how they may lose messages, in words that follow "have it".

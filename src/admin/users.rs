@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use super::cluster::{Cluster, PerBroker};
 
 /// A user as one broker has it.
+#[derive(Clone)]
 pub struct Account {
     /// Only Apache RocketMQ tells it.
     pub password: Option<String>,
@@ -126,6 +127,11 @@ pub fn delete_rule(name: &str, kind: &str, resource: &str) -> Frame {
     let (policy_type, resource) = (Some(kind.into()), Some(resource.into()));
     let header = DeleteAcl { subject: subject(name), policy_type, resource };
     Frame::new(request::DELETE_ACL).with_header(&header)
+}
+
+pub fn describe(RuleInfo { resource, actions, source_ips, decision }: &RuleInfo) -> String {
+    let from = if source_ips.is_empty() { "" } else { " from " };
+    format!("{decision} {} on {resource}{from}{}", actions.join(","), source_ips.join(","))
 }
 
 fn subject(name: &str) -> String {

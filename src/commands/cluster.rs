@@ -77,6 +77,11 @@ pub fn secret() -> Result<Secret> {
     })
 }
 
+/// The same as text, if it is set and long enough. Brokers use it to copy users.
+pub fn secret_text() -> Option<String> {
+    secret().ok().and(std::env::var(SECRET_VARIABLE).ok())
+}
+
 pub async fn run(Flags { peer, json, tls, action }: Flags) -> Result<()> {
     let command = match action {
         Action::Status => Command::Status,

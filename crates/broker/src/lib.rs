@@ -21,6 +21,7 @@ mod error;
 mod format;
 pub mod groups;
 mod index;
+pub mod joining;
 mod ledger;
 pub mod load;
 pub mod locks;
@@ -43,6 +44,7 @@ pub mod shared_settings;
 mod standby;
 mod state;
 pub mod stats;
+pub mod timer_transfer;
 pub mod timers;
 pub mod topics;
 pub mod tracking;
@@ -92,6 +94,8 @@ pub struct Broker {
     pub locks: locks::Locks,
     pub stats: stats::Stats,
     pub users: access::Users,
+    pub joining: joining::Joining,
+    pub timer_transfer: timer_transfer::TimerTransfer,
     pub retention: retention::Retention,
     pub shared_settings: shared_settings::SharedSettings,
     /// Whoever replicates the log can tell here how its nodes stand.
@@ -155,6 +159,8 @@ impl Broker {
             resets: reset::Resets::new(ledger.clone(), offsets.clone(), stats.clone()),
             queries: query::Queries::new(ledger.clone()),
             users: access::Users::start(ledger.clone()).await?,
+            joining: joining::Joining::new(ledger.clone(), topics.clone(), shared_settings.clone()),
+            timer_transfer: timer_transfer::TimerTransfer::new(ledger.clone(), topics.clone()),
             replicas: OnceLock::new(),
             retention: retention::Retention::new(ledger.clone()),
             shared_settings,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use kerolox_message::Permission;
 use kerolox_store::NodeFlags;
 
-use crate::access::Guard;
+use crate::access::{Guard, Password};
 use crate::format::SettingFlags;
 
 const DELAY_SECONDS: [u64; 18] =
@@ -44,6 +44,8 @@ pub struct Settings {
     /// How long a send waits for its turn at the disk. Clients give up after 3 s.
     pub send_patience: Duration,
     pub guard: Guard,
+    /// Users are copied only to a joining broker that has the same.
+    pub cluster_secret: Option<Password>,
     /// The flags that all nodes should agree on, by name and as people write them.
     pub shown_flags: BTreeMap<String, String>,
     pub store: kerolox_store::Options,
@@ -99,6 +101,7 @@ impl Default for Settings {
             transaction_checks: 15,
             send_patience: Duration::from_secs(2),
             guard: Guard::default(),
+            cluster_secret: None,
             shown_flags: BTreeMap::new(),
             store: kerolox_store::Options::default(),
         }

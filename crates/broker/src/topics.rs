@@ -117,6 +117,11 @@ pub trait Routes: Send + Sync + 'static {
 
     /// Each broker that a topic can be read from, with its number of queues.
     fn readable_queues<'a>(&'a self, topic: &'a str) -> Later<'a, Option<Vec<(String, u32)>>>;
+
+    /// The brokers of a cluster that name servers remember, and that have no leader now.
+    fn down_brokers<'a>(&'a self, _cluster: &'a str) -> Later<'a, Vec<String>> {
+        Box::pin(async { Vec::new() })
+    }
 }
 
 pub(crate) struct Announcer {
@@ -259,6 +264,20 @@ impl Topics {
         }
         self.routes.published().await;
         Ok(())
+    }
+
+    /// Call this before an operator's change to a topic, a group or a user. A tool sends that to
+    /// each broker that is running, so one that is down would miss it, and undo it on its return.
+    pub async fn check_no_broker_is_down(&self) -> Result<(), Error> {
+        let settings = &self.ledger.settings;
+        let down = self.routes.down_brokers(&settings.cluster_name).await;
+        let Some(name) = down.iter().find(|name| **name != settings.broker_name) else {
+            return Ok(());
+        };
+        Err(Error::IllegalOperation(format!(
+            "broker {name:?} is down, and would miss this change; start it, or if it is gone for \
+             good, retire it with `kerolox retire`"
+        )))
     }
 
     pub fn broker_permission(&self) -> Permission {

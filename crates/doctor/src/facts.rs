@@ -15,6 +15,8 @@ pub struct Facts {
     /// All that exist, to suggest one from.
     pub topic_names: BTreeSet<String>,
     pub groups: Vec<Group>,
+    /// For each user that the brokers disagree about, how each side has it.
+    pub differing_users: BTreeMap<String, Vec<String>>,
     /// A queue that does not move is stuck once its first message has waited this long.
     pub stuck_after: Duration,
     pub now: Timestamp,
@@ -30,6 +32,8 @@ pub struct NameServer {
 #[derive(Clone, Debug, Default)]
 pub struct Broker {
     pub name: String,
+    /// Name servers remember it, and none of its nodes is registered.
+    pub is_down: bool,
     pub nodes: Vec<Node>,
     pub permission: Option<Permission>,
     /// From 0 to 1.
@@ -77,6 +81,8 @@ pub struct Queues {
 #[derive(Clone, Debug, Default)]
 pub struct Group {
     pub name: String,
+    /// How each side has it, if the brokers disagree.
+    pub differences: Vec<String>,
     pub is_disabled: bool,
     pub is_ordered: bool,
     /// Whether its members divide the queues between them, as they do unless they broadcast or POP.

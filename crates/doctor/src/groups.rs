@@ -10,6 +10,15 @@ use crate::{Facts, Findings, Group, Member, Queue, listed};
 
 pub fn examine(facts: &Facts, group: &Group, findings: &mut Findings) {
     let name = &group.name;
+    if !group.differences.is_empty() {
+        let problem =
+            format!("group {name} differs between brokers: {}", listed(&group.differences));
+        let remedy = format!(
+            "give all the same settings, as with `kerolox group update {name} --ordered yes`, or \
+             with `mqadmin updateSubGroup -c`"
+        );
+        findings.add((Error, "group-differs"), name, problem, remedy);
+    }
     shared_ids(group, findings);
     if !group.is_broadcast {
         conflicts(group, findings);

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use kerolox_message::Permission;
+use kerolox_remoting::protocol::known_brokers;
 
 use crate::Severity::{Error, Warning};
 use crate::{Broker, Contact, Facts, Findings, Node, listed};
@@ -22,7 +23,7 @@ pub fn examine(facts: &Facts, findings: &mut Findings) {
                 continue;
             }
         };
-        let names = facts.brokers.iter().map(|broker| &broker.name);
+        let names = facts.brokers.iter().filter(|it| !it.is_down).map(|broker| &broker.name);
         let unknown = Vec::from_iter(names.filter(|name| !known.contains(*name)));
         let remedy = "start each broker with the whole list of name servers in -n, and see in its \
                       log whether it reaches them";
@@ -39,9 +40,24 @@ pub fn examine(facts: &Facts, findings: &mut Findings) {
         }
     }
     for broker in &facts.brokers {
+        if broker.is_down {
+            let name = &broker.name;
+            let problem = format!(
+                "{name} is down, so its messages wait, and changes to topics, groups and users are \
+                 refused"
+            );
+            findings.add((Error, "broker-down"), name, problem, known_brokers::down_remedy(name));
+            continue;
+        }
         broker.nodes.iter().for_each(|node| examine_address(facts, broker, node, findings));
         examine_broker(broker, findings);
         crate::protection::examine_broker(facts, broker, findings);
+    }
+    for (user, differences) in &facts.differing_users {
+        let problem = format!("the brokers differ about user {user}: {}", listed(differences));
+        let remedy = "repeat the command that changed it; `kerolox user create NAME --password-stdin` \
+                      makes it where it is missing, and `kerolox user delete` removes it everywhere";
+        findings.add((Error, "user-differs"), user, problem, remedy);
     }
 }
 

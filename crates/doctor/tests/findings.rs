@@ -33,6 +33,7 @@ fn healthy() -> Facts {
     };
     let queues = Queues { read: 2, write: 2, permission: Permission::READ_WRITE };
     Facts {
+        differing_users: Default::default(),
         now: Timestamp(1_800_000_000_000),
         name_servers: vec![name_server("192.0.2.1:9876"), name_server("192.0.2.2:9876")],
         brokers: vec![Broker { name: "broker-a".into(), nodes: vec![node], ..Broker::default() }],

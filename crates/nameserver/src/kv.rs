@@ -12,6 +12,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{self, Path, PathBuf};
 
+use kerolox_remoting::protocol::known_brokers;
 use parking_lot::{Mutex, RwLock};
 
 const FILE: &str = "kv";
@@ -21,6 +22,9 @@ const FORMAT_VERSION: u32 = 1;
 
 /// Each change rewrites the file, and any namespace has to fit a frame.
 const FILE_BYTES_MAX: usize = 8 << 20;
+
+/// The brokers that are remembered, the retired included.
+const KNOWN_BROKERS_MAX: usize = 4096;
 
 type Namespaces = BTreeMap<String, BTreeMap<String, String>>;
 
@@ -44,6 +48,11 @@ pub enum OpenError {
 pub enum WriteError {
     #[error("the key-value configuration would be over {FILE_BYTES_MAX} bytes; delete some keys")]
     Full,
+    #[error(
+        "the name server remembers {KNOWN_BROKERS_MAX} brokers, its limit; forget retired ones with \
+         `kerolox retire NAME --undo`"
+    )]
+    TooManyBrokers,
     #[error("the name server cannot save its key-value configuration: {0}; check its disk")]
     Io(#[from] io::Error),
 }
@@ -96,6 +105,9 @@ impl Kv {
         let directory = self.directory.lock();
         let mut next = self.saved.read().clone();
         edit(&mut next);
+        if next.get(known_brokers::NAMESPACE).is_some_and(|keys| keys.len() > KNOWN_BROKERS_MAX) {
+            return Err(WriteError::TooManyBrokers);
+        }
         let bytes = encode(&next);
         if bytes.len() > FILE_BYTES_MAX {
             return Err(WriteError::Full);
@@ -221,6 +233,17 @@ mod tests {
         assert_eq!(kv.get("n", "k").unwrap(), "old");
         put(&kv, "k", "new").unwrap();
         assert_eq!(Kv::open(&directory).unwrap().get("n", "k").unwrap(), "new");
+    }
+
+    #[test]
+    fn only_so_many_brokers_are_remembered() {
+        let directory = tempfile::tempdir().unwrap();
+        let kv = Kv::open(directory.path()).unwrap();
+        let brokers = (0..KNOWN_BROKERS_MAX).map(|number| (number.to_string(), "member c".into()));
+        kv.saved.write().insert(known_brokers::NAMESPACE.into(), brokers.collect());
+        let put = |name: &str| kv.put(known_brokers::NAMESPACE.into(), name.into(), "v".into());
+        assert!(matches!(put("one more"), Err(WriteError::TooManyBrokers)));
+        put("7").unwrap();
     }
 
     #[test]

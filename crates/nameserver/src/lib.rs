@@ -1,7 +1,8 @@
 //! The name server: it tells clients which brokers hold a topic.
 //!
 //! - `routes` is what brokers have registered. It lives in memory, as brokers say it all again.
-//! - `kv` is the operator's key-value configuration, the only state on disk.
+//! - `kv` is the operator's key-value configuration, the only state on disk. Brokers that are down
+//!   are remembered in it too.
 //! - `session` serves both over remoting.
 //! - `registrar` is the other end: how a broker gets into the routes of another process.
 //!
@@ -18,6 +19,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use kerolox_remoting::protocol::admin::TopicConfig;
+use kerolox_remoting::protocol::known_brokers::{self, BrokerList, BrokerState, KnownBroker};
+use kerolox_remoting::protocol::kv::KvTable;
 use kerolox_remoting::protocol::route::Route;
 use kerolox_remoting::{Connection, Session};
 use parking_lot::RwLock;
@@ -43,6 +46,19 @@ struct Shared {
     bulk_turn: Arc<Semaphore>,
     /// Writes to the disk queue apart, so that a stalled disk holds up no registration.
     disk_turn: Arc<Semaphore>,
+}
+
+impl Shared {
+    /// The broker of this process is never down while the name server is up. So it is not saved,
+    /// and a restart under another name leaves nothing behind.
+    fn known_brokers(&self) -> KvTable {
+        let mut table = self.kv.list(known_brokers::NAMESPACE).unwrap_or_default();
+        if let Some((broker_name, cluster)) = self.routes.read().local_broker() {
+            let member = KnownBroker { state: BrokerState::Member, cluster: cluster.into() };
+            table.entry(broker_name.into()).or_insert_with(|| member.to_string());
+        }
+        KvTable { table }
+    }
 }
 
 impl NameServer {
@@ -106,6 +122,13 @@ impl LocalBroker {
     /// A topic's route over all brokers.
     pub fn route(&self, topic: &str) -> Option<Route> {
         self.shared.routes.read().route(topic)
+    }
+
+    pub fn broker_list(&self) -> BrokerList {
+        let registered = self.shared.routes.read().cluster_info();
+        let mut list = BrokerList::default();
+        list.add(&registered, &self.shared.known_brokers());
+        list
     }
 
     pub fn remove_topic(&self, topic: &str) {

@@ -6,6 +6,8 @@
 //! request of our own. Java name servers do not know it, and are told by the tool that deletes.
 //! A node leaves by closing its connection, since a request to leave would name only its address,
 //! which its successor may share.
+//!
+//! Before it registers, the broker has the name server remember it. A retired one does not register.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
@@ -17,6 +19,7 @@ use std::time::Duration;
 use kerolox_message::{Timestamp, body_crc};
 use kerolox_remoting::protocol::DataVersion;
 use kerolox_remoting::protocol::admin::{TopicConfig, TopicTable};
+use kerolox_remoting::protocol::known_brokers::{self, BrokerList, BrokerState, KnownBroker};
 use kerolox_remoting::protocol::registration::{Register, RegisterBody};
 use kerolox_remoting::protocol::route::{AboutBroker, GetRoute, MASTER_ID, Route};
 use kerolox_remoting::stream::Opening;
@@ -62,6 +65,8 @@ pub struct Registrar {
     started_at: Timestamp,
     listing: watch::Sender<Listing>,
     table: Mutex<Table>,
+    /// The latest answer of [`Self::broker_list`], and when it was asked for.
+    latest_list: tokio::sync::Mutex<Option<(Instant, Option<BrokerList>)>>,
 }
 
 #[derive(Default)]
@@ -100,6 +105,7 @@ impl Registrar {
             started_at: Timestamp::now(),
             listing: watch::Sender::new(Listing::Absent),
             table: Mutex::default(),
+            latest_list: Default::default(),
         }
     }
 
@@ -144,6 +150,28 @@ impl Registrar {
             }
         }
         None
+    }
+
+    /// What the first name server that answers knows now. Callers that wait together share one answer.
+    pub async fn broker_list(&self) -> Option<BrokerList> {
+        let called_at = Instant::now();
+        let mut latest = self.latest_list.lock().await;
+        if let Some((asked_at, list)) = &*latest
+            && *asked_at > called_at
+        {
+            return list.clone();
+        }
+        let asked_at = Instant::now();
+        let mut list = None;
+        for server in self.servers() {
+            let Some(connection) = server.connection.lock().clone() else { continue };
+            list = ask_for_brokers(&connection).await.ok();
+            if list.is_some() {
+                break;
+            }
+        }
+        *latest = Some((asked_at, list.clone()));
+        list
     }
 
     fn servers(&self) -> Vec<Arc<Remote>> {
@@ -266,6 +294,7 @@ impl Registrar {
         version: &mut DataVersion,
         replaces: bool,
     ) -> Result<(), Failure> {
+        self.be_remembered(connection).await?;
         if id != MASTER_ID {
             return self.register(connection, id, *version, BTreeMap::new()).await;
         }
@@ -285,6 +314,35 @@ impl Registrar {
         }
     }
 
+    /// Fails if the broker is retired.
+    async fn be_remembered(&self, connection: &Connection) -> Result<(), Failure> {
+        let Register { broker_name, cluster, .. } = &self.node;
+        let answer = connection.call(known_brokers::list_request(), PATIENCE).await?;
+        let table = known_brokers::read_list(&answer).table;
+        let known = table.get(broker_name).and_then(|text| KnownBroker::parse(text));
+        match known {
+            Some(KnownBroker { state: BrokerState::Retired, .. }) => {
+                let remedy = format!("stop it, or run `kerolox retire {broker_name} --undo`");
+                return Err(format!("it is retired; {remedy}").into());
+            }
+            Some(KnownBroker { state: BrokerState::Member, cluster: its }) if its == *cluster => {
+                return Ok(());
+            }
+            // A follower is listed before its leader has copied the cluster's groups and users.
+            _ if !matches!(*self.listing.borrow(), Listing::Master { .. }) => return Ok(()),
+            _ => {}
+        }
+        let request = known_brokers::put_request(broker_name, cluster, BrokerState::Member);
+        // A name server whose disk is full still gives routes. A denial shows when it registers.
+        match connection.call(request, PATIENCE).await?.into_result() {
+            Err(refusal) if refusal.code != status::NO_PERMISSION => {
+                warn!(cause = ?refusal.remark, "a name server will not remember this broker");
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
     async fn register(
         &self,
         connection: &Connection,
@@ -298,6 +356,16 @@ impl Registrar {
         connection.call(request, PATIENCE).await?.into_result()?;
         Ok(())
     }
+}
+
+async fn ask_for_brokers(connection: &Connection) -> Result<BrokerList, Failure> {
+    let (registered, known) = tokio::try_join!(
+        connection.call(Frame::new(request::CLUSTER_INFO), CLIENTS_PATIENCE),
+        connection.call(known_brokers::list_request(), CLIENTS_PATIENCE),
+    )?;
+    let mut list = BrokerList::default();
+    list.add(&registered.into_result()?.json()?, &known_brokers::read_list(&known));
+    Ok(list)
 }
 
 impl Table {

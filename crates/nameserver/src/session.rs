@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering;
 use kerolox_message::Permission;
 use kerolox_remoting::protocol::DataVersion;
 use kerolox_remoting::protocol::admin::AboutTopic;
+use kerolox_remoting::protocol::known_brokers;
 use kerolox_remoting::protocol::kv::{AboutKey, KvTable, KvValue, ListKv, ORDERED_TOPICS, PutKv};
 use kerolox_remoting::protocol::registration::{Register, VersionCompared};
 use kerolox_remoting::protocol::route::{
@@ -61,6 +62,10 @@ impl Session for Peer {
         if matches!(request.code, GET_KV | LIST_KV | TOPIC_LIST | TOPICS_OF_CLUSTER) {
             // These answers can take megabytes.
             reply.connection().has_room().await;
+        }
+        if known_brokers::is_list_request(&request) {
+            let known = self.handler.shared.known_brokers();
+            return reply.send(Ok(Frame::success().with_json(&known)));
         }
         let turn = match request.code {
             request::PUT_KV | request::DELETE_KV => &self.handler.shared.disk_turn,

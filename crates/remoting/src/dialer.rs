@@ -1,12 +1,14 @@
 //! How a server reaches other servers.
 
+use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::signature::Signer;
 use crate::stream::{self, Opening, Stream};
 use crate::tls::Connector;
-use crate::{Hook, Options};
+use crate::{Connection, Frame, Hook, Options};
 
 /// The default uses plain text, and signs nothing.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +25,24 @@ impl Dialer {
             let socket = stream::dial(address.clone(), from).await?;
             Ok(Box::new(tls.connect(&address, socket).await?) as Box<dyn Stream>)
         })
+    }
+
+    /// Makes one signed call, on a connection of its own. Connecting and the call each get `timeout`.
+    pub async fn call(
+        &self,
+        address: &str,
+        request: Frame,
+        timeout: Duration,
+    ) -> io::Result<Frame> {
+        let socket = tokio::time::timeout(timeout, self.dial(address.into(), None)).await??;
+        // The signer does not look at this address.
+        let (connection, driver) = Connection::new(([0; 4], 0).into(), self.options());
+        let (input, output) = tokio::io::split(socket);
+        tokio::select! {
+            biased;
+            answer = connection.call(request, timeout) => answer.map_err(io::Error::other),
+            ended = driver.run(input, output, ()) => ended.and(Err(io::ErrorKind::UnexpectedEof.into())),
+        }
     }
 
     /// For a connection whose calls are signed.

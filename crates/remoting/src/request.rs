@@ -106,6 +106,12 @@ pub const PROTECTION: i32 = 200_193;
 pub const CHANGE_RETENTION: i32 = 200_194;
 pub const SET_ACCESS_CONTROL: i32 = 200_195;
 
+// Kerolox's own, for brokers that join and retire.
+pub const GROUPS_AND_USERS: i32 = 200_196;
+pub const EXPORT_TIMERS: i32 = 200_197;
+pub const IMPORT_TIMERS: i32 = 200_198;
+pub const DISCARD_TIMERS: i32 = 200_199;
+
 // Users and their policies.
 pub const PUT_ACCOUNT: i32 = 50;
 pub const DELETE_ACCOUNT: i32 = 51;

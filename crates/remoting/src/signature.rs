@@ -75,6 +75,14 @@ impl Signer {
         Self { user: user.into(), key: Key::new(password.as_bytes()) }
     }
 
+    pub fn user(&self) -> &str {
+        &self.user
+    }
+
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
     /// Replaces any earlier signature.
     pub fn sign(&self, request: &mut Frame) {
         if user(request).is_some() {

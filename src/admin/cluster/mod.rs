@@ -6,9 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use anyhow::{Context, Result, bail, ensure};
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use kerolox_client::{Client, Error, Wire};
+use kerolox_remoting::protocol::known_brokers::{self, BrokerList};
+use kerolox_remoting::protocol::kv::KvTable;
 use kerolox_remoting::protocol::route::{BrokerData, ClusterInfo, MASTER_ID};
 use kerolox_remoting::{Frame, request, status};
 use parking_lot::Mutex;
@@ -27,7 +29,9 @@ pub struct Cluster {
     pub wire: Wire,
     /// What each name server knows, by its address.
     pub name_servers: BTreeMap<String, Result<ClusterInfo, String>>,
+    /// One that is remembered and down has no address. Retired ones are only in `list`.
     pub brokers: PerBroker<BrokerData>,
+    pub list: BrokerList,
     pub name: Option<String>,
     /// A broker that has failed once is not asked again.
     failures: Mutex<PerBroker<String>>,
@@ -47,22 +51,33 @@ impl fmt::Display for NoLeader {
 impl Cluster {
     pub async fn find(client: Client, name: Option<&str>) -> Result<Self> {
         let wire = Wire::of(&client);
-        let (mut name_servers, mut brokers) = (BTreeMap::new(), PerBroker::<BrokerData>::new());
-        for (address, answer) in
-            ask_all(&wire, wire.name_servers(), Frame::new(request::CLUSTER_INFO)).await
-        {
-            let info = answer.map_err(anyhow::Error::from).and_then(|it| Ok(it.json()?));
-            let info: Result<ClusterInfo, _> = info.map_err(|cause| cause.to_string());
-            for (broker_name, broker) in info.iter().flat_map(|info| &info.brokers) {
-                let is_wanted = name.is_none_or(|name| name == broker.cluster);
-                if is_wanted && brokers.get(broker_name).and_then(leader).is_none() {
-                    brokers.insert(broker_name.clone(), broker.clone());
-                }
+        let mut name_servers = BTreeMap::new();
+        let mut list = BrokerList::default();
+        let addresses = wire.name_servers();
+        let answers = join_all(addresses.iter().map(|address| list_brokers(&wire, address))).await;
+        for (address, answer) in addresses.into_iter().zip(answers) {
+            if let Ok((registered, known)) = &answer {
+                list.add(registered, known);
             }
-            name_servers.insert(address, info);
+            let registered = answer.map(|(registered, _)| registered);
+            name_servers.insert(address, registered.map_err(|cause| cause.to_string()));
         }
-        let (name, (failures, denials)) = (name.map(String::from), Default::default());
-        let cluster = Self { client, wire, name_servers, brokers, name, failures, denials };
+        let brokers = list.brokers(name);
+        let mut failures = PerBroker::new();
+        for (broker, _) in brokers.iter().filter(|(_, broker)| broker.addresses.is_empty()) {
+            let cause = format!("it is down; {}", known_brokers::down_remedy(broker));
+            failures.insert(broker.clone(), cause);
+        }
+        let cluster = Self {
+            client,
+            wire,
+            name_servers,
+            brokers,
+            list,
+            name: name.map(String::from),
+            failures: Mutex::new(failures),
+            denials: Mutex::default(),
+        };
         let causes = cluster.name_server_failures();
         ensure!(causes.len() < cluster.name_servers.len(), "{}", causes.join("; "));
         Ok(cluster)
@@ -100,6 +115,19 @@ impl Cluster {
         self.denials.lock().contains_key(broker)
     }
 
+    /// Whether answers may lack this broker's part.
+    pub fn has_left_out(&self, broker: &str) -> bool {
+        self.failures.lock().contains_key(broker) || self.has_denied(broker)
+    }
+
+    /// All brokers of the clusters that the brokers of `some` are in.
+    pub fn peers_of<T>(&self, some: &PerBroker<T>) -> impl Iterator<Item = &String> + use<'_, T> {
+        let brokers = some.keys().filter_map(|name| self.brokers.get(name));
+        let clusters = BTreeSet::from_iter(brokers.map(|broker| &broker.cluster));
+        let peers = self.brokers.iter().filter(move |(_, it)| clusters.contains(&it.cluster));
+        peers.map(|(name, _)| name)
+    }
+
     pub async fn ask(&self, broker: &str, request: Frame) -> Result<Frame> {
         let found =
             self.brokers.get(broker).with_context(|| format!("no broker is named {broker:?}"))?;
@@ -113,18 +141,73 @@ impl Cluster {
         ask_all(&self.wire, up.map(|(address, _)| address.clone()).collect(), request).await
     }
 
+    /// Fails unless every name server carries the request out.
+    pub async fn tell_name_servers(&self, request: Frame) -> Result<()> {
+        self.check_name_servers()?;
+        for (address, answer) in self.ask_name_servers(request).await {
+            answer.with_context(|| format!("on name server {address}"))?;
+        }
+        Ok(())
+    }
+
+    /// Fails if a name server did not answer.
+    pub fn check_name_servers(&self) -> Result<()> {
+        let causes = self.name_server_failures();
+        ensure!(causes.is_empty(), "{}", causes.join("; "));
+        Ok(())
+    }
+
     /// Why each of the others did not answer.
     pub fn name_server_failures(&self) -> Vec<String> {
         self.name_servers.values().filter_map(|info| info.as_ref().err().cloned()).collect()
     }
 
     /// Makes a change on each of `brokers`, unless one is known to be down. It is safe to repeat.
+    ///
+    /// Success means that no broker of the cluster has missed it.
     pub async fn change(&self, requests: impl IntoIterator<Item = (&str, Frame)>) -> Result<()> {
         self.check_complete()?;
         let changes = requests.into_iter().map(async |(broker, request)| {
-            self.ask(broker, request).await.with_context(|| format!("on {broker}"))
+            (broker, self.ask(broker, request).await.with_context(|| format!("on {broker}")))
         });
-        try_join_all(changes).await.map(drop)
+        let mut changed = Vec::new();
+        let mut failure = None;
+        for (broker, outcome) in join_all(changes).await {
+            match outcome {
+                Ok(_) => changed.push(broker),
+                Err(cause) => failure = failure.or(Some(cause)),
+            }
+        }
+        match failure {
+            None => self.check_none_has_joined().await,
+            Some(cause) if changed.is_empty() => Err(cause),
+            Some(cause) => Err(cause.context(format!(
+                "the change reached only {}; repeat it once the cause is mended",
+                distinct(changed).join(", ")
+            ))),
+        }
+    }
+
+    /// A broker has the name servers remember it before it copies groups and users. So one that
+    /// they do not know after a change will copy that change.
+    async fn check_none_has_joined(&self) -> Result<()> {
+        let up = self.name_servers.iter().filter(|(_, info)| info.is_ok());
+        let answers = join_all(up.map(|(address, _)| list_brokers(&self.wire, address))).await;
+        let mut list = BrokerList::default();
+        let mut has_answer = false;
+        for (registered, known) in answers.into_iter().flatten() {
+            list.add(&registered, &known);
+            has_answer = true;
+        }
+        ensure!(
+            has_answer,
+            "no name server says whether the change reached every broker; repeat it"
+        );
+        let brokers = list.brokers(self.name.as_deref());
+        if let Some(new) = brokers.keys().find(|name| !self.brokers.contains_key(*name)) {
+            bail!("{new} joined while the change was made, and may lack it; repeat it");
+        }
+        Ok(())
     }
 
     pub async fn change_all(&self, request: Frame) -> Result<()> {
@@ -152,6 +235,19 @@ impl Cluster {
         }
         gathered
     }
+}
+
+/// The brokers that are registered with one name server, and those that it remembers.
+async fn list_brokers(wire: &Wire, address: &str) -> Result<(ClusterInfo, KvTable)> {
+    let registered =
+        wire.ask_name_server(address, Frame::new(request::CLUSTER_INFO)).await?.json()?;
+    let known = match wire.ask_name_server(address, known_brokers::list_request()).await {
+        Ok(answer) => known_brokers::read_list(&answer),
+        // It remembers none, or is of the first release and does not know this user.
+        Err(Error::Refused { .. } | Error::NoPermission { .. }) => KvTable::default(),
+        Err(cause) => return Err(cause.into()),
+    };
+    Ok((registered, known))
 }
 
 async fn ask_all(

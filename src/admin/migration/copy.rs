@@ -52,7 +52,7 @@ pub struct Left {
 }
 
 /// All that the old brokers have. Where they differ the first counts, but for numbers of queues.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Wanted {
     users: Accounts,
     groups: BTreeMap<String, GroupConfig>,
@@ -79,15 +79,52 @@ pub async fn plan(cluster: &Cluster, from: &[String], to: &[String]) -> Result<V
         anyhow::bail!("{both} cannot be copied to itself; check --from and --to");
     }
 
-    let mut catalog = Catalog { topics: cluster.topics().await, groups: cluster.groups().await };
-    cluster.check_complete()?;
-    catalog.topics.retain(|name, _| is_applications(cluster, name));
-    catalog.groups.retain(|name, _| is_applications(cluster, name));
+    let catalog = Catalog::of(cluster).await?;
     let mut wanted = Wanted::default();
     for source in &sources {
         wanted.add(source, &catalog).await?;
     }
     try_join_all(targets.iter().map(|target| wanted.plan_for(target, &catalog))).await
+}
+
+/// The same for a broker that retires: the others get only the topics and groups that none of them
+/// has. A topic that one of them has needs no other home, and its settings stay as they are.
+pub async fn plan_missing(cluster: &Cluster, from: &str, to: &[String]) -> Result<Vec<Plan>> {
+    let source = Broker::find(cluster, from).await?;
+    let catalog = Catalog::of(cluster).await?;
+    let mut wanted = Wanted::default();
+    wanted.add(&source, &catalog).await?;
+    wanted.users.clear();
+
+    let mut plans = Vec::new();
+    for name in to {
+        let target = Broker::find(cluster, name).await?;
+        let mut own = wanted.clone();
+        for (group, config) in &mut own.groups {
+            *config = catalog.groups[group].get(name).unwrap_or(config).clone();
+        }
+        own.topics.retain(|topic, config| {
+            let configs = &catalog.topics[topic];
+            *config = configs.get(name).unwrap_or(config).clone();
+            // One that it has already may still lack its groups' starts, after an interruption.
+            configs.contains_key(name) || !to.iter().any(|other| configs.contains_key(other))
+        });
+        for (topic, groups) in modes(&target).await?.topics {
+            own.modes.topics.entry(topic).or_default().extend(groups);
+        }
+        plans.push(own.plan_for(&target, &catalog).await?);
+    }
+    Ok(plans)
+}
+
+impl Catalog {
+    async fn of(cluster: &Cluster) -> Result<Self> {
+        let mut catalog = Self { topics: cluster.topics().await, groups: cluster.groups().await };
+        cluster.check_complete()?;
+        catalog.topics.retain(|name, _| is_applications(cluster, name));
+        catalog.groups.retain(|name, _| is_applications(cluster, name));
+        Ok(catalog)
+    }
 }
 
 impl Wanted {

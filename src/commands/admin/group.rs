@@ -10,6 +10,7 @@ use kerolox_remoting::protocol::pop::{self, SetMode};
 use kerolox_remoting::{Frame, request};
 
 use super::{Common, dead_letters, reset};
+use crate::admin::agreement;
 use crate::admin::cluster::{Cluster, distinct, each, put_group};
 use crate::admin::dead_letters::DeadLetters;
 use crate::admin::progress::{self, Lag, Members};
@@ -144,7 +145,8 @@ async fn list(cluster: &Cluster, output: &Output, all: bool) -> Result<()> {
 
 async fn show(cluster: &Cluster, output: &Output, group: &str) -> Result<()> {
     let (group, configs) = cluster.group(group).await?;
-    let config = configs.into_values().next().unwrap_or_default();
+    let config = agreement::model_group(&configs).unwrap_or_default();
+    let differences = agreement::group_differences(cluster, &configs);
     let (progress, members) =
         join(progress::of(cluster, &group, None), Members::of(cluster, &group)).await;
     let connections = members.connections.iter().map(|member| {
@@ -182,9 +184,16 @@ async fn show(cluster: &Cluster, output: &Output, group: &str) -> Result<()> {
         "waiting_since": lag.waiting_since,
         "out_per_second": progress.messages_per_second,
         "dead_letters": DeadLetters::of(cluster, &group).await.count(),
+        "differences": differences.clone(),
         "members": Vec::from_iter(connections),
         "queues": Vec::from_iter(queues),
-    })
+    })?;
+    ensure!(
+        differences.is_empty(),
+        "the brokers differ about group {group} ({}); set them alike with `kerolox group update`",
+        differences.join("; ")
+    );
+    Ok(())
 }
 
 /// A group that is there already stays as it is, so that a script can run twice.
@@ -197,7 +206,7 @@ async fn create(cluster: &Cluster, output: &Output, group: &str, wanted: &Settin
         "group {group} exists with other settings; change them with `kerolox group update`"
     );
     let plain = GroupConfig { group_name: group.clone(), ..GroupConfig::default() };
-    let request = put_group(wanted.applied_to(existing.values().next().unwrap_or(&plain)));
+    let request = put_group(wanted.applied_to(&agreement::model_group(&existing).unwrap_or(plain)));
     let lacking = distinct(cluster.brokers.keys().filter(|on| !existing.contains_key(*on)));
     cluster.change(lacking.iter().map(|broker| (broker.as_str(), request.clone()))).await?;
     let sentence = match lacking.is_empty() {
@@ -210,9 +219,12 @@ async fn create(cluster: &Cluster, output: &Output, group: &str, wanted: &Settin
 async fn update(cluster: &Cluster, output: &Output, group: &str, wanted: &Settings) -> Result<()> {
     ensure!(*wanted != Settings::default(), "no setting is given; see --help");
     let (group, configs) = cluster.group(group).await?;
-    let requests = configs.iter().map(|(on, old)| (on.as_str(), put_group(wanted.applied_to(old))));
-    cluster.change(requests).await?;
-    let brokers = distinct(configs.keys());
+    // A broker that lacks the group would make it on first use, with the default settings.
+    let model = agreement::model_group(&configs).unwrap_or_default();
+    let request =
+        |broker: &String| put_group(wanted.applied_to(configs.get(broker).unwrap_or(&model)));
+    cluster.change(cluster.peers_of(&configs).map(|on| (on.as_str(), request(on)))).await?;
+    let brokers = distinct(cluster.peers_of(&configs));
     output.done(&format!("updated group {group}"), record! { "group": group, "brokers": brokers })
 }
 

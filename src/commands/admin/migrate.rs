@@ -14,7 +14,7 @@ use crate::admin::time;
 use crate::commands::output::{Output, Record, note, record};
 
 /// Between two looks that find something.
-const PAUSE: Duration = Duration::from_secs(2);
+pub(super) const PAUSE: Duration = Duration::from_secs(2);
 
 /// Of the names in a row, people see only so many.
 const NAMES_SHOWN: usize = 5;
@@ -165,7 +165,7 @@ fn waiting_for(looks: &PerBroker<Look>) -> String {
 }
 
 /// What it is, and what to do about it.
-fn explanation(kind: drain::Kind) -> (&'static str, &'static str) {
+pub(super) fn explanation(kind: drain::Kind) -> (&'static str, &'static str) {
     use drain::Kind::*;
     match kind {
         Open => ("writable topics", "set brokerPermission to 4"),

@@ -7,6 +7,7 @@ pub mod message;
 pub mod migrate;
 mod reset;
 pub mod retention;
+pub mod retire;
 pub mod status;
 pub mod topic;
 pub mod user;

@@ -1,6 +1,6 @@
 //! `kerolox status`.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use kerolox_message::Timestamp;
 use kerolox_remoting::protocol::route::MASTER_ID;
 
@@ -56,7 +56,5 @@ async fn show(cluster: &Cluster, output: &Output) -> Result<()> {
         "name_servers": Vec::from_iter(name_servers),
         "brokers": Vec::from_iter(brokers),
     })?;
-    let causes = cluster.name_server_failures();
-    ensure!(causes.is_empty(), "{}", causes.join("; "));
-    Ok(())
+    cluster.check_name_servers()
 }

@@ -13,7 +13,7 @@ use kerolox_remoting::{Frame, request};
 
 use super::Common;
 use crate::admin::cluster::{Cluster, PerBroker, distinct};
-use crate::admin::users::{self, Account, Change};
+use crate::admin::users::{self, Account, Change, describe};
 use crate::commands::confirm::Confirmation;
 use crate::commands::output::{Output, counted, record};
 
@@ -250,11 +250,6 @@ async fn put_rules(cluster: &Cluster, output: &Output, rules: Rules, decision: &
     change(cluster, &accounts, users::put_rules(&name, "Custom", new)).await?;
     let sentence = format!("set {} of user {name}", counted(resources.len() as u64, "rule"));
     output.done(&sentence, record! { "user": name, "resources": distinct(&resources) })
-}
-
-fn describe(RuleInfo { resource, actions, source_ips, decision }: &RuleInfo) -> String {
-    let from = if source_ips.is_empty() { "" } else { " from " };
-    format!("{decision} {} on {resource}{from}{}", actions.join(","), source_ips.join(","))
 }
 
 async fn revoke(

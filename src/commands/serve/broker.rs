@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use kerolox_broker::{Broker, SystemClock};
 use kerolox_gateway::grpc;
-use kerolox_gateway::office::Office;
+use kerolox_gateway::office::{Office, Waiting};
 use kerolox_remoting::Server;
 use kerolox_store::Monitor;
 use tokio::task::JoinSet;
@@ -13,9 +13,10 @@ use tracing::{info, warn};
 
 use super::address::Advertised;
 use super::http::Watched;
+use super::join::Joiner;
 use super::ports::{self, Port, Share};
 use super::replica::{ReadyReplica, RunningReplica};
-use super::routes::Directory;
+use super::routes::{Directory, Entry};
 use super::security::Security;
 use super::{BrokerFlags, Common};
 use crate::commands::care::{BROKER, backup};
@@ -88,16 +89,10 @@ impl RunningBroker {
             let broker = Arc::new(
                 Broker::open(disk, settings, Arc::new(SystemClock), routes.clone()).await?,
             );
-            office.serve(broker.clone());
             broker.start_scrubbing();
-            (
-                Mode::Alone {
-                    broker,
-                    registration: routes.register(&directory, &security.dialer).await,
-                },
-                office,
-                Share::Broker,
-            )
+            let registration =
+                serve_alone(broker.clone(), office.clone(), routes, directory, security).await;
+            (Mode::Alone { broker, registration }, office, Share::Broker)
         };
 
         let serve_grpc = {
@@ -168,4 +163,28 @@ impl RunningBroker {
             Mode::Replica(replica) => replica.run_until(stop, close_doors).await,
         }
     }
+}
+
+/// Serves and registers a broker without replicas. It stays registered while the tasks run.
+///
+/// A new broker that cannot join its cluster yet goes on trying in the background.
+async fn serve_alone(
+    broker: Arc<Broker>,
+    office: Office,
+    routes: Arc<Entry>,
+    directory: Directory,
+    security: &Security,
+) -> JoinSet<()> {
+    let dialer = security.dialer.clone();
+    let joiner = Joiner::new(&directory, &dialer);
+    if !joiner.is_needed(&broker) || joiner.try_join(&broker).await.is_ok() {
+        office.serve(broker);
+        return routes.register(&directory, &dialer).await;
+    }
+    office.pause(Waiting::Joining).await;
+    JoinSet::from_iter([async move {
+        joiner.join(&broker).await;
+        office.serve(broker);
+        routes.register(&directory, &dialer).await.join_all().await;
+    }])
 }

@@ -151,6 +151,7 @@ impl BrokerFlags {
             store,
             shown_flags: self.shown(guard.checks()),
             guard,
+            cluster_secret: crate::commands::cluster::secret_text().map(Into::into),
             ..Settings::default()
         }
     }

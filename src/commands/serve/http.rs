@@ -169,8 +169,10 @@ impl http::Node for Process {
     fn readiness(&self) -> Result<(), &'static str> {
         let Parts { readiness, broker, .. } = self.parts();
         readiness.and(self.health())?;
-        match broker.and_then(|broker| broker.node) {
+        let Some(Watched { office, node, .. }) = broker else { return Ok(()) };
+        match node {
             Some(node) if node.standing().borrow().leader.is_none() => Err("no leader is in reach"),
+            None if office.broker().is_none() => Err("it has not joined its cluster; see its log"),
             _ => Ok(()),
         }
     }

@@ -8,6 +8,7 @@ mod broker_flags;
 mod consensus;
 mod grpc;
 mod http;
+mod join;
 mod nameserver;
 mod ports;
 pub mod reload;

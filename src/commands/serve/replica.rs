@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep};
 use tracing::info;
 
 use super::consensus::ConsensusThreads;
+use super::join::Joiner;
 use super::ports::{self, Port, Share};
 use super::replica_flags::Membership;
 use super::routes::{Directory, Entry};
@@ -117,7 +118,8 @@ impl ReadyReplica {
         });
         registration.spawn(switchboard.clone().tell_members(registrar.clone()));
         consensus.enter(|| switchboard.listen(port.listener));
-        let succession = Succession::start(node, tenures, standby, office, registrar);
+        let joiner = Joiner::new(&directory, &security.dialer);
+        let succession = Succession::start(node, tenures, standby, office, registrar, joiner);
         Ok(RunningReplica { switchboard, succession, registration, _consensus: consensus })
     }
 }

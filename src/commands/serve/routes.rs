@@ -105,4 +105,15 @@ impl Routes for Entry {
             Some(readable.map(|on| (on.broker_name, on.read_queues)).collect())
         })
     }
+
+    /// With no name server, no tool can have listed the cluster's brokers, so none is missed.
+    fn down_brokers<'a>(&'a self, cluster: &'a str) -> Later<'a, Vec<String>> {
+        Box::pin(async move {
+            let list = match self {
+                Self::Local(broker) => broker.broker_list(),
+                Self::Remote(registrar) => registrar.broker_list().await.unwrap_or_default(),
+            };
+            list.without_leader(cluster)
+        })
+    }
 }

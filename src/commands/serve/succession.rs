@@ -15,6 +15,8 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
 
+use super::join::Joiner;
+
 /// How long a node stays listed as master after its tenure, for its successor to register.
 const OUTGOING: Duration = Duration::from_secs(2);
 
@@ -37,6 +39,7 @@ struct Roles {
     standby: Standby,
     office: Office,
     registrar: Arc<Registrar>,
+    joiner: Joiner,
     phase: watch::Receiver<Phase>,
     led_until: watch::Sender<Option<Instant>>,
 }
@@ -48,10 +51,12 @@ impl Succession {
         standby: Standby,
         office: Office,
         registrar: Arc<Registrar>,
+        joiner: Joiner,
     ) -> Self {
         let ((phase, told), (teller, led_until)) =
             (watch::channel(Phase::Running), watch::channel(None));
-        let roles = Roles { node, standby, office, registrar, phase: told, led_until: teller };
+        let roles =
+            Roles { node, standby, office, registrar, joiner, phase: told, led_until: teller };
         Self { phase, led_until, task: tokio::spawn(roles.run(tenures)) }
     }
 
@@ -99,6 +104,17 @@ impl Roles {
             Err(kerolox_broker::Error::Log(_)) if !tenure.log.is_current() => return Ok(()),
             Err(cause) => return Err(cause.into()),
         };
+        if self.joiner.is_needed(&broker) {
+            self.office.pause(Waiting::Joining).await;
+            let has_joined = tokio::select! {
+                () = self.joiner.join(&broker) => true,
+                () = tenure.ending() => false,
+                _ = self.phase.wait_for(|&phase| phase == Phase::Ended) => false,
+            };
+            if !has_joined {
+                return Ok(broker.close().await?);
+            }
+        }
         let node = self.node.clone();
         let _ = broker.replicas.set(Box::new(move || replicas(&node)));
         self.office.serve(broker.clone());

@@ -9,6 +9,7 @@ use kerolox_remoting::protocol::admin::{GroupConfig, Progress};
 use serde_json::{Value, json};
 
 use super::{Call, ROWS_MAX, next, utc};
+use crate::admin::agreement;
 use crate::admin::cluster::{PerBroker, distinct, each};
 use crate::admin::dead_letters::DeadLetters;
 use crate::admin::progress::{self, Lag, Members};
@@ -35,7 +36,7 @@ pub async fn look(
     group: &str,
     configs: &PerBroker<GroupConfig>,
 ) -> (Value, Progress, Members) {
-    let config = configs.values().next().cloned().unwrap_or_default();
+    let config = agreement::model_group(configs).unwrap_or_default();
     let (progress, members) =
         (progress::of(cluster, group, None).await, Members::of(cluster, group).await);
     let lag = Lag::of(progress.queues.values());

@@ -30,9 +30,11 @@ async fn a_copy_readies_a_broker_and_can_be_repeated() {
         column(&old.json(&format!("migrate copy --to broker-b{flags}"))["copied"], "copied")
     };
 
-    assert_eq!(copy(" --dry-run"), "0 2 1 1 1");
+    // It has got the groups by joining, and loses one here.
+    new.connect().await.ok(request(207, &[("groupName", "billing")])).await;
+    assert_eq!(copy(" --dry-run"), "0 1 1 1 1");
     assert_eq!(column(&old.json("topic show orders")["brokers"], "broker"), "broker-a");
-    assert_eq!(copy(""), "0 2 1 1 1");
+    assert_eq!(copy(""), "0 1 1 1 1");
     assert_eq!(copy(""), "0 0 0 0 0");
     let brokers = &old.json("topic show orders")["brokers"];
     let settings = ["read_queues", "type", "retention_hours"].map(|name| column(brokers, name));
@@ -66,6 +68,7 @@ async fn no_topic_is_copied_while_a_user_is_lacking() {
     old.prints("user create shop");
     old.prints("user allow shop pub Topic:orders Topic:old");
     let new = old.with_broker_b(&[]).await;
+    new.connect().await.ok(request(3003, &[("username", "shop")])).await;
     old.fails("migrate copy --to broker-b", "broker-b lacks the users shop");
     assert_eq!(column(&old.json("topic show orders")["brokers"], "broker"), "broker-a");
 

@@ -6,7 +6,8 @@
 //!
 //! A name is looked up among the accounts of the ACL files, and then among the users in the log.
 //! A name server alone has no log, and takes the initial users in its place.
-//! A password leaves this module only to the closure that checks a proof.
+//! A password leaves this module only to the closure that checks a proof, and encrypted to a
+//! [joining](crate::joining) broker.
 
 mod grants;
 mod plain;
@@ -189,6 +190,11 @@ impl Guard {
             Some(shared) => shared.upgrade()?.state.read().users.find(name),
             None => self.initial(name).cloned(),
         })
+    }
+
+    /// Whether this node's flags name the user.
+    pub(crate) fn is_initial(&self, name: &str) -> bool {
+        self.initial(name).is_some()
     }
 
     fn initial(&self, name: &str) -> Option<&Arc<User>> {

@@ -32,7 +32,8 @@ const REPEAT_AFTER: Duration = Duration::from_millis(400);
 
 /// Manages topics, groups and offsets, and finds messages. Cheap to clone.
 ///
-/// A change goes to every broker. If one of them fails, the others keep it, and it is safe to repeat.
+/// A change goes to every broker, and is refused while one is down. If one of them fails, the others
+/// keep it, and it is safe to repeat.
 #[derive(Clone)]
 #[must_use]
 pub struct Admin {
@@ -93,6 +94,9 @@ impl Admin {
 
     /// Creates a topic with this many queues (1 to 1,024) on each broker, or gives an existing one
     /// that many and makes it readable and writable. Returns once a name server shows it.
+    ///
+    /// While a broker is down, it succeeds only if the running brokers have the topic like that
+    /// already. So an application that calls it at its start still starts.
     pub async fn create_topic(&self, topic: impl AsRef<str>, queues: u32) -> Result<()> {
         let (cluster, topic) = (&self.client.cluster, topic.as_ref());
         if !(1..=QUEUES_MAX).contains(&queues) {
@@ -112,7 +116,14 @@ impl Admin {
             attributes: None,
         };
         let request = Frame::new(request::PUT_TOPIC).with_header(&header);
-        let brokers = self.ask_brokers(request.clone()).await?;
+        if let Err(error) = cluster.every_master(self.cluster_name.as_deref()).await {
+            let is_broker_down = matches!(error, Error::Unreachable { .. });
+            if is_broker_down && self.running_brokers_have(topic, queues).await {
+                return Ok(());
+            }
+            return Err(error);
+        }
+        let brokers = self.change_brokers(request.clone()).await?;
 
         let within = cluster.settings.request_timeout;
         let (deadline, mut backoff) = (Instant::now() + within, Backoff::default());
@@ -133,7 +144,7 @@ impl Admin {
             let pause = backoff.next();
             sleep(pause).await;
             if pause >= REPEAT_AFTER {
-                self.ask_brokers(request.clone()).await?;
+                self.change_brokers(request.clone()).await?;
             }
         }
     }
@@ -143,7 +154,7 @@ impl Admin {
     pub async fn delete_topic(&self, topic: impl AsRef<str>) -> Result<()> {
         let (cluster, topic) = (&self.client.cluster, topic.as_ref());
         let header = AboutTopic { topic: self.own_topic(topic)? };
-        self.ask_brokers(Frame::new(request::DELETE_TOPIC).with_header(&header)).await?;
+        self.change_brokers(Frame::new(request::DELETE_TOPIC).with_header(&header)).await?;
         let mut request = Frame::new(request::DELETE_ROUTE).with_header(&header);
         request.fields.put("clusterName", &self.cluster_name);
         let outcome = self.ask_each(cluster.name_servers(), request).await;
@@ -163,7 +174,7 @@ impl Admin {
     pub async fn create_group(&self, group: impl AsRef<str>) -> Result<()> {
         let group_name = self.client.cluster.namespace().group(group.as_ref())?;
         let body = GroupConfig { group_name, ..GroupConfig::default() };
-        self.ask_brokers(Frame::new(request::PUT_GROUP).with_json(&body)).await.map(drop)
+        self.change_brokers(Frame::new(request::PUT_GROUP).with_json(&body)).await.map(drop)
     }
 
     /// Deletes a consumer group with its offsets. Its retry and dead-letter topics stay.
@@ -173,7 +184,7 @@ impl Admin {
         let mut request = Frame::new(request::DELETE_GROUP).with_header(&header);
         // RocketMQ 4's name for the same.
         request.fields.put("removeOffset", &true);
-        self.ask_brokers(request).await.map(drop)
+        self.change_brokers(request).await.map(drop)
     }
 
     /// Switches a group between pull and POP for a topic. Java 5 push consumers with
@@ -192,7 +203,7 @@ impl Admin {
                 ConsumeMode::Pop => Mode::Pop,
             },
         };
-        self.ask_brokers(Frame::new(request::SET_MODE).with_json(&body)).await.map(drop)
+        self.change_brokers(Frame::new(request::SET_MODE).with_json(&body)).await.map(drop)
     }
 
     /// A topic's queues that can be read or written, in order, as a name server has them now.
@@ -245,6 +256,18 @@ impl Admin {
         Ok(all)
     }
 
+    /// Whether each has the topic with this many queues, readable and writable.
+    async fn running_brokers_have(&self, topic: &str, queues: u32) -> bool {
+        let cluster = &self.client.cluster;
+        let Ok(running) = cluster.masters(self.cluster_name.as_deref()).await else { return false };
+        let Ok(route) = cluster.fetch_route(topic).await else { return false };
+        let alike = route.source.queues.iter().filter(|on| {
+            let has_queues = on.read_queues == queues && on.write_queues == queues;
+            has_queues && on.permission.allows(Permission::READ_WRITE)
+        });
+        alike.count() >= running.len()
+    }
+
     fn own_topic(&self, topic: &str) -> Result<String> {
         if name::is_system_topic(topic) {
             return Err(Error::invalid(format_args!(
@@ -257,6 +280,21 @@ impl Admin {
     async fn ask_brokers(&self, request: Frame) -> Result<Vec<(Arc<Endpoint>, Frame)>> {
         let masters = self.client.cluster.masters(self.cluster_name.as_deref()).await?;
         self.ask_each(masters, request).await
+    }
+
+    /// A broker that joins meanwhile may miss the change, so then it is made again.
+    async fn change_brokers(&self, request: Frame) -> Result<Vec<(Arc<Endpoint>, Frame)>> {
+        let cluster = &self.client.cluster;
+        let mut masters = cluster.every_master(self.cluster_name.as_deref()).await?;
+        loop {
+            let answers =
+                self.ask_each(masters.values().cloned().collect(), request.clone()).await?;
+            let afterwards = cluster.every_master(self.cluster_name.as_deref()).await?;
+            if afterwards.keys().all(|name| masters.contains_key(name)) {
+                return Ok(answers);
+            }
+            masters.extend(afterwards);
+        }
     }
 
     async fn ask_each(

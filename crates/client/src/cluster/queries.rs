@@ -1,35 +1,75 @@
 //! Questions about brokers and queues, which consumers and operators both ask.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use kerolox_message::Timestamp;
+use kerolox_remoting::protocol::known_brokers::{self, BrokerList};
+use kerolox_remoting::protocol::kv::KvTable;
 use kerolox_remoting::protocol::offset::{AboutQueue, Offset, OffsetByTime};
-use kerolox_remoting::protocol::route::{ClusterInfo, MASTER_ID};
+use kerolox_remoting::protocol::route::ClusterInfo;
 use kerolox_remoting::{Frame, Header, request, status};
 
 use super::{Cluster, Endpoint};
 use crate::error::{Error, Result};
 use crate::{Queue, StartFrom};
 
+/// By broker name.
+type Masters = BTreeMap<String, Arc<Endpoint>>;
+
 impl Cluster {
-    /// The master of each broker that a name server knows, in one cluster or in all. Never none.
+    /// The master of each broker that is registered, in one cluster or in all. Never none.
     pub async fn masters(self: &Arc<Self>, wanted: Option<&str>) -> Result<Vec<Arc<Endpoint>>> {
+        let (server, registered) = self.registered_brokers().await?;
+        let masters = self.masters_among(&server, &registered, &KvTable::default(), wanted)?;
+        Ok(masters.into_values().collect())
+    }
+
+    /// The same by broker name, for a change. It fails if the name server remembers one that is down.
+    pub async fn every_master(self: &Arc<Self>, wanted: Option<&str>) -> Result<Masters> {
+        let (server, registered) = self.registered_brokers().await?;
+        let known = match self.ask(&server, known_brokers::list_request()).await {
+            Ok(answer) => known_brokers::read_list(&answer),
+            // It remembers none, or is of the first release and does not know this user.
+            Err(Error::Refused { .. } | Error::NoPermission { .. }) => KvTable::default(),
+            Err(cause) => return Err(cause),
+        };
+        self.masters_among(&server, &registered, &known, wanted)
+    }
+
+    /// Also gives the name server that answered.
+    async fn registered_brokers(self: &Arc<Self>) -> Result<(Arc<Endpoint>, ClusterInfo)> {
         let (server, response) = self.call_name_server(Frame::new(request::CLUSTER_INFO)).await?;
         if response.code != status::SUCCESS {
             return Err(server.refused(response));
         }
-        let info: ClusterInfo = response.json().map_err(|cause| server.malformed(cause))?;
-        let brokers =
-            info.brokers.values().filter(|on| wanted.is_none_or(|name| on.cluster == name));
-        let masters = brokers.map(|broker| match broker.addresses.get(&MASTER_ID) {
-            Some(address) => Ok(self.broker_at(address)),
-            None => Err(Error::Unreachable {
-                address: format!("broker {:?}", broker.broker_name),
-                cause: "it has no master".into(),
-            }),
-        });
-        let masters = masters.collect::<Result<Vec<_>>>()?;
+        let registered = response.json().map_err(|cause| server.malformed(cause))?;
+        Ok((server, registered))
+    }
+
+    fn masters_among(
+        self: &Arc<Self>,
+        server: &Endpoint,
+        registered: &ClusterInfo,
+        known: &KvTable,
+        wanted: Option<&str>,
+    ) -> Result<Masters> {
+        let mut list = BrokerList::default();
+        list.add(registered, known);
+        let mut masters = Masters::new();
+        for (name, broker) in list.brokers(wanted) {
+            let Some(address) = list.leader(&name) else {
+                let cause = if broker.addresses.is_empty() {
+                    "it is down, and must be started or retired with `kerolox retire`"
+                } else {
+                    "it has no master"
+                };
+                let address = format!("broker {name:?}");
+                return Err(Error::Unreachable { address, cause: cause.into() });
+            };
+            masters.insert(name, self.broker_at(address));
+        }
         if masters.is_empty() {
             let address = wanted.map_or("a broker".into(), |name| format!("cluster {name:?}"));
             return Err(Error::Unreachable {

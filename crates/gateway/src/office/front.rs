@@ -109,6 +109,9 @@ impl<S: Session> Front<S> {
             (Duty::Wait(Waiting::LeaderChanging), _) => {
                 ("is taking up or handing over leadership".into(), "")
             }
+            (Duty::Wait(Waiting::Joining), _) => {
+                ("has not joined its cluster yet".into(), ", and see in its log why")
+            }
             (Duty::Serve(_), _) => {
                 ("leads, but has not heard from a majority in time".into(), CHECK_MAJORITY)
             }

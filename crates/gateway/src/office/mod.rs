@@ -66,6 +66,8 @@ pub enum Waiting {
     NoLeader,
     /// This node is starting or ending its time as leader.
     LeaderChanging,
+    /// The broker is new, and has yet to copy the groups and users of its cluster.
+    Joining,
 }
 
 /// A broker while it takes requests.

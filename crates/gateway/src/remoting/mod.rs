@@ -20,6 +20,7 @@ mod pull;
 mod query;
 mod refusal;
 mod relay;
+mod retirement;
 mod send;
 mod stats;
 mod survey;
@@ -151,6 +152,9 @@ impl Peer {
     }
 
     async fn answer(&self, request: &Frame) -> Answer {
+        if is_for_every_broker(request.code) {
+            self.broker.topics.check_no_broker_is_down().await?;
+        }
         match request.code {
             request::SEND_BACK => self.send_back(request).await,
             request::MEMBERS => self.members(request),
@@ -198,6 +202,13 @@ impl Peer {
             request::CHANGE_RETENTION => self.change_retention(request).await,
             request::SET_ACCESS_CONTROL => self.set_access_control(request).await,
 
+            request::GROUPS_AND_USERS => {
+                Ok(Frame::success().with_body(self.broker.joining.page(&request.body)?))
+            }
+            request::EXPORT_TIMERS => self.export_timers(request).await,
+            request::IMPORT_TIMERS => self.import_timers(request).await,
+            request::DISCARD_TIMERS => self.discard_timers(request).await,
+
             request::DROP_EXPIRED_QUEUES
             | request::DROP_UNUSED_TOPICS
             | request::DROP_EXPIRED_LOG => {
@@ -243,6 +254,14 @@ impl Peer {
         let broker_name = self.broker.settings.broker_name.clone();
         MessageQueue { broker_name, queue_id, topic: topic.into() }
     }
+}
+
+/// Whether a request changes a topic, a group or a user, which every broker must agree on.
+fn is_for_every_broker(code: i32) -> bool {
+    use request::*;
+    matches!(code, PUT_TOPIC | PUT_TOPICS | DELETE_TOPIC | PUT_GROUP | PUT_GROUPS | DELETE_GROUP)
+        || matches!(code, SET_MODE | PUT_ACCOUNT | DELETE_ACCOUNT)
+        || matches!(code, CREATE_USER..=DELETE_USER | CREATE_ACL..=DELETE_ACL)
 }
 
 /// A reply, and the room that its request takes until then.

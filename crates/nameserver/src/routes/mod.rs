@@ -98,6 +98,12 @@ impl Routes {
         self.brokers.len()
     }
 
+    /// The name and the cluster of the broker in this process.
+    pub fn local_broker(&self) -> Option<(&str, &str)> {
+        let (name, broker) = self.brokers.iter().find(|(_, broker)| broker.is_local())?;
+        Some((name, &broker.cluster))
+    }
+
     fn check_room(&self, new_topics: usize) -> Result<(), RegisterError> {
         let held: usize = self.brokers.values().map(|broker| broker.topics.len()).sum();
         let fits = new_topics == 0 || held + new_topics <= TOPICS_MAX;

@@ -5,6 +5,7 @@ pub mod admin;
 pub mod consumer;
 pub mod group;
 pub mod inspect;
+pub mod known_brokers;
 pub mod kv;
 pub mod offset;
 pub mod pop;
@@ -16,6 +17,7 @@ pub mod route;
 pub mod send;
 pub mod survey;
 pub mod timer;
+pub mod timer_transfer;
 pub mod transaction;
 
 use serde::{Deserialize, Serialize};

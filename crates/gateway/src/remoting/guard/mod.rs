@@ -47,7 +47,7 @@ struct Guarded<S> {
 impl<S: Session> Session for Guarded<S> {
     async fn request(&mut self, request: Frame, reply: Reply) {
         let needs_caller = self.broker.is_some() && needs_caller(request.code);
-        let is_open = self.broker.is_none() && rules::is_route_lookup(request.code);
+        let is_open = self.broker.is_none() && rules::is_route_lookup(&request);
         if !needs_caller && (is_open || !self.guard.is_on()) {
             return self.session.request(request, reply).await;
         }
@@ -105,7 +105,7 @@ impl<S: Session> Guarded<S> {
                 self.end_of_burst().await;
                 let answered = match request.code {
                     request::TRACK => survey::track(&broker, &caller, &request).await,
-                    _ => users::answer(&broker.users, &caller, &request).await,
+                    _ => users::answer(&broker, &caller, &request).await,
                 };
                 match answered {
                     Ok(response) => reply.send(Ok(response)),
@@ -165,7 +165,7 @@ pub struct OnBehalf {
 impl Hook for OnBehalf {
     fn before(&self, _: SocketAddr, call: &mut Frame) -> Result<(), Refusal> {
         let verdict = match call.code {
-            code if rules::is_route_lookup(code) || code == request::TRACK => Ok(()),
+            code if rules::is_route_lookup(call) || code == request::TRACK => Ok(()),
             request::LIST_USERS | request::LIST_ACLS => {
                 self.caller.may(Actions::GET, Resource::Cluster).map_err(Fault::from)
             }

@@ -7,6 +7,7 @@ use kerolox_broker::access::{Actions, Caller, Denied, Resource};
 use kerolox_message::Position;
 use kerolox_remoting::protocol::admin::{GroupConfig, PutGroups, PutTopics};
 use kerolox_remoting::protocol::group::{Heartbeat, LockQueues};
+use kerolox_remoting::protocol::known_brokers;
 use kerolox_remoting::protocol::pop::{BatchAck, GetAssignment, SetMode};
 use kerolox_remoting::protocol::send::Send;
 use kerolox_remoting::request::*;
@@ -35,8 +36,8 @@ pub(super) struct Lookup {
 }
 
 /// Clients make these before they know a broker, and some make them unsigned.
-pub(super) fn is_route_lookup(code: i32) -> bool {
-    matches!(code, ROUTE | CLUSTER_INFO)
+pub(super) fn is_route_lookup(request: &Frame) -> bool {
+    matches!(request.code, ROUTE | CLUSTER_INFO) || known_brokers::is_list_request(request)
 }
 
 pub(super) fn name_server(request: &Frame, caller: &Caller) -> Result<(), Fault> {
@@ -163,6 +164,18 @@ pub(super) fn broker(
             return refuse(
                 status::NO_PERMISSION,
                 "only a super user may set access control; sign in as one",
+            );
+        }
+        // Passwords are in the answer only for a caller that also knows the cluster secret.
+        GROUPS_AND_USERS => {
+            caller.may(GET, Resource::Cluster)?;
+            caller.may(LIST, Resource::AllGroups)?;
+        }
+        EXPORT_TIMERS | IMPORT_TIMERS | DISCARD_TIMERS if caller.is_super() => {}
+        EXPORT_TIMERS | IMPORT_TIMERS | DISCARD_TIMERS => {
+            return refuse(
+                status::NO_PERMISSION,
+                "only a super user may move timers; sign in as one",
             );
         }
         CHANGE_RETENTION | UPDATE_BROKER_CONFIG | DROP_EXPIRED_QUEUES | DROP_UNUSED_TOPICS

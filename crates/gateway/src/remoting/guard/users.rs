@@ -1,9 +1,9 @@
 //! The requests that manage users and their policies. No answer holds a password.
 
-use kerolox_broker::Error;
 use kerolox_broker::access::{
-    Actions, Caller, Decision, Grants, Rule, Scope, Source, Tier, Traits, User, Users,
+    Actions, Caller, Decision, Grants, Resource, Rule, Scope, Source, Tier, Traits, User, Users,
 };
+use kerolox_broker::{Broker, Error};
 use kerolox_remoting::protocol::access::{
     AboutAccount, AboutAcl, AboutUser, AclInfo, DeleteAcl, ListAcls, ListUsers, PolicyInfo,
     RuleInfo, SUBJECT_PREFIX, UserInfo,
@@ -11,7 +11,7 @@ use kerolox_remoting::protocol::access::{
 use kerolox_remoting::{Frame, Refusal, request, status};
 
 use crate::remoting::refusal::refuse;
-use crate::remoting::{Answer, Fault};
+use crate::remoting::{Answer, Fault, is_for_every_broker};
 
 pub(super) fn serves(code: i32) -> bool {
     matches!(
@@ -28,7 +28,12 @@ const STATUSES: Words<bool> = Words([("enable", true), ("disable", false)]);
 const TIERS: Words<Tier> = Words([("Custom", Tier::Custom), ("Default", Tier::Default)]);
 const DECISIONS: Words<Decision> = Words([("Allow", Decision::Allow), ("Deny", Decision::Deny)]);
 
-pub(super) async fn answer(users: &Users, caller: &Caller, request: &Frame) -> Answer {
+pub(super) async fn answer(broker: &Broker, caller: &Caller, request: &Frame) -> Answer {
+    if is_for_every_broker(request.code) {
+        caller.may(Actions::UPDATE, Resource::Cluster)?;
+        broker.topics.check_no_broker_is_down().await?;
+    }
+    let users = &broker.users;
     let name = || request.header::<AboutUser>().map(|header| header.name);
     let subject = || name_in(&request.header::<AboutAcl>()?.subject);
     let success = Frame::success();

@@ -1,0 +1,214 @@
+//! Taking a broker out of its cluster without losing a message.
+//!
+//! 1. The others get the topics and groups that only it has.
+//! 2. Its queues leave the routes of producers. It still takes sends, so that a producer with an
+//!    old route does not fail, and a consumer can send a failed message back.
+//! 3. Its timers and retries move to the others, while consumers read its queues to their ends.
+//! 4. Once nothing has arrived for a while, it refuses sends, and step 3 is repeated.
+//! 5. The name servers note that it is retired.
+//!
+//! Each step may be interrupted and repeated.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use kerolox_message::{Permission, Record, Timestamp, name};
+use kerolox_remoting::protocol::admin::TopicConfig;
+use kerolox_remoting::protocol::known_brokers::{self, BrokerState};
+use kerolox_remoting::protocol::route::AboutBroker;
+use kerolox_remoting::protocol::timer_transfer::{ExportTimers, PendingTimer, TimerIds, TimerPage};
+use kerolox_remoting::{Frame, request};
+
+use super::cluster::{Cluster, PerBroker};
+use super::dead_letters::DeadLetters;
+use super::migration::copy;
+use super::migration::drain::{self, Kind, Look, Remainder};
+use super::vitals::Vitals;
+
+/// A timer that is due sooner is delivered where it is, as it could fall due on both brokers.
+const DUE_SOON: Duration = Duration::from_secs(10);
+
+/// A running broker that is on its way out.
+pub struct Retirement<'a> {
+    cluster: &'a Cluster,
+    name: &'a str,
+    /// The other brokers of its cluster that take sends.
+    pub heirs: Vec<String>,
+}
+
+impl<'a> Retirement<'a> {
+    /// Changes nothing.
+    pub async fn plan(cluster: &'a Cluster, name: &'a str) -> Result<Self> {
+        cluster.check_complete()?;
+        let mut heirs = Vec::new();
+        for (other, broker) in &cluster.brokers {
+            if other == name || broker.cluster != cluster.brokers[name].cluster {
+                continue;
+            }
+            let vitals = Vitals::ask(async |request| cluster.ask(other, request).await).await;
+            let permission = vitals.with_context(|| format!("on {other}"))?.permission();
+            let is_writable = permission.is_some_and(|it| it.allows(Permission::WRITE));
+            if is_writable && cluster.list.state(other) == Some(BrokerState::Member) {
+                heirs.push(other.clone());
+            }
+        }
+        ensure!(
+            !heirs.is_empty(),
+            "no other broker of Kerolox 0.2.0 or later would take the sends of {name}; add one first"
+        );
+        Ok(Self { cluster, name, heirs })
+    }
+
+    pub async fn copy_what_others_lack(&self) -> Result<()> {
+        for plan in copy::plan_missing(self.cluster, self.name, &self.heirs).await? {
+            plan.carry_out(self.cluster).await?;
+        }
+        Ok(())
+    }
+
+    /// A change of a topic or a restart puts its queues back, so call this before each look.
+    pub async fn leave_write_routes(&self) -> Result<()> {
+        let request = about_broker(request::WIPE_WRITE_PERMISSION, self.name);
+        self.cluster.tell_name_servers(request).await
+    }
+
+    pub async fn refuse_sends(&self) -> Result<()> {
+        set_permission(self.cluster, self.name, Permission::READ).await
+    }
+
+    pub async fn look(&self) -> Result<Look> {
+        let mut looks = drain::look(self.cluster, &[self.name.into()]).await?;
+        looks.remove(self.name).context("a look covers each broker that it is given")
+    }
+
+    /// Gives how many it moved.
+    pub async fn move_timers(&self) -> Result<u64> {
+        let topics = self.cluster.topics().await;
+        self.cluster.check_complete()?;
+        let mut moved = 0;
+        let mut next = Some([(Timestamp::now() + DUE_SOON).0, 0]);
+        while let Some([from_due, from_id]) = next {
+            let header = ExportTimers { from_due, from_id };
+            let request = Frame::new(request::EXPORT_TIMERS).with_header(&header);
+            let page: TimerPage = self.ask(self.name, request).await?.json()?;
+            let mut by_heir = BTreeMap::<_, Vec<_>>::new();
+            for timer in page.timers {
+                if let Some(heir) = self.heir_of(&timer, &topics)? {
+                    by_heir.entry(heir).or_default().push(timer);
+                }
+            }
+            for (heir, timers) in by_heir {
+                moved += self.move_to(heir, timers).await?;
+            }
+            next = page.next;
+        }
+        Ok(moved)
+    }
+
+    /// The same for the same timer, so that a repeated move meets its earlier copy. `None` if its
+    /// topic is on no heir yet.
+    fn heir_of(
+        &self,
+        timer: &PendingTimer,
+        topics: &BTreeMap<String, PerBroker<TopicConfig>>,
+    ) -> Result<Option<&str>> {
+        let topic = Record::parse(&timer.record).context("a timer cannot be read")?.topic;
+        let has_topic = |heir: &&String| {
+            let config = topics.get(topic).and_then(|configs| configs.get(*heir));
+            topic.starts_with(name::RETRY_PREFIX) || config.is_some_and(|it| it.read_queues > 0)
+        };
+        let heirs = Vec::from_iter(self.heirs.iter().filter(has_topic));
+        if heirs.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(heirs[fastrand::Rng::with_seed(timer.id.0).usize(..heirs.len())]))
+    }
+
+    async fn move_to(&self, heir: &str, timers: Vec<PendingTimer>) -> Result<u64> {
+        let old_ids: TimerIds = timers.iter().map(|timer| timer.id).collect();
+        let import = Frame::new(request::IMPORT_TIMERS).with_json(&timers);
+        let new_ids: TimerIds = self.ask(heir, import).await?.json()?;
+        ensure!(new_ids.len() == old_ids.len(), "{heir} did not take every timer; try again");
+        let missed = self.discard(self.name, &old_ids).await?;
+
+        // These were recalled or delivered meanwhile, so their copies must not be delivered.
+        let pairs = old_ids.iter().zip(new_ids);
+        let stale: TimerIds =
+            pairs.filter(|(old, _)| missed.contains(old)).map(|it| it.1).collect();
+        if !stale.is_empty() {
+            self.discard(heir, &stale).await?;
+        }
+        Ok((old_ids.len() - stale.len()) as u64)
+    }
+
+    async fn discard(&self, broker: &str, ids: &TimerIds) -> Result<TimerIds> {
+        Ok(self.ask(broker, Frame::new(request::DISCARD_TIMERS).with_json(ids)).await?.json()?)
+    }
+
+    /// What no consumer will read, and would be switched off with the broker.
+    pub async fn left_behind(&self, look: &Look) -> Result<BTreeMap<Kind, Remainder>> {
+        let mut left = look.remainders.clone();
+        left.retain(|kind, _| !kind.holds_up());
+        // Those that have been redriven are still in their topics.
+        if let Some(letters) = left.get_mut(&Kind::DeadLetters) {
+            for topic in letters.names.clone() {
+                let Some(group) = topic.strip_prefix(name::DEAD_LETTER_PREFIX) else { continue };
+                let (stored, waiting) =
+                    DeadLetters::counts_on(self.cluster, group, self.name).await;
+                letters.count = letters.count.saturating_sub(stored.saturating_sub(waiting));
+                if waiting == 0 {
+                    letters.names.remove(&topic);
+                }
+            }
+        }
+        left.retain(|_, remainder| remainder.count > 0);
+        self.cluster.check_complete()?;
+        Ok(left)
+    }
+
+    async fn ask(&self, broker: &str, request: Frame) -> Result<Frame> {
+        self.cluster.ask(broker, request).await.with_context(|| format!("on {broker}"))
+    }
+}
+
+/// Fails if the name servers do not remember a broker of this name.
+pub fn state_of(cluster: &Cluster, name: &str) -> Result<BrokerState> {
+    ensure!(cluster.wire.qualify("x") == "x", "a broker retires whole; leave out --namespace");
+    match (cluster.list.state(name), cluster.brokers.contains_key(name)) {
+        (Some(BrokerState::Retired), _) => Ok(BrokerState::Retired),
+        (Some(state), true) => Ok(state),
+        (None, true) => bail!(
+            "{name} is a broker of Apache RocketMQ or of Kerolox 0.1.0, and is forgotten when it \
+             stops; drain it with `kerolox migrate`"
+        ),
+        (_, false) => bail!("no broker is named {name:?}; `kerolox status` shows those there are"),
+    }
+}
+
+/// From now on it is not waited for, and does not register.
+pub async fn mark_retired(cluster: &Cluster, name: &str) -> Result<()> {
+    let known = cluster.list.known(name).with_context(|| format!("{name} is not remembered"))?;
+    let request = known_brokers::put_request(name, &known.cluster, BrokerState::Retired);
+    cluster.tell_name_servers(request).await
+}
+
+/// Lets a retired broker register again. It goes on refusing sends.
+pub async fn forget(cluster: &Cluster, name: &str) -> Result<()> {
+    cluster.tell_name_servers(known_brokers::delete_request(name)).await
+}
+
+/// Has producers use a running broker again. Its topics bring their own permissions to the routes.
+pub async fn reopen(cluster: &Cluster, name: &str) -> Result<()> {
+    set_permission(cluster, name, Permission::READ_WRITE).await
+}
+
+async fn set_permission(cluster: &Cluster, name: &str, permission: Permission) -> Result<()> {
+    let setting = format!("brokerPermission={}", permission.0);
+    let request = Frame::new(request::UPDATE_BROKER_CONFIG).with_body(setting);
+    cluster.ask(name, request).await.map(drop).with_context(|| format!("on {name}"))
+}
+
+fn about_broker(code: i32, name: &str) -> Frame {
+    Frame::new(code).with_header(&AboutBroker { broker_name: name.into() })
+}
