@@ -10,7 +10,7 @@ use kerolox_gateway::grpc::{Directory, Limits, Setup};
 use kerolox_remoting::protocol::route::Route;
 use tracing::warn;
 
-use super::ports::Port;
+use super::ports::{self, Port, Share};
 use super::routes::Entry;
 use super::security::Security;
 
@@ -37,7 +37,8 @@ impl GrpcFlags {
 }
 
 pub fn setup(routes: Arc<Entry>, security: &Security) -> Setup {
-    Setup { dialer: security.dialer.clone(), directory: routes, limits: Limits::default() }
+    let limits = Limits { links: ports::connections_max(Share::Peers), ..Limits::default() };
+    Setup { dialer: security.dialer.clone(), directory: routes, limits }
 }
 
 impl Directory for Entry {

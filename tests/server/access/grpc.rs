@@ -8,8 +8,12 @@ use kerolox_remoting::signature::Key;
 
 use super::*;
 
-async fn signed(server: &Server, name: &str, id: &str) -> Grpc {
-    let (mut grpc, date) = (Grpc::connect(server.grpc, id).await.unwrap(), "20300101T000000Z");
+pub async fn signed(server: &Server, name: &str, id: &str) -> Grpc {
+    sign(Grpc::connect(server.grpc, id).await.unwrap(), name)
+}
+
+pub fn sign(mut grpc: Grpc, name: &str) -> Grpc {
+    let date = "20300101T000000Z";
     let signature = Key::new(format!("{name}-secret").as_bytes()).sign_text(date.as_bytes());
     let hex: String = signature.iter().map(|byte| format!("{byte:02x}")).collect();
     let header =

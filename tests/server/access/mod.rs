@@ -1,5 +1,6 @@
 //! Access control. Stock clients are in the interop suite; these are the cases that they cannot make.
 
+mod brokers;
 mod grpc;
 mod http;
 mod remoting;

@@ -1,5 +1,6 @@
 //! The gRPC protocol. Stock SDKs are in the interop suite; these are the cases that they cannot make.
 
+mod forwarding;
 mod receives;
 mod refusals;
 mod routes;

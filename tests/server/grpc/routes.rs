@@ -1,6 +1,5 @@
 //! How clients reach brokers: routes, assignments, ports and TLS.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use kerolox_grpc::schema::{
@@ -62,7 +61,7 @@ async fn without_auto_creation_an_unknown_topic_has_no_route() {
 }
 
 #[tokio::test]
-async fn a_route_over_several_brokers_leads_to_each_whichever_is_asked() {
+async fn a_route_over_several_brokers_also_leads_the_way_the_client_came() {
     let (mut a, at_a) = start(&[]).await;
     let b =
         Server::start_as("broker", &["-n", &a.nameserver.to_string(), "--broker-name", "broker-b"]);
@@ -73,14 +72,10 @@ async fn a_route_over_several_brokers_leads_to_each_whichever_is_asked() {
 
     let queues = ok(&at_a, route("t")).await.message_queues;
     assert_eq!(queues, ok(&at_b, route("t")).await.message_queues);
-    for (queue, server) in [(&queues[0], &a), (&queues[3], &b)] {
-        let broker = queue.broker.clone().unwrap();
-        let Address { host, port } = &broker.endpoints.unwrap().addresses[0];
-        let address: SocketAddr = format!("{host}:{port}").parse().unwrap();
-        let there = Grpc::connect(address, "client").await.unwrap();
-        store(&there, [in_group("a", &broker.name)]).await;
-        assert_eq!(server.connect().await.read("t").await, [broker.name]);
-    }
+    let brokers = Vec::from_iter(queues.iter().filter_map(|queue| queue.broker.as_ref()));
+    let names = Vec::from_iter(brokers.iter().map(|broker| broker.name.as_str()));
+    assert_eq!(names, ["broker-a", "broker-a", "broker-b", "broker-b"]);
+    assert!(brokers.iter().all(|broker| broker.endpoints == forwarded()));
 
     // A refusal leaves clients with the routes that they have, where a short route would not.
     a.stop(Signal::KILL);

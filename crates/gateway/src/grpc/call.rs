@@ -28,6 +28,7 @@ use tracing::{debug, warn};
 use super::Shared;
 use super::budget::{Charge, Charged};
 use super::connection::Peer;
+use super::forward::Origin;
 use super::guard::{self, Rule};
 use super::refusal::{Fault, refuse};
 use super::sessions::{Caller, Session};
@@ -45,6 +46,7 @@ type HttpResponse = http::Response<Body>;
 pub(super) struct Call {
     pub peer: Arc<Peer>,
     pub session: Arc<Session>,
+    pub origin: Origin,
     /// Who signed it.
     pub user: access::Caller,
     /// When the client gives up.
@@ -69,13 +71,13 @@ pub(super) fn answer(peer: Arc<Peer>, request: HttpRequest) -> BoxFuture<'static
         };
     }
     match request.uri().path() {
-        SendMessageRequest::PATH => unary!(send),
-        AckMessageRequest::PATH => unary!(acknowledge),
-        ReceiveMessageRequest::PATH => handle(peer, request, Call::receive),
-        ChangeInvisibleDurationRequest::PATH => unary!(change_invisibility),
-        ForwardMessageToDeadLetterQueueRequest::PATH => unary!(give_up),
-        EndTransactionRequest::PATH => unary!(end_transaction),
-        RecallMessageRequest::PATH => unary!(recall),
+        SendMessageRequest::PATH => unary!(route_send),
+        AckMessageRequest::PATH => unary!(route_acknowledge),
+        ReceiveMessageRequest::PATH => handle(peer, request, Call::route_receive),
+        ChangeInvisibleDurationRequest::PATH => unary!(route_change_invisibility),
+        ForwardMessageToDeadLetterQueueRequest::PATH => unary!(route_give_up),
+        EndTransactionRequest::PATH => unary!(route_end_transaction),
+        RecallMessageRequest::PATH => unary!(route_recall),
         QueryRouteRequest::PATH => unary!(route),
         QueryAssignmentRequest::PATH => unary!(assignment),
         HeartbeatRequest::PATH => unary!(heartbeat),
@@ -91,7 +93,9 @@ pub(super) fn answer(peer: Arc<Peer>, request: HttpRequest) -> BoxFuture<'static
 impl Call {
     async fn begin(peer: Arc<Peer>, headers: &HeaderMap) -> Result<Self, Fault> {
         peer.door.broker.confirm().await?;
-        let user = guard::identify(&peer.door.broker.settings.guard, headers, peer.address.ip())?;
+        let settings = &peer.door.broker.settings;
+        let origin = Origin::read(headers, peer.address, settings)?;
+        let user = guard::identify(&settings.guard, headers, origin.address.ip())?;
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
         let Some(id) = text(CLIENT_ID).filter(|id| !id.is_empty()) else {
             let remark = format_args!("the call names no client; give metadata {CLIENT_ID}");
@@ -99,13 +103,13 @@ impl Call {
         };
         let language = || Language::from_name(text("x-mq-language").unwrap_or_default()).name();
         let (caller, now) = (
-            Caller { id, user: user.name(), connection: peer.id, address: peer.address },
+            Caller { id, user: user.name(), connection: peer.id, address: origin.address },
             Instant::now(),
         );
         let session = peer.door.sessions.hear(&caller, language, now)?;
         let deadline =
             text("grpc-timeout").and_then(timeout).and_then(|time| now.checked_add(time));
-        Ok(Self { charge: peer.budget.charge().into(), peer, session, user, deadline })
+        Ok(Self { charge: peer.budget.charge().into(), peer, session, origin, user, deadline })
     }
 
     fn requests<R: Request>(&self, body: Incoming) -> Streaming<R> {

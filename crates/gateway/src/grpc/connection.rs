@@ -20,6 +20,7 @@ use tracing::debug;
 use super::budget::Budget;
 use super::burst::Burst;
 use super::driver::Driver;
+use super::forward::Links;
 use super::{Shared, call};
 
 /// The first byte of HTTP/2's preface.
@@ -47,6 +48,7 @@ pub(super) struct Peer {
     pub address: SocketAddr,
     pub budget: Budget,
     pub burst: Burst,
+    pub links: Arc<Links>,
     /// Whether a denial has been logged as a warning. Only the first is.
     pub has_warned: Arc<AtomicBool>,
     has_called: AtomicBool,
@@ -54,6 +56,7 @@ pub(super) struct Peer {
 
 impl Drop for Peer {
     fn drop(&mut self) {
+        self.links.close();
         self.door.disconnect(self.id);
     }
 }
@@ -66,6 +69,7 @@ pub(super) async fn serve(door: Arc<Shared>, stream: Stream, address: SocketAddr
         address,
         budget: Budget::new(door.setup.limits.held_bytes),
         burst: Burst::default(),
+        links: Arc::default(),
         has_warned: Arc::default(),
         has_called: false.into(),
     };

@@ -15,7 +15,7 @@ use kerolox_grpc::schema::{
 };
 use kerolox_remoting::signature::Key;
 
-const DATE: &str = "x-mq-date-time";
+pub(super) const DATE: &str = "x-mq-date-time";
 
 /// Reads `MQv2-HMAC-SHA1 Credential=NAME, SignedHeaders=x-mq-date-time, Signature=HEX`.
 pub(super) fn identify(
@@ -36,7 +36,7 @@ pub(super) fn identify(
     guard.claim(name, address).prove(knows).cloned()
 }
 
-fn unhex(text: &str) -> Option<Vec<u8>> {
+pub(super) fn unhex(text: &str) -> Option<Vec<u8>> {
     let digit = |byte: u8| char::from(byte).to_digit(16).map(|digit| digit as u8);
     let (pairs, []) = text.as_bytes().as_chunks() else { return None };
     pairs.iter().map(|&[high, low]| Some(digit(high)? << 4 | digit(low)?)).collect()

@@ -1,7 +1,7 @@
 //! The broker over RocketMQ's gRPC protocol, which the 5.x SDKs speak.
 //!
 //! ```text
-//! bytes ─> connection: HTTP/2 ─> call: guard, session, budget, decoding ─> handler ─> broker
+//! bytes ─> connection: HTTP/2 ─> call: guard, session, budget, decoding ─> forward ─> handler ─> broker
 //! ```
 //!
 //! No call depends on an earlier one. A client that has not sent its settings, as after a restart,
@@ -13,6 +13,7 @@ mod call;
 mod connection;
 mod delivery;
 mod driver;
+mod forward;
 mod guard;
 mod leases;
 mod lines;
@@ -33,12 +34,14 @@ use std::time::Duration;
 use kerolox_broker::Broker;
 use kerolox_remoting::Dialer;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::debug;
 
 pub use connection::is_grpc;
+use forward::RouteCache;
 use lines::Lines;
 pub use routes::Directory;
 use sessions::{Session, Sessions};
@@ -54,7 +57,7 @@ pub(crate) fn is_own(link: &dyn kerolox_broker::clients::Link) -> bool {
 /// What outlives a door.
 #[derive(Clone)]
 pub struct Setup {
-    /// For a recall that is another broker's.
+    /// For the calls that are another broker's.
     pub dialer: Dialer,
     pub directory: Arc<dyn Directory>,
     pub limits: Limits,
@@ -66,6 +69,8 @@ pub struct Limits {
     pub sessions: usize,
     /// Calls at once on one connection. A push consumer of an ordered group parks one for each queue.
     pub streams: u32,
+    /// Connections to other brokers. A client's connection has one for each that it uses.
+    pub links: usize,
     /// What the requests and responses of one connection may hold.
     pub held_bytes: usize,
     /// A client that makes no call for this long has gone. SDKs send a heartbeat every 10 s.
@@ -83,6 +88,7 @@ impl Default for Limits {
         Self {
             sessions: 100_000,
             streams: 4096,
+            links: 100_000,
             held_bytes: 256 << 20,
             silence: Duration::from_secs(120),
             ping: Duration::from_secs(20),
@@ -99,6 +105,8 @@ struct Shared {
     broker: Arc<Broker>,
     setup: Setup,
     sessions: Sessions,
+    route_cache: Arc<RouteCache>,
+    link_slots: Arc<Semaphore>,
     lines: Lines,
     stopping: CancellationToken,
     tasks: TaskTracker,
@@ -110,7 +118,20 @@ impl Door {
         let stopping = CancellationToken::new();
         let sessions = Sessions::new(setup.limits.sessions, stopping.clone());
         let (lines, tasks) = (Lines::default(), TaskTracker::new());
-        let door = Arc::new(Shared { broker, setup, sessions, lines, stopping, tasks });
+        let names = &broker.settings;
+        let route_cache =
+            RouteCache::new(setup.directory.clone(), &names.cluster_name, &names.broker_name);
+        let link_slots = Arc::new(Semaphore::new(setup.limits.links));
+        let door = Arc::new(Shared {
+            broker,
+            setup,
+            sessions,
+            route_cache,
+            link_slots,
+            lines,
+            stopping,
+            tasks,
+        });
         door.tasks.spawn(door.stopping.clone().run_until_cancelled_owned(door.clone().tend()));
         Self(door)
     }

@@ -1,19 +1,17 @@
 //! Routes and assignments: which queues a topic has, and where a client reaches each.
 //!
-//! A broker name that is alone is reached the way that the client came, which holds behind a
-//! forwarded port and through a failover. Where there are several, that way may lead to any of
-//! them, so each is named by its advertised address, whose port speaks this protocol too.
+//! Every queue is reached the way that the client came, which holds behind a forwarded port and
+//! through a failover. Calls for the queues of other brokers are [forwarded](super::forward).
 
-use std::net::SocketAddr;
+use std::sync::Arc;
 
 use kerolox_broker::topics::{Later, TopicConfig};
 use kerolox_grpc::schema::{
-    self as wire, Address, AddressScheme, Assignment, Code, Endpoints, MessageQueue, MessageType,
-    QueryAssignmentRequest, QueryAssignmentResponse, QueryRouteRequest, QueryRouteResponse,
-    Resource, Status,
+    self as wire, Assignment, Code, Endpoints, MessageQueue, MessageType, QueryAssignmentRequest,
+    QueryAssignmentResponse, QueryRouteRequest, QueryRouteResponse, Resource, Status,
 };
 use kerolox_message::Permission;
-use kerolox_remoting::protocol::route::{BrokerData, MASTER_ID, QueueData, Route};
+use kerolox_remoting::protocol::route::{QueueData, Route};
 
 use super::call::Call;
 use super::refusal::{self, Fault, refuse};
@@ -78,17 +76,18 @@ impl Call {
         Ok(QueryAssignmentResponse { assignments: assignments.collect(), ..Status::ok().into() })
     }
 
-    /// In a steady order, since SDKs choose the broker of a message group by it.
+    /// In the order of broker names.
     async fn queues(
         &self,
         topic: &Option<Resource>,
         way_in: Option<Endpoints>,
     ) -> Result<Vec<MessageQueue>, Fault> {
         let (name, way_in) = (refusal::topic(topic)?, check_endpoints(way_in)?);
-        let (cluster, mut route) = (self.cluster().await?, self.find_or_create(name).await?);
-        let own_name = &self.broker.settings.broker_name;
-        let is_alone =
-            cluster.brokers.iter().chain(&route.brokers).all(|on| on.broker_name == *own_name);
+        let cluster = self.cluster().await?;
+        let mut route = self.find_or_create(name).await?;
+        // The client's next sends go by what it is told here.
+        self.route_cache.put(&self.broker.settings.cluster_name, Some(Arc::new(cluster)));
+        self.route_cache.put(name, Some(Arc::new(route.clone())));
         // A topic that is only on other brokers is theirs to check.
         let accepted = match self.broker.topics.inspect(name, declared_type) {
             Ok(Some(declared)) => vec![declared.into()],
@@ -98,10 +97,7 @@ impl Call {
         route.queues.sort_by(|a, b| a.broker_name.cmp(&b.broker_name));
         let mut queues = Vec::new();
         for on in &route.queues {
-            let nodes = route.brokers.iter().find(|nodes| nodes.broker_name == on.broker_name);
-            let endpoints =
-                if is_alone { Some(way_in.clone()) } else { nodes.and_then(advertised) };
-            let Some(endpoints) = endpoints else { continue };
+            let endpoints = way_in.clone();
             let count = on.read_queues.max(on.write_queues);
             self.charge.reserve(count as usize * (1 + endpoints.addresses.len()) * QUEUE_BYTES)?;
             let broker =
@@ -163,45 +159,5 @@ fn permission(on: &QueueData, id: u32) -> wire::Permission {
         (true, false) => wire::Permission::Read,
         (false, true) => wire::Permission::Write,
         (false, false) => wire::Permission::None,
-    }
-}
-
-/// The leader's address, and then its followers', which pass clients on to it. SDKs take a list
-/// only of IP addresses of one kind.
-fn advertised(nodes: &BrokerData) -> Option<Endpoints> {
-    let (scheme, leader) = address(nodes.addresses.get(&MASTER_ID)?)?;
-    let followers = nodes.addresses.range(MASTER_ID + 1..).filter_map(|(_, text)| address(text));
-    let alike = followers.filter(|&(kind, _)| kind == scheme && kind != AddressScheme::DomainName);
-    let addresses = [leader].into_iter().chain(alike.map(|(_, address)| address)).collect();
-    Some(Endpoints { scheme: scheme.into(), addresses })
-}
-
-fn address(text: &str) -> Option<(AddressScheme, Address)> {
-    let (host, port) = text.rsplit_once(':')?;
-    let (scheme, host) = match text.parse() {
-        Ok(SocketAddr::V4(_)) => (AddressScheme::Ipv4, host.into()),
-        Ok(SocketAddr::V6(address)) => (AddressScheme::Ipv6, address.ip().to_string()),
-        Err(_) => (AddressScheme::DomainName, host.into()),
-    };
-    Some((scheme, Address { host, port: port.parse().ok()? }))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn hosts(addresses: &[(u64, &str)]) -> Option<Vec<String>> {
-        let addresses = addresses.iter().map(|&(id, text)| (id, text.into())).collect();
-        let endpoints = advertised(&BrokerData { addresses, ..BrokerData::default() })?;
-        Some(endpoints.addresses.into_iter().map(|address| address.host).collect())
-    }
-
-    #[test]
-    fn followers_are_listed_only_in_a_form_that_sdks_take() {
-        let mixed = [(0, "10.0.0.2:1"), (1, "10.0.0.1:1"), (2, "[::1]:1"), (3, "c:1")];
-        assert_eq!(hosts(&mixed).unwrap(), ["10.0.0.2", "10.0.0.1"]);
-        assert_eq!(hosts(&[(0, "a:1"), (1, "b:1")]).unwrap(), ["a"]);
-        assert_eq!(hosts(&[(0, "[::1]:1")]).unwrap(), ["::1"]);
-        assert_eq!(hosts(&[(1, "10.0.0.1:1")]), None);
     }
 }

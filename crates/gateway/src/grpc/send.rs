@@ -18,11 +18,21 @@ use super::properties;
 use super::refusal::{self, Fault, overall, refuse};
 use super::routes::declared_type;
 
+/// How a message that has a message group gets its queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum QueueChoice {
+    /// Among this broker's queues.
+    ByGroup,
+    /// It has been chosen among the queues of all brokers, and is in the message.
+    Given,
+}
+
 /// Where the messages of one request go.
 struct Target<'a> {
     topic: &'a str,
     declared: Option<MessageType>,
     queues: u32,
+    choice: QueueChoice,
     /// For the messages that have no message group, so that they stay in their order.
     any_queue: u32,
     /// What is left for their bodies.
@@ -47,12 +57,13 @@ impl Call {
     pub(super) async fn send(
         &self,
         request: SendMessageRequest,
+        choice: QueueChoice,
     ) -> Result<SendMessageResponse, Fault> {
         let Some(first) = request.messages.first() else {
             return refuse(Code::MessageCorrupted, "the request has no message; give one");
         };
         let topic = refusal::topic(&first.topic)?;
-        let mut target = self.target(topic).await?;
+        let mut target = self.target(topic, choice).await?;
         let checked = request.messages.iter().map(|message| self.check(&mut target, message));
         let checked = checked.collect::<Result<Vec<_>, _>>()?;
         // A producer need not have declared the topic, and must be found for its checks.
@@ -88,7 +99,7 @@ impl Call {
         Ok(receipts.zip(batch).map(|(receipt, each)| self.entry(receipt, each.system)).collect())
     }
 
-    async fn target<'a>(&self, topic: &'a str) -> Result<Target<'a>, Error> {
+    async fn target<'a>(&self, topic: &'a str, choice: QueueChoice) -> Result<Target<'a>, Error> {
         let topics = &self.broker.topics;
         let look = |config: &TopicConfig| (declared_type(config), config.write_queues.max(1));
         let (declared, queues) = match topics.inspect(topic, look) {
@@ -96,7 +107,7 @@ impl Call {
             Err(_) => Box::pin(topics.create(topic)).await.and(topics.inspect(topic, look))?,
         };
         let any_queue = fastrand::u32(..queues);
-        Ok(Target { topic, declared, queues, any_queue, room: BODY_BYTES_MAX })
+        Ok(Target { topic, declared, queues, choice, any_queue, room: BODY_BYTES_MAX })
     }
 
     fn check<'a>(
@@ -128,8 +139,12 @@ impl Call {
         }
         let body = body(message, system, target.room)?;
         target.room -= body.len();
-        let group = properties::message_group(system);
-        let queue = group.map_or(target.any_queue, |group| queue_of(group, target.queues));
+        let queue = match (properties::message_group(system), target.choice) {
+            (None, _) => target.any_queue,
+            (Some(group), QueueChoice::ByGroup) => queue_of(group, target.queues),
+            // The topic may have shrunk since the route that it was chosen from.
+            (Some(_), QueueChoice::Given) => system.queue_id.unsigned_abs() % target.queues,
+        };
         Ok(Checked { system, queue, body, properties: properties::encode(message, system, topic)? })
     }
 
@@ -147,7 +162,7 @@ impl Call {
             template: ("", 0),
             sys_flag: 0,
             born_at: born.map_or_else(Timestamp::now, |born| born.get()),
-            born_host: self.peer.address,
+            born_host: self.origin.address,
             reconsume_times: 0,
             reconsume_times_max: None,
             messages,
@@ -199,7 +214,7 @@ fn body(message: &Message, system: &SystemProperties, room: usize) -> Result<Byt
 }
 
 /// The queue that Apache RocketMQ gives a message group, by Java's hash of its name.
-fn queue_of(group: &str, queues: u32) -> u32 {
+pub(super) fn queue_of(group: &str, queues: u32) -> u32 {
     let step = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());
     jump(group.encode_utf16().fold(0, step).into(), queues)
 }

@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::forward::Presence;
 use super::refusal::{Fault, refuse};
 use super::renewals::Renewals;
 use super::telemetry::Outbox;
@@ -36,6 +37,7 @@ pub(super) struct Session {
     /// Into its newest telemetry stream.
     pub outbox: Mutex<Option<Outbox>>,
     pub renewals: Mutex<Renewals>,
+    pub presence: Presence,
 }
 
 pub(super) struct Caller<'a> {
@@ -123,6 +125,7 @@ impl Sessions {
             request_timeout: REQUEST_TIMEOUT.into(),
             outbox: Mutex::default(),
             renewals: Mutex::default(),
+            presence: Presence::default(),
         })
     }
 

@@ -40,6 +40,24 @@ pub(super) struct Outbox {
     user: access::Caller,
 }
 
+impl Outbox {
+    /// False if the stream has ended, or its connection holds too much already.
+    pub fn push_check(&self, check: RecoverOrphanedTransactionCommand) -> bool {
+        let charge = self.budget.charge();
+        let bytes = COMMAND_BYTES + check.message.as_ref().map_or(0, message_bytes);
+        let command = TelemetryCommand {
+            recover_orphaned_transaction_command: Some(check.into()),
+            ..Status::ok().into()
+        };
+        charge.reserve(bytes).is_ok() && self.commands.send(Box::new((command, charge))).is_ok()
+    }
+}
+
+fn message_bytes(message: &wire::Message) -> usize {
+    let properties = message.user_properties.iter().map(|(key, value)| key.len() + value.len());
+    message.body.len() + properties.sum::<usize>()
+}
+
 /// One telemetry stream.
 struct Exchange {
     call: Call,
@@ -55,7 +73,7 @@ impl Exchange {
         loop {
             let command = tokio::select! {
                 () = self.call.stopping.cancelled() => None,
-                Some(queued) = self.outgoing.recv() => return Ok(Some(queued.0)),
+                Some(queued) = self.outgoing.recv() => return Ok(Some(self.name_broker(queued.0).await)),
                 command = self.incoming.message() => command?,
             };
             let Some(command) = command else { return Ok(None) };
@@ -68,15 +86,25 @@ impl Exchange {
         }
     }
 
+    /// The decision on a check may come over another connection, and so to another broker.
+    async fn name_broker(&mut self, mut command: TelemetryCommand) -> TelemetryCommand {
+        if let Some(check) = &mut command.recover_orphaned_transaction_command
+            && self.call.names_its_broker().await
+        {
+            self.call.append_own_name(&mut check.transaction_id);
+        }
+        command
+    }
+
     async fn settle(&mut self, settings: Box<Settings>) -> Result<Box<Settings>, Fault> {
-        let Call { peer, session, user, .. } = &self.call;
+        let Call { peer, session, origin, user, .. } = &self.call;
         // A stream lasts for as long as its client.
         settings.check(&user.refreshed())?;
         let caller = Caller {
             id: &session.id,
             user: user.name(),
             connection: peer.id,
-            address: peer.address,
+            address: origin.address,
         };
         self.call.session =
             peer.door.sessions.hear(&caller, || session.language, Instant::now())?;
@@ -124,6 +152,7 @@ impl Call {
         let topics = publishing.topics.iter().map(|topic| Some(topic.clone()));
         let topics = topics.map(|topic| refusal::topic(&topic).map(Name::from));
         self.join(topics.collect::<Result<_, _>>()?, None).await?;
+        self.relay_checks(publishing.topics.iter().map(|topic| topic.name.as_str()));
 
         (publishing.max_body_size, publishing.validate_message_type) =
             (BODY_BYTES_MAX as i32, true);
@@ -198,13 +227,16 @@ impl Call {
             let consumer = consumer(refusal::group(&request.group)?, Vec::new());
             self.join(Vec::new(), Some(consumer)).await?;
         }
+        self.relay_checks([]);
+        self.announce(request);
         Ok(Status::ok().into())
     }
 
     pub(super) async fn terminate(
         &self,
-        _: NotifyClientTerminationRequest,
+        request: NotifyClientTerminationRequest,
     ) -> Result<NotifyClientTerminationResponse, Fault> {
+        self.announce(request);
         self.end(self.sessions.take(&self.session.id));
         Ok(Status::ok().into())
     }
@@ -227,22 +259,13 @@ impl Link for Session {
     fn members_changed(&self, _: &str) {}
 
     fn check_transaction(&self, half: &Record<'_>) -> bool {
-        let Some(Outbox { commands, budget, user }) = self.outbox.lock().clone() else {
-            return false;
-        };
-        if user.refreshed().may(Actions::PUB, Resource::Topic(half.topic)).is_err() {
+        let Some(outbox) = self.outbox.lock().clone() else { return false };
+        if outbox.user.refreshed().may(Actions::PUB, Resource::Topic(half.topic)).is_err() {
             return false;
         }
-        let (message, charge) = (delivery::message(half), budget.charge());
-        let bytes = COMMAND_BYTES + message.body.len() + half.properties.0.len();
-        let check = RecoverOrphanedTransactionCommand {
-            message: Some(message),
+        outbox.push_check(RecoverOrphanedTransactionCommand {
+            message: Some(delivery::message(half)),
             transaction_id: half.position.to_string(),
-        };
-        let command = TelemetryCommand {
-            recover_orphaned_transaction_command: Some(check.into()),
-            ..Status::ok().into()
-        };
-        charge.reserve(bytes).is_ok() && commands.send(Box::new((command, charge))).is_ok()
+        })
     }
 }

@@ -6,9 +6,9 @@ use bytes::Bytes;
 use kerolox_message::unique_id;
 
 use crate::schema::{
-    AckMessageEntry, AckMessageRequest, ClientType, Encoding, Message, MessageQueue, MessageType,
-    Publishing, ReceiveMessageRequest, Resource, SendMessageRequest, Settings, Subscription,
-    SubscriptionEntry, SystemProperties, TelemetryCommand,
+    AckMessageEntry, AckMessageRequest, Broker, ClientType, Encoding, Message, MessageQueue,
+    MessageType, Publishing, ReceiveMessageRequest, Resource, SendMessageRequest, Settings,
+    Subscription, SubscriptionEntry, SystemProperties, TelemetryCommand,
 };
 
 pub fn message(topic: &str, body: impl Into<Bytes>) -> Message {
@@ -55,6 +55,19 @@ pub fn receive(group: &str, topic: &str, wait: Duration) -> ReceiveMessageReques
     }
 }
 
+/// The same for the queues of one broker.
+pub fn receive_from(
+    broker: &str,
+    group: &str,
+    topic: &str,
+    wait: Duration,
+) -> ReceiveMessageRequest {
+    let mut request = receive(group, topic, wait);
+    let broker = Broker { name: broker.into(), ..Broker::default() };
+    request.message_queue.get_or_insert_default().broker = Some(broker);
+    request
+}
+
 /// The messages are of one topic.
 pub fn acknowledge(group: &str, messages: &[Message]) -> AckMessageRequest {
     let entry = |message: &Message| AckMessageEntry {
@@ -69,7 +82,11 @@ pub fn acknowledge(group: &str, messages: &[Message]) -> AckMessageRequest {
 }
 
 pub fn producer(topic: &str) -> TelemetryCommand {
-    let topics = Vec::from_iter(Resource::named(topic));
+    producer_of([topic])
+}
+
+pub fn producer_of<'a>(topics: impl IntoIterator<Item = &'a str>) -> TelemetryCommand {
+    let topics = topics.into_iter().filter_map(Resource::named).collect();
     let publishing = Some(Publishing { topics, ..Publishing::default() });
     settings(ClientType::Producer, Settings { publishing, ..Settings::default() })
 }

@@ -1,30 +1,39 @@
-//! A bare client on one connection, for tests and the benchmark. It has none of an SDK's rules.
+//! A bare client on one connection, for forwarding, tests and the benchmark. It has none of an SDK's rules.
 
 pub mod ask;
 
 use std::io;
 use std::net::SocketAddr;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use http::Uri;
 use http::uri::PathAndQuery;
 use hyper::client::conn::http2::{Builder, SendRequest};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 use tonic::client::Grpc;
 use tonic::metadata::MetadataMap;
 use tonic::{Extensions, Status, Streaming};
 
-use crate::schema::{Code, Message, ReceiveMessageRequest, Request, Response, TelemetryCommand};
+use crate::schema::{
+    Code, Message, ReceiveMessageRequest, ReceiveMessageResponse, Request, Response,
+    TelemetryCommand,
+};
 use crate::{CLIENT_ID, Codec};
+
+/// The largest response that another broker gives is one message.
+const FORWARDED_BYTES_MAX: usize = 2 * kerolox_message::BODY_BYTES_MAX;
 
 #[derive(Clone)]
 pub struct Client {
-    grpc: Grpc<Sender>,
+    sender: Sender,
+    response_bytes_max: usize,
     /// What every call carries.
     pub metadata: MetadataMap,
 }
@@ -48,16 +57,40 @@ impl Client {
     ) -> io::Result<Self> {
         let handshake = Builder::new(TokioExecutor::new()).handshake(TokioIo::new(stream));
         let (sender, connection) = handshake.await.map_err(io::Error::other)?;
-        let grpc = Grpc::with_origin(Sender(sender), Uri::from_static("http://localhost"));
         let mut metadata = MetadataMap::new();
         metadata.insert(CLIENT_ID, id.parse().map_err(io::Error::other)?);
         tokio::spawn(connection);
-        Ok(Self { grpc: grpc.max_decoding_message_size(usize::MAX), metadata })
+        Ok(Self { sender: Sender(sender), response_bytes_max: usize::MAX, metadata })
+    }
+
+    /// A client for forwarding, and the future that runs its connection. That ends when `closed` is
+    /// cancelled, whatever calls are open, or when a ping goes unanswered.
+    pub async fn until(
+        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        ping: Duration,
+        closed: CancellationToken,
+    ) -> io::Result<(Self, impl Future<Output = ()> + Send + 'static)> {
+        let handshake = Builder::new(Cancellable(closed.clone()))
+            .timer(TokioTimer::new())
+            .keep_alive_interval(ping)
+            .keep_alive_timeout(ping)
+            .handshake(TokioIo::new(stream));
+        let (sender, connection) = handshake.await.map_err(io::Error::other)?;
+        let client = Self {
+            sender: Sender(sender),
+            response_bytes_max: FORWARDED_BYTES_MAX,
+            metadata: MetadataMap::new(),
+        };
+        Ok((client, closed.run_until_cancelled_owned(connection).map(drop)))
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.sender.0.is_closed()
     }
 
     pub async fn call<R: Request>(&self, request: R) -> Result<R::Response, Status> {
         let (path, codec) = (PathAndQuery::from_static(R::PATH), Codec::default());
-        Ok(self.grpc.clone().unary(self.wrap(request), path, codec).await?.into_inner())
+        Ok(self.grpc().unary(self.wrap(request), path, codec).await?.into_inner())
     }
 
     /// Makes a call for its status code alone.
@@ -67,10 +100,8 @@ impl Client {
 
     /// Reads the response to its end.
     pub async fn receive(&self, request: ReceiveMessageRequest) -> Result<Received, Status> {
-        let path = PathAndQuery::from_static(ReceiveMessageRequest::PATH);
-        let codec = Codec::<_, <ReceiveMessageRequest as Request>::Response>::default();
-        let call = self.grpc.clone().server_streaming(self.wrap(request), path, codec).await;
-        let (mut responses, mut received) = (call?.into_inner(), Received::default());
+        let mut responses = self.receive_stream(request).await?;
+        let mut received = Received::default();
         while let Some(response) = responses.message().await? {
             received.status = response.status.unwrap_or(received.status);
             received.messages.extend(response.message);
@@ -78,18 +109,51 @@ impl Client {
         Ok(received)
     }
 
+    pub async fn receive_stream(
+        &self,
+        request: ReceiveMessageRequest,
+    ) -> Result<Streaming<ReceiveMessageResponse>, Status> {
+        let path = PathAndQuery::from_static(ReceiveMessageRequest::PATH);
+        let call = self.grpc().server_streaming(self.wrap(request), path, Codec::default()).await;
+        Ok(call?.into_inner())
+    }
+
     /// Opens a telemetry stream with one command. It stays open as long as the connection.
     pub async fn telemetry(
         &self,
         command: TelemetryCommand,
     ) -> Result<Streaming<TelemetryCommand>, Status> {
+        self.telemetry_until(command, std::future::pending()).await
+    }
+
+    /// The same, but the stream also ends with `end`.
+    pub async fn telemetry_until(
+        &self,
+        command: TelemetryCommand,
+        end: impl Future<Output = ()> + Send + 'static,
+    ) -> Result<Streaming<TelemetryCommand>, Status> {
         let (path, codec) = (PathAndQuery::from_static(TelemetryCommand::PATH), Codec::default());
-        let commands = stream::iter([command]).chain(stream::pending());
-        Ok(self.grpc.clone().streaming(self.wrap(commands), path, codec).await?.into_inner())
+        let commands = stream::iter([command]).chain(stream::pending().take_until(end));
+        Ok(self.grpc().streaming(self.wrap(commands), path, codec).await?.into_inner())
+    }
+
+    fn grpc(&self) -> Grpc<Sender> {
+        let grpc = Grpc::with_origin(self.sender.clone(), Uri::from_static("http://localhost"));
+        grpc.max_decoding_message_size(self.response_bytes_max)
     }
 
     fn wrap<T>(&self, message: T) -> tonic::Request<T> {
         tonic::Request::from_parts(self.metadata.clone(), Extensions::new(), message)
+    }
+}
+
+/// Runs hyper's tasks until it is cancelled.
+#[derive(Clone)]
+struct Cancellable(CancellationToken);
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Cancellable {
+    fn execute(&self, task: F) {
+        tokio::spawn(self.0.clone().run_until_cancelled_owned(task));
     }
 }
 

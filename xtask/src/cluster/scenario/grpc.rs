@@ -13,7 +13,8 @@ use crate::cluster::program::Library::JavaGrpc;
 use crate::server::group::Group;
 use crate::server::{NameServer, Spec};
 
-/// The SDK is given one of two brokers. Both must get every kind of message, and no send may fail.
+/// The SDK is given one of two brokers, and the other is then retired under it. Both must get every
+/// kind of message, and no send may fail.
 pub fn several_brokers(stage: &mut Stage) -> Result<String> {
     let name_servers = [NameServer::start(Spec::Kerolox(stage.settings.kerolox.clone()))?];
     stage.settings.name_servers = vec![name_servers[0].address()];
@@ -28,6 +29,8 @@ pub fn several_brokers(stage: &mut Stage) -> Result<String> {
     for _ in 0..2 * QUEUES {
         load.await_progress()?;
     }
+    brokers[0].administer(&["retire", "broker-b", "--yes", "--quiet-for=2s"])?;
+    load.await_progress()?;
     let addresses = brokers.each_ref().map(|one| (one.settings.name, one.broker(1)));
     let stored = audit::settle(&load, &addresses)?;
     for (broker, _) in addresses {

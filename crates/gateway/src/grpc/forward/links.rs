@@ -1,0 +1,103 @@
+//! The connections to other brokers that one client connection has.
+//!
+//! Each is opened by the first call that needs it, and closed with the client's. So the other
+//! broker notices a client that has gone, and frees the messages that it held.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kerolox_grpc::client::Client;
+use kerolox_grpc::schema::Code;
+use parking_lot::Mutex;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::unreachable;
+use crate::grpc::Shared;
+use crate::grpc::refusal::{Fault, refuse};
+
+/// For each node of a broker. Clients give up after 3 s.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Locked while it is being opened, so that calls that come together share it.
+type Link = Arc<tokio::sync::Mutex<Option<Client>>>;
+
+#[derive(Default)]
+pub(in crate::grpc) struct Links {
+    /// Only brokers that have been in a route get an entry.
+    by_broker: Mutex<HashMap<String, Link>>,
+    closed: CancellationToken,
+}
+
+impl Links {
+    pub fn close(&self) {
+        self.closed.cancel();
+    }
+
+    pub(super) async fn get(
+        &self,
+        door: &Shared,
+        broker_name: &str,
+        topic: &str,
+    ) -> Result<Client, Fault> {
+        let known = self.by_broker.lock().get(broker_name).cloned();
+        let link = match known {
+            Some(link) => link,
+            None => {
+                addresses(door, broker_name, topic).await?;
+                self.by_broker.lock().entry(broker_name.into()).or_default().clone()
+            }
+        };
+        let mut link = link.lock().await;
+        if let Some(client) = link.as_ref().filter(|client| !client.is_closed()) {
+            return Ok(client.clone());
+        }
+        let client = self.open(door, broker_name, topic).await?;
+        *link = Some(client.clone());
+        Ok(client)
+    }
+
+    async fn open(&self, door: &Shared, broker_name: &str, topic: &str) -> Result<Client, Fault> {
+        let Ok(slot) = door.link_slots.clone().try_acquire_owned() else {
+            let remark = format_args!(
+                "the broker has reached its limit of {} connections to other brokers; spread \
+                 clients over the brokers, or raise the open-file limit",
+                door.setup.limits.links
+            );
+            return refuse(Code::TooManyRequests, remark);
+        };
+        let mut cause = io::Error::from(io::ErrorKind::NotFound);
+        for address in addresses(door, broker_name, topic).await? {
+            let connect = async {
+                let stream = door.setup.dialer.dial(address, None).await?;
+                Client::until(stream, door.setup.limits.ping, self.closed.clone()).await
+            };
+            match timeout(CONNECT_TIMEOUT, connect).await {
+                Ok(Ok((client, connection))) => {
+                    tokio::spawn(async move {
+                        connection.await;
+                        drop(slot);
+                    });
+                    return Ok(client);
+                }
+                Ok(Err(error)) => cause = error,
+                Err(elapsed) => cause = elapsed.into(),
+            }
+        }
+        Err(unreachable(broker_name, cause))
+    }
+}
+
+/// The leader's, and then those of its followers, which pass connections on to it.
+async fn addresses(door: &Shared, broker_name: &str, topic: &str) -> Result<Vec<String>, Fault> {
+    // A broker that has lost the topic is still asked, so that the refusal is its own.
+    for topic in [topic, &door.broker.settings.cluster_name] {
+        let route = door.route_cache.refresh(topic).await.unwrap_or_default();
+        if let Some(broker) = route.brokers.iter().find(|it| it.broker_name == broker_name) {
+            return Ok(broker.addresses.values().cloned().collect());
+        }
+    }
+    Err(unreachable(broker_name, "it is in no route"))
+}

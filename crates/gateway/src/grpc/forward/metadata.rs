@@ -1,0 +1,132 @@
+//! What a forwarded call says about its client, and how the other broker reads that.
+//!
+//! The client's own signature is passed on, so both brokers check the same user. Its address is
+//! passed on under the forwarding broker's signature, and believed only if that is a super user's.
+//! Otherwise rules see the address of the forwarding broker, which has checked the true one.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderValue, header};
+use kerolox_broker::Settings;
+use kerolox_grpc::CLIENT_ID;
+use kerolox_grpc::schema::Code;
+use kerolox_remoting::signature::Key;
+use tokio::time::Instant;
+use tonic::metadata::MetadataMap;
+
+use super::{Forwarder, unreachable};
+use crate::grpc::guard::{DATE, unhex};
+use crate::grpc::refusal::{Fault, refuse};
+
+/// The name of the broker that the call is meant for.
+const TARGET: &str = "x-kerolox-broker";
+const CLIENT_ADDRESS: &str = "x-kerolox-client-address";
+const SIGNER: &str = "x-kerolox-signer";
+const SIGNATURE: &str = "x-kerolox-signature";
+
+/// A user's name has up to 255 bytes. A longer value cannot be a signature, and is not kept.
+const CREDENTIAL_BYTES_MAX: usize = 1024;
+
+/// The other broker is given this much less time, so that its answer reaches the client.
+const WAY_BACK: Duration = Duration::from_millis(50);
+
+/// A client's signature, and the date that it is of.
+pub(in crate::grpc) struct Credentials {
+    authorization: HeaderValue,
+    date: HeaderValue,
+}
+
+/// Where a call comes from.
+pub(in crate::grpc) struct Origin {
+    pub address: SocketAddr,
+    pub is_forwarded: bool,
+    pub credentials: Option<Arc<Credentials>>,
+}
+
+impl Origin {
+    /// `peer` is the other end of the connection.
+    pub fn read(headers: &HeaderMap, peer: SocketAddr, settings: &Settings) -> Result<Self, Fault> {
+        let Some(target) = headers.get(TARGET) else {
+            return Ok(Self {
+                address: peer,
+                is_forwarded: false,
+                credentials: credentials(headers),
+            });
+        };
+        if target.as_bytes() != settings.broker_name.as_bytes() {
+            let remark = format_args!(
+                "a call for broker {target:?} was forwarded to {:?}; check the addresses that the \
+                 brokers advertise",
+                settings.broker_name
+            );
+            return refuse(Code::InternalServerError, remark);
+        }
+        let address = proven_address(headers, peer, settings).unwrap_or(peer);
+        Ok(Self { address, is_forwarded: true, credentials: None })
+    }
+}
+
+/// Copied, as the headers share the connection's buffer.
+fn credentials(headers: &HeaderMap) -> Option<Arc<Credentials>> {
+    let copy = |name: &str| {
+        let value = headers.get(name).filter(|value| value.len() <= CREDENTIAL_BYTES_MAX)?;
+        HeaderValue::from_bytes(value.as_bytes()).ok()
+    };
+    let authorization = copy(header::AUTHORIZATION.as_str())?;
+    let date = copy(DATE).unwrap_or(HeaderValue::from_static(""));
+    Some(Arc::new(Credentials { authorization, date }))
+}
+
+fn proven_address(
+    headers: &HeaderMap,
+    peer: SocketAddr,
+    settings: &Settings,
+) -> Option<SocketAddr> {
+    let text = |name| str::from_utf8(headers.get(name)?.as_bytes()).ok();
+    let address = text(CLIENT_ADDRESS)?.parse().ok()?;
+    let has_signed = |password: &[u8]| {
+        let signature = text(SIGNATURE).and_then(unhex).unwrap_or_default();
+        Key::new(password).has_signed_text(&signed_text(headers), &signature)
+    };
+    let claim = settings.guard.claim(text(SIGNER), peer.ip());
+    claim.prove(has_signed).ok()?.is_super().then_some(address)
+}
+
+/// It ties the address to one client's call, and cannot be mistaken for a client's date.
+fn signed_text(headers: &HeaderMap) -> Vec<u8> {
+    let mut text = b"kerolox forward".to_vec();
+    for name in [CLIENT_ADDRESS, CLIENT_ID, header::AUTHORIZATION.as_str()] {
+        text.push(b'\n');
+        text.extend(headers.get(name).map_or(&[][..], HeaderValue::as_bytes));
+    }
+    text
+}
+
+impl Forwarder {
+    pub(super) fn metadata(&self, broker_name: &str) -> Result<MetadataMap, Fault> {
+        let value = |text: &str| {
+            HeaderValue::from_bytes(text.as_bytes())
+                .map_err(|cause| unreachable(broker_name, cause))
+        };
+        let time_left = (self.deadline - Instant::now()).saturating_sub(WAY_BACK);
+        let mut headers = HeaderMap::new();
+        headers.insert(TARGET, value(broker_name)?);
+        headers.insert(CLIENT_ID, value(&self.session.id)?);
+        headers.insert(CLIENT_ADDRESS, value(&self.address.to_string())?);
+        headers.insert("x-mq-language", value(self.session.language)?);
+        headers.insert("grpc-timeout", value(&format!("{}m", time_left.as_millis()))?);
+        if let Some(credentials) = &self.credentials {
+            headers.insert(header::AUTHORIZATION, credentials.authorization.clone());
+            headers.insert(DATE, credentials.date.clone());
+        }
+        if let Some(signer) = &self.door.setup.dialer.signer {
+            let signature = signer.key().sign_text(&signed_text(&headers));
+            let signature = String::from_iter(signature.map(|byte| format!("{byte:02x}")));
+            headers.insert(SIGNER, value(signer.user())?);
+            headers.insert(SIGNATURE, value(&signature)?);
+        }
+        Ok(MetadataMap::from_headers(headers))
+    }
+}
