@@ -1,8 +1,10 @@
-//! Wakes the readers that wait for a queue to grow. A queue that nobody waits on costs nothing.
+//! Wakes the pulls that wait for a queue to grow. A queue that nobody waits on costs nothing.
+//!
+//! All of a queue's pulls are woken, as each of them gets the message. Receives compete for it, and
+//! are woken one at a time by [`Parking`](crate::pop::Parking).
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -15,10 +17,6 @@ pub(crate) struct Arrivals(Mutex<HashMap<QueueId, Arc<Notify>>>);
 impl Arrivals {
     /// Each queue's readers are woken once, and register again if they go on waiting.
     pub fn wake(&self, queues: impl Iterator<Item = QueueId>) {
-        // Appends to one queue come side by side.
-        let mut last = None;
-        let queues = queues.filter(|&queue| last.replace(queue) != Some(queue));
-        let queues = queues.flat_map(|queue| [queue, queue.topic.any_queue()]);
         let mut waiting = self.0.lock();
         if waiting.is_empty() {
             return;
@@ -28,18 +26,16 @@ impl Arrivals {
         woken.iter().for_each(|readers| readers.notify_waiters());
     }
 
-    /// Waits for `queue` to change, for as long as `patience` says. With `None`, that is for ever.
-    pub async fn wait(&self, queue: QueueId, patience: impl FnOnce() -> Option<Duration>) {
+    /// Waits for `queue` to change, unless it has already.
+    pub async fn wait(&self, queue: QueueId, has_changed: impl FnOnce() -> bool) {
         let (_registration, woken) = {
             let mut waiting = self.0.lock();
             let readers = waiting.entry(queue).or_default();
             (Registration { arrivals: self, queue }, readers.clone().notified_owned())
         };
         // Asked after registering, so that no arrival falls between the two.
-        match patience() {
-            None => woken.await,
-            Some(Duration::ZERO) => {}
-            Some(patience) => drop(tokio::time::timeout(patience, woken).await),
+        if !has_changed() {
+            woken.await;
         }
     }
 }

@@ -24,6 +24,13 @@ pub enum Error {
     BadFilter(String),
     #[error("the broker has reached its limit of {limit} {things}; remove some, or add a broker")]
     Limit { things: &'static str, limit: usize },
+    #[error(
+        "the broker has reached its limit of {0} queues in use, so a queue that has never had a \
+             message takes none; delete topics, or add a broker"
+    )]
+    TooManyQueues(usize),
+    #[error("the search has reached its limit of work without a match; give a shorter time range")]
+    SearchTooLong,
     #[error("topic {0:?} does not exist on this broker; create it, or check its name")]
     NoTopic(String),
     #[error("the topic was deleted while the message was on its way, so it was not stored")]

@@ -147,16 +147,6 @@ impl Ledger {
         })
     }
 
-    /// The queued message at a position that a client names.
-    pub fn resolve(&self, position: Position) -> Result<Found, Error> {
-        let is_before_the_log = position < self.state().extent().start;
-        let found = match is_before_the_log {
-            true => self.find_imported(position)?,
-            false => self.resolve_if(position, |_| true)?,
-        };
-        found.ok_or(Error::NoMessage(position))
-    }
-
     /// A body can hold a well-formed record. So what lies at a position only says which queue to
     /// ask, and counts if that queue's index has a message at exactly this position.
     pub fn resolve_if(

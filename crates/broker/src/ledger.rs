@@ -19,11 +19,34 @@ use crate::format::{ClockHistory, SavedSettings, TimeMark};
 use crate::repair::LostMessages;
 use crate::run_cache::RunCache;
 use crate::shared_settings::Values;
-use crate::state::{Outcome, Shared, State};
+use crate::state::{Outcome, QueueId, Shared, State};
 use crate::{Clock, Error, Settings};
 
-/// The log shares the pool of blocking threads, and must never queue behind cold reads.
-const DISK_TURNS: usize = 16;
+/// A kind of work that may wait for the disk. Each has threads of its own, so none waits behind
+/// another. Together they leave enough of the runtime's blocking threads to the log.
+#[derive(Clone, Copy)]
+pub(crate) enum Work {
+    /// For a consumer or a producer: a cold read, a transaction's decision, a retry.
+    Read,
+    /// A search of the key index, of names or of held messages.
+    Query,
+    /// Figures about many queues.
+    Statistics,
+    /// For the scheduler, retention or the clock. Each does one piece of work at a time.
+    Chore,
+}
+
+impl Work {
+    const ALL: [Self; 4] = [Self::Read, Self::Query, Self::Statistics, Self::Chore];
+
+    fn threads_max(self) -> usize {
+        match self {
+            Self::Read => 12,
+            Self::Query | Self::Statistics => 2,
+            Self::Chore => 4,
+        }
+    }
+}
 
 #[derive(Clone)]
 pub(crate) struct Ledger(Arc<Parts>);
@@ -39,7 +62,8 @@ pub(crate) struct Parts {
     pub unlogged_clock: Mutex<ClockHistory>,
     pub unlogged_settings: Mutex<SavedSettings>,
     log: Arc<dyn Log<Outcome>>,
-    disk_turns: Arc<Semaphore>,
+    /// For each kind of [`Work`].
+    threads: [Arc<Semaphore>; 4],
 }
 
 impl Deref for Ledger {
@@ -69,7 +93,7 @@ impl Ledger {
             unlogged_clock: Mutex::default(),
             unlogged_settings: Mutex::default(),
             log,
-            disk_turns: Arc::new(Semaphore::new(DISK_TURNS)),
+            threads: Work::ALL.map(|kind| Arc::new(Semaphore::new(kind.threads_max()))),
         }))
     }
 
@@ -161,6 +185,15 @@ impl Ledger {
         Ok(())
     }
 
+    /// Checks that a message for this queue does not take the broker past its limit of queues.
+    pub fn check_room_for(&self, state: &State, queue: QueueId) -> Result<(), Error> {
+        let limit = self.settings.queues_in_use_max;
+        if state.queues.count() >= limit && !state.queues.contains(queue) {
+            return Err(Error::TooManyQueues(limit));
+        }
+        Ok(())
+    }
+
     pub fn propose(&self, commands: Commands, priority: Priority) -> Pending<Outcome> {
         let level = commands.required_level();
         if level > FIRST_LEVEL && level > self.level() {
@@ -200,14 +233,23 @@ impl Ledger {
         }
     }
 
-    /// Runs work that may wait for the disk, off the runtime's threads.
+    /// Runs a read that may wait for the disk, off the runtime's threads.
     pub async fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let (ledger, turn) = (self.clone(), self.disk_turns.clone().acquire_owned().await);
+        self.blocking_as(Work::Read, work).await
+    }
+
+    pub async fn blocking_as<T: Send + 'static>(
+        &self,
+        kind: Work,
+        work: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let ledger = self.clone();
+        let thread = self.threads[kind as usize].clone().acquire_owned().await;
         let work = move || {
-            let _turn = turn;
+            let _thread = thread;
             work(&ledger)
         };
         self.reader.disk().offload(work).await

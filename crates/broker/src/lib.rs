@@ -22,6 +22,7 @@ mod format;
 pub mod groups;
 mod index;
 pub mod joining;
+mod key_scan;
 mod ledger;
 pub mod load;
 pub mod locks;
@@ -51,7 +52,7 @@ pub mod tracking;
 pub mod transactions;
 mod upgrade;
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -63,7 +64,7 @@ use tokio_util::task::TaskTracker;
 
 pub use clock::{Clock, SystemClock};
 pub use error::Error;
-use ledger::Ledger;
+use ledger::{Ledger, Work};
 pub use selector::{Dialect, Selector};
 pub use settings::Settings;
 pub use standby::Standby;
@@ -105,6 +106,7 @@ pub struct Broker {
     own_log: Option<Arc<LocalLog<Outcome>>>,
     marker: clock::Marker,
     chores: Chores,
+    scheduler_passes: Arc<AtomicU64>,
 }
 
 impl Broker {
@@ -166,6 +168,7 @@ impl Broker {
             shared_settings,
             marker,
             chores: Chores::default(),
+            scheduler_passes: Arc::default(),
             settings: ledger.settings.clone(),
             ledger: ledger.clone(),
             own_log: None,
@@ -182,8 +185,11 @@ impl Broker {
     }
 
     fn start_chores(&self, ledger: Ledger) {
-        self.chores
-            .spawn(scheduler::Scheduler::new(ledger.clone(), self.transactions.clone()).run());
+        let passes = self.scheduler_passes.clone();
+        let scheduler =
+            scheduler::Scheduler::new(ledger.clone(), self.transactions.clone(), passes);
+        self.chores.spawn(scheduler.run());
+        self.chores.spawn(self.pops.watch_deadlines());
         self.chores.spawn(self.retention.clone().run());
         self.chores.spawn(self.clients.clone().send_delayed_notices());
 
@@ -250,6 +256,11 @@ impl Broker {
         Ok(self.marker.tick().await?)
     }
 
+    /// How often the scheduler has dealt with all that was due. For whoever moves the [`Clock`].
+    pub fn scheduler_passes(&self) -> u64 {
+        self.scheduler_passes.load(Ordering::Relaxed)
+    }
+
     /// The feature level of its log.
     pub fn level(&self) -> Level {
         self.ledger.level()
@@ -284,7 +295,7 @@ impl Broker {
         let saved = self.ledger.state().settings();
         self.settings.guard.follow(saved.map(|settings| settings.checks));
         let Some(log) = self.own_log.clone() else { return Ok(()) };
-        self.ledger.blocking(move |_| Ok(log.close()?)).await
+        self.ledger.blocking_as(Work::Chore, move |_| Ok(log.close()?)).await
     }
 }
 

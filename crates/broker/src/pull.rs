@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use kerolox_message::{Permission, QueueOffset, Record};
 
@@ -210,12 +209,12 @@ impl Pull {
 
     /// Waits until there may be more to read.
     pub async fn arrival(&self) {
-        let patience = || {
+        let has_changed = || {
             let state = self.ledger.state();
             let has_grown = Some(state.queues.get(self.queue).max) != self.next;
-            (has_grown || self.redirection(&state).is_some()).then_some(Duration::ZERO)
+            has_grown || self.redirection(&state).is_some()
         };
-        self.ledger.shared.arrivals.wait(self.queue, patience).await;
+        self.ledger.shared.arrivals.wait(self.queue, has_changed).await;
     }
 
     /// Where a reset sends this consumer, unless both its reading and its progress are there.

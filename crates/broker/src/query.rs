@@ -7,15 +7,11 @@ use kerolox_message::{Position, Record, Timestamp, property};
 
 use crate::Error;
 use crate::index::Found;
-use crate::ledger::Ledger;
+use crate::key_scan::{ANSWER_BYTES_MAX, KeyScan};
+use crate::ledger::{Ledger, Work};
 use crate::load::former_position;
 use crate::pull::MESSAGES_MAX;
 use crate::state::KeyHash;
-
-/// An answer ends with the message that takes it to this size.
-const BYTES_MAX: usize = 8 << 20;
-
-pub(crate) const ALWAYS: RangeInclusive<Timestamp> = Timestamp(0)..=Timestamp(u64::MAX);
 
 #[derive(Clone, Debug)]
 pub struct Query {
@@ -47,7 +43,7 @@ impl Queries {
 
     /// The record of the message whose receipt or delivery named this position.
     pub async fn view(&self, position: Position, topic: Option<&str>) -> Result<Vec<u8>, Error> {
-        let found = self.ledger.blocking(move |ledger| ledger.view(position)).await?;
+        let found = self.ledger.view(position).await?;
         check_topic(&found.record(), topic)?;
         Ok(self.ledger.outgoing([&found]))
     }
@@ -55,15 +51,14 @@ impl Queries {
     /// The topic of the message that is, or was held, at a position. Access is judged by this, and
     /// not by the topic that a request gives with the position.
     pub async fn topic_at(&self, position: Position) -> Result<String, Error> {
-        self.ledger.blocking(move |ledger| Ok(ledger.view(position)?.record().topic.into())).await
+        Ok(self.ledger.view(position).await?.record().topic.into())
     }
 
     pub async fn by_key(&self, query: Query) -> Result<Matches, Error> {
         let Query { topic, key, stored, messages_max } = query;
-        let (hash, indexed_at, indexed_through) = {
+        let (topic_id, indexed_at, indexed_through) = {
             let state = self.ledger.state();
-            let hash = KeyHash::of(state.catalog.topic(&topic)?.id, &key);
-            (hash, state.keys.latest(), state.extent().end)
+            (state.catalog.topic(&topic)?.id, state.keys.latest(), state.extent().end)
         };
         let search = move |ledger: &Ledger| {
             let is_wanted = |record: &Record<'_>| {
@@ -71,9 +66,22 @@ impl Queries {
                 let mut names = keys.chain(record.properties.get(property::UNIQUE_ID));
                 record.topic == topic && names.any(|name| name == key)
             };
-            let (mut found, limit) = (Vec::new(), messages_max.clamp(1, MESSAGES_MAX));
-            for hash in [hash, KeyHash::of_id(&key)] {
-                found.extend(ledger.find(hash, stored.clone(), limit, is_wanted)?);
+            // The index still has expired messages, for as long as their segment stays.
+            let Some(start) = ledger.state().queues.first_position(topic_id) else {
+                return Ok(Vec::new());
+            };
+            let limit = messages_max.clamp(1, MESSAGES_MAX);
+            let mut found = Vec::new();
+            let mut is_cut_short = false;
+            for hash in [KeyHash::of(topic_id, &key), KeyHash::of_id(&key)] {
+                let scan = KeyScan { hash, stored: stored.clone(), start, limit };
+                match scan.queued(ledger, &is_wanted) {
+                    Err(Error::SearchTooLong) => is_cut_short = true,
+                    matches => found.extend(matches?),
+                }
+            }
+            if is_cut_short && found.is_empty() {
+                return Err(Error::SearchTooLong);
             }
             found.sort_by_cached_key(|found| Reverse(found.record().position));
             found.dedup_by_key(|found| found.record().position);
@@ -81,12 +89,13 @@ impl Queries {
             let fits = |found: &&Found| {
                 let before = bytes;
                 bytes += found.size();
-                before < BYTES_MAX
+                before < ANSWER_BYTES_MAX
             };
             let newest = Vec::from_iter(found.iter().take(limit).take_while(fits));
             Ok(ledger.outgoing(newest.into_iter().rev()))
         };
-        Ok(Matches { records: self.ledger.blocking(search).await?, indexed_at, indexed_through })
+        let records = self.ledger.blocking_as(Work::Query, search).await?;
+        Ok(Matches { records, indexed_at, indexed_through })
     }
 }
 
@@ -105,79 +114,53 @@ pub(crate) fn check_topic(record: &Record<'_>, named: Option<&str>) -> Result<()
     Err(Error::BadParameter(format!("that id is not of a message in {named:?}; check the topic")))
 }
 
-/// These may wait for the disk.
+/// A look-up by position is a read like any other. Only if the message is not there any more does it
+/// search the key index, and wait among the queries.
 impl Ledger {
+    /// The queued message at a position that a client names.
+    pub(crate) async fn resolve(&self, position: Position) -> Result<Found, Error> {
+        let found = if position < self.state().extent().start {
+            self.blocking_as(Work::Query, move |ledger| ledger.find_imported(position)).await?
+        } else {
+            self.blocking(move |ledger| Ok(ledger.resolve_if(position, |_| true)?)).await?
+        };
+        found.ok_or(Error::NoMessage(position))
+    }
+
     /// The message at a position, or the one that is or was held there.
-    pub(crate) fn view(&self, position: Position) -> Result<Found, Error> {
-        let missing = || Error::NoMessage(position);
-        let held = || self.shared.held.get(position)?.ok_or_else(missing);
-        let is_copy = |record: &Record<'_>| record.prepared_position == position;
-        match self.resolve(position) {
-            Err(Error::NoMessage(_)) => {}
-            found => return found,
+    pub(crate) async fn view(&self, position: Position) -> Result<Found, Error> {
+        if let Some(found) = self.blocking(move |ledger| ledger.read_in_place(position)).await? {
+            return Ok(found);
         }
+        let found = self.blocking_as(Work::Query, move |ledger| ledger.find_copy(position)).await?;
+        found.ok_or(Error::NoMessage(position))
+    }
+
+    /// The message that is queued or held at a position. May wait for the disk, as may the rest.
+    pub(crate) fn read_in_place(&self, position: Position) -> Result<Option<Found>, Error> {
+        if let Some(found) = self.resolve_if(position, |_| true)? {
+            return Ok(Some(found));
+        }
+        let held = || self.shared.held.get(position)?.ok_or(Error::NoMessage(position));
         match self.read_held(held) {
-            Err(Error::NoMessage(_)) => {}
-            found => return Ok(found?.1),
+            Ok((_, found)) => Ok(Some(found)),
+            Err(Error::NoMessage(_)) => Ok(None),
+            Err(cause) => Err(cause),
         }
-        self.find(KeyHash::of_origin(position), ALWAYS, 1, is_copy)?.pop().ok_or_else(missing)
+    }
+
+    /// The queued copy of a message that was held at a position, or lay there before its import.
+    pub(crate) fn find_copy(&self, origin: Position) -> Result<Option<Found>, Error> {
+        let is_copy = |record: &Record<'_>| {
+            record.prepared_position == origin || former_position(record) == Some(origin)
+        };
+        Ok(KeyScan::new(KeyHash::of_origin(origin), 1).queued(self, &is_copy)?.pop())
     }
 
     /// The message that lay at a position in the store that this one was imported from.
-    pub(crate) fn find_imported(&self, former: Position) -> Result<Option<Found>, Error> {
+    fn find_imported(&self, former: Position) -> Result<Option<Found>, Error> {
         let is_it = |record: &Record<'_>| former_position(record) == Some(former);
-        Ok(self.find(KeyHash::of_origin(former), ALWAYS, 1, is_it)?.pop())
-    }
-
-    /// The newest retained messages that the index has under `hash`, newest first.
-    fn find(
-        &self,
-        hash: KeyHash,
-        stored: RangeInclusive<Timestamp>,
-        limit: usize,
-        is_wanted: impl Fn(&Record<'_>) -> bool,
-    ) -> Result<Vec<Found>, Error> {
-        let is_match =
-            |record: &Record<'_>| stored.contains(&record.stored_at) && is_wanted(record);
-        self.find_with(hash, stored.clone(), limit, |at| Ok(self.resolve_if(at, is_match)?))
-    }
-
-    /// The same, where `read` says what lies at each candidate's position.
-    pub(crate) fn find_with(
-        &self,
-        hash: KeyHash,
-        stored: RangeInclusive<Timestamp>,
-        limit: usize,
-        read: impl Fn(Position) -> Result<Option<Found>, Error>,
-    ) -> Result<Vec<Found>, Error> {
-        let (mut open, extent) = {
-            let state = self.state();
-            (state.keys.open_chunk(hash), state.extent())
-        };
-        let (mut found, mut bytes, mut before) = (Vec::new(), 0, extent.end);
-        loop {
-            let earlier = [hash.bucket(), extent.start.0]..[hash.bucket(), before.0];
-            let chunk = match open.take() {
-                None if !earlier.is_empty() => self.shared.keys.last(earlier)?.map(|pair| pair.1),
-                open => open,
-            };
-            let Some(chunk) = chunk.filter(|chunk| chunk.latest >= *stored.start()) else {
-                return Ok(found);
-            };
-            for position in chunk.candidates(hash).take_while(|_| chunk.earliest <= *stored.end()) {
-                // A message may have one key twice.
-                if std::mem::replace(&mut before, position) == position {
-                    continue;
-                }
-                let Some(message) = read(position)? else { continue };
-                bytes += message.size();
-                found.push(message);
-                if found.len() == limit || bytes >= BYTES_MAX {
-                    return Ok(found);
-                }
-            }
-            before = chunk.first;
-        }
+        Ok(KeyScan::new(KeyHash::of_origin(former), 1).queued(self, &is_it)?.pop())
     }
 
     fn outgoing<'a>(&self, messages: impl IntoIterator<Item = &'a Found>) -> Vec<u8> {

@@ -59,7 +59,7 @@ impl Retries {
         retries_max: Option<i32>,
     ) -> Result<(), Error> {
         let config = self.groups.get(group).await?;
-        let found = self.ledger.blocking(move |ledger| ledger.resolve(position)).await?;
+        let found = self.ledger.resolve(position).await?;
         if config.retry_queues == 0 && again != Again::Never {
             return Ok(());
         }
@@ -156,6 +156,10 @@ impl Retries {
         let state = self.ledger.state();
         let topic = state.catalog.topic(&name)?;
         let queue = topic.queue(&name, fastrand::u32(..topic.config.write_queues.max(1)))?;
+        // A failed message must go somewhere, so a group's first queue is allowed past the limit.
+        if self.ledger.check_room_for(&state, queue).is_err() {
+            return Ok((name, topic.id.queue(0)));
+        }
         Ok((name, queue))
     }
 }

@@ -14,6 +14,9 @@ use crate::state::{QueueId, digests};
 const SCANNED_SLOTS_MAX: u64 = 16_384;
 const SCANNED_BYTES_MAX: usize = 4 << 20;
 
+/// The length of a SQL92 expression times the messages that it is run on. So a long one sees fewer.
+const EVALUATED_BYTES_MAX: usize = 4 << 20;
+
 /// A walk along a queue that gathers what a reader wants. It starts on the runtime's thread, and
 /// moves to a blocking one if the index or the log is not in memory.
 pub(crate) struct Scan {
@@ -28,7 +31,9 @@ pub(crate) struct Scan {
 
 impl Scan {
     pub fn new(queue: QueueId, offsets: std::ops::Range<QueueOffset>, wants: Wants) -> Self {
-        let end = offsets.end.min(offsets.start + SCANNED_SLOTS_MAX);
+        let evaluations_max = EVALUATED_BYTES_MAX / wants.selector.evaluated_bytes().max(1);
+        let slots_max = (evaluations_max as u64).clamp(1, SCANNED_SLOTS_MAX);
+        let end = offsets.end.min(offsets.start + slots_max);
         Self {
             queue,
             end,

@@ -5,7 +5,7 @@ use std::ops::Bound;
 use kerolox_message::name;
 
 use crate::groups::GroupConfig;
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, Work};
 use crate::state::Catalog;
 use crate::topics::TopicConfig;
 use crate::{Broker, Error, Name};
@@ -81,7 +81,7 @@ impl Broker {
                 }
             }
         };
-        self.ledger.blocking(search).await
+        self.ledger.blocking_as(Work::Query, search).await
     }
 }
 

@@ -26,7 +26,8 @@ enum Kind {
     All,
     /// With the sorted hashes that the index has for them.
     Tags(Tags, Vec<u32>),
-    Sql(Sql),
+    /// With the length of its text.
+    Sql(Sql, usize),
 }
 
 impl Selector {
@@ -41,7 +42,9 @@ impl Selector {
                     Kind::Tags(tags, hashes)
                 }
             },
-            Dialect::Sql => Kind::Sql(Sql::parse(expression).map_err(|cause| bad(&cause))?),
+            Dialect::Sql => {
+                Kind::Sql(Sql::parse(expression).map_err(|cause| bad(&cause))?, expression.len())
+            }
         }))
     }
 
@@ -52,20 +55,28 @@ impl Selector {
 
     /// Whether it looks at properties, which can take a while.
     pub fn reads_properties(&self) -> bool {
-        matches!(self.0, Kind::Sql(_))
+        matches!(self.0, Kind::Sql(..))
+    }
+
+    /// The length of the text that is evaluated for each message. Tags cost next to nothing.
+    pub(crate) fn evaluated_bytes(&self) -> usize {
+        match self.0 {
+            Kind::All | Kind::Tags(..) => 0,
+            Kind::Sql(_, bytes) => bytes,
+        }
     }
 
     /// False if a message with this tag hash cannot match, so need not be read.
     pub(crate) fn may_match(&self, tag: u32) -> bool {
         match &self.0 {
-            Kind::All | Kind::Sql(_) => true,
+            Kind::All | Kind::Sql(..) => true,
             Kind::Tags(_, hashes) => hashes.binary_search(&tag).is_ok(),
         }
     }
 
     /// False if a message with this digest cannot match, so need not be read.
     pub(crate) fn may_match_digest(&self, digest: Properties<'_>) -> bool {
-        let Kind::Sql(sql) = &self.0 else { return true };
+        let Kind::Sql(sql, _) = &self.0 else { return true };
         let is_unsure = Cell::new(false);
         let property = |key: &str| {
             let value = digest.get(key);
@@ -78,7 +89,7 @@ impl Selector {
     pub fn matches(&self, properties: Properties<'_>) -> bool {
         match &self.0 {
             Kind::All => true,
-            Kind::Sql(sql) => sql.matches(|key| properties.get(key)),
+            Kind::Sql(sql, _) => sql.matches(|key| properties.get(key)),
             Kind::Tags(tags, _) => {
                 properties.get(property::TAGS).is_some_and(|tag| tags.contains(tag))
             }

@@ -43,6 +43,8 @@ pub struct Settings {
     pub transaction_checks: u32,
     /// How long a send waits for its turn at the disk. Clients give up after 3 s.
     pub send_patience: Duration,
+    /// How many queues may have had a message. Each takes about 300 bytes until its topic is deleted.
+    pub queues_in_use_max: usize,
     pub guard: Guard,
     /// Users are copied only to a joining broker that has the same.
     pub cluster_secret: Option<Password>,
@@ -100,6 +102,7 @@ impl Default for Settings {
             transaction_check_interval: Duration::from_secs(30),
             transaction_checks: 15,
             send_patience: Duration::from_secs(2),
+            queues_in_use_max: 4_000_000,
             guard: Guard::default(),
             cluster_secret: None,
             shown_flags: BTreeMap::new(),

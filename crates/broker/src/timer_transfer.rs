@@ -9,8 +9,10 @@ use kerolox_message::{
 use kerolox_store::{Commands, Priority};
 
 use crate::Error;
+use crate::format::ScheduleId;
 use crate::format::command::Command;
-use crate::ledger::Ledger;
+use crate::key_scan::KeyScan;
+use crate::ledger::{Ledger, Work};
 use crate::state::{Held, KeyHash, Outcome, Reason};
 use crate::topics::{TopicConfig, Topics};
 
@@ -49,7 +51,7 @@ impl TimerTransfer {
         from: [u64; 2],
     ) -> Result<(Vec<PendingTimer>, Option<[u64; 2]>), Error> {
         let (timers, orphans, next) =
-            self.ledger.blocking(move |ledger| read_page(ledger, from)).await?;
+            self.ledger.blocking_as(Work::Query, move |ledger| read_page(ledger, from)).await?;
         self.discard(orphans).await?;
         Ok((timers, next))
     }
@@ -68,8 +70,10 @@ impl TimerTransfer {
         }
         self.topics.ensure(retry_topics).await?;
 
-        let (earlier_ids, commands) =
-            self.ledger.blocking(move |ledger| plan_import(ledger, &timers)).await?;
+        let (earlier_ids, commands) = self
+            .ledger
+            .blocking_as(Work::Query, move |ledger| plan_import(ledger, &timers))
+            .await?;
         let mut outcomes = self.ledger.submit(commands, Priority::Message).await?.into_iter();
         let mut ids = Vec::new();
         for earlier_id in earlier_ids {
@@ -143,12 +147,14 @@ fn read_page(ledger: &Ledger, from: [u64; 2]) -> Result<Page, Error> {
     let mut timers = Vec::new();
     let mut orphans = Vec::new();
     let mut bytes = 0;
-    let turns = ledger.shared.held.turns(from, PAGE_TIMERS_MAX + 1)?;
-    for (count, turn) in turns.into_iter().enumerate() {
+    let is_for_timers = |schedule: ScheduleId| !schedule.is_for_transactions();
+    let keys =
+        ledger.shared.held.schedules.merged_keys(is_for_timers, from, PAGE_TIMERS_MAX + 1)?;
+    for (count, key) in keys.into_iter().enumerate() {
         if count == PAGE_TIMERS_MAX || bytes >= PAGE_BYTES {
-            return Ok((timers, orphans, Some(turn)));
+            return Ok((timers, orphans, Some(key)));
         }
-        let id = Position(turn[1]);
+        let id = Position(key[1]);
         let (held, found) = match ledger.read_held(|| find_timer(ledger, id)?.ok_or(Error::NoTimer))
         {
             Err(Error::NoTimer) => continue,
@@ -183,7 +189,10 @@ fn plan_import(
         let queue = {
             let state = ledger.state();
             let topic = state.catalog.topic(record.topic)?;
-            topic.queue(record.topic, record.queue % topic.config.write_queues.max(1))?
+            let queue =
+                topic.queue(record.topic, record.queue % topic.config.write_queues.max(1))?;
+            ledger.check_room_for(&state, queue)?;
+            queue
         };
         // The positions in it are another broker's.
         let copy = Record {
@@ -213,8 +222,9 @@ fn find_copy(
             && other.body == record.body
     };
     let stored = record.stored_at..=record.stored_at;
-    let copies = ledger.find_with(KeyHash::of_held(unique_id), stored, COPIES_MAX, |position| {
-        let found = ledger.read_indexed(position)?.filter(|found| is_same(&found.record()));
+    let scan = KeyScan { stored, ..KeyScan::new(KeyHash::of_held(unique_id), COPIES_MAX) };
+    let copies = scan.run(ledger, &is_same, |position, is_match| {
+        let found = ledger.read_indexed(position)?.filter(|found| is_match(&found.record()));
         Ok(found.map(|found| found.without_body()))
     })?;
     for copy in copies {

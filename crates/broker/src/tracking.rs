@@ -2,9 +2,11 @@
 
 use kerolox_message::{Position, QueueOffset, Record, Timestamp, property};
 
+use crate::format::{ScheduleId, ScheduleKey, TopicId};
 use crate::index::Found;
-use crate::ledger::Ledger;
-use crate::query::{ALWAYS, Queries};
+use crate::key_scan::KeyScan;
+use crate::ledger::{Ledger, Work};
+use crate::query::Queries;
 use crate::state::{Held, KeyHash, Reason};
 use crate::{Error, Name};
 
@@ -12,7 +14,7 @@ use crate::{Error, Name};
 const COPIES_MAX: usize = 128;
 
 /// A listing of held messages looks at no more than this many.
-const TURNS_MAX: usize = 4096;
+const LISTED_KEYS_MAX: usize = 4096;
 
 /// One record of a message.
 pub struct Sighting {
@@ -67,10 +69,11 @@ impl Queries {
         let track = move |ledger: &Ledger| {
             let mut all = ledger.copies(&id)?;
             if let Some(position) = at.filter(|_| all.is_empty()) {
-                let found = match ledger.view(position) {
-                    Err(Error::NoMessage(_)) => return Ok(all),
-                    found => found?.without_body(),
+                let found = match ledger.read_in_place(position)? {
+                    None => ledger.find_copy(position)?,
+                    in_place => in_place,
                 };
+                let Some(found) = found.map(Found::without_body) else { return Ok(all) };
                 let record = found.record();
                 all = ledger
                     .copies(record.properties.get(property::UNIQUE_ID).unwrap_or_default())?;
@@ -84,7 +87,7 @@ impl Queries {
             all.sort_by_cached_key(|copy| copy.record().position);
             Ok(all)
         };
-        self.ledger.blocking(track).await
+        self.ledger.blocking_as(Work::Query, track).await
     }
 
     /// In the order in which they fall due, with where to go on from if there may be more.
@@ -93,26 +96,36 @@ impl Queries {
             let id_of = |name| ledger.state().catalog.topic(name).map(|topic| topic.id);
             let topic = wanted.topic.as_deref().map(id_of).transpose()?;
             let is_wanted = |held: &Held| {
-                let is_half = matches!(held.reason, Reason::Half { .. } | Reason::Undecided);
-                is_half == wanted.are_halves
+                held.is_transaction() == wanted.are_halves
                     && topic.is_none_or(|topic| topic == held.queue.topic)
                     && ledger.state().catalog.has_topic(held.queue.topic)
             };
-            let (index, mut all) = (&ledger.shared.held, Vec::new());
-            for (count, turn @ [_, id]) in (0..).zip(index.turns(wanted.from, TURNS_MAX + 1)?) {
-                if count == TURNS_MAX || all.len() == wanted.limit.min(COPIES_MAX) {
-                    return Ok((all, Some(turn)));
+            let index = &ledger.shared.held;
+            let limit = wanted.limit.min(COPIES_MAX);
+            let mut all = Vec::new();
+            let mut first = wanted.from;
+            let mut keys_seen = 0;
+            loop {
+                let keys = ledger.held_keys(topic, wanted.are_halves, first)?;
+                for &key @ [due, id] in &keys {
+                    if keys_seen == LISTED_KEYS_MAX || all.len() == limit {
+                        return Ok((all, Some(key)));
+                    }
+                    let find = || index.get(Position(id))?.filter(is_wanted).ok_or(Error::NoTimer);
+                    match ledger.read_held(find) {
+                        Ok((held, found)) => all.extend(holding(held, found.without_body())),
+                        Err(Error::NoTimer) => {}
+                        Err(cause) => return Err(cause),
+                    }
+                    keys_seen += 1;
+                    first = [due, id + 1];
                 }
-                let id = Position(id);
-                match ledger.read_held(|| index.get(id)?.filter(is_wanted).ok_or(Error::NoTimer)) {
-                    Ok((held, found)) => all.extend(holding(held, found.without_body())),
-                    Err(Error::NoTimer) => {}
-                    Err(cause) => return Err(cause),
+                if keys.len() <= COPIES_MAX {
+                    return Ok((all, None));
                 }
             }
-            Ok((all, None))
         };
-        self.ledger.blocking(list).await
+        self.ledger.blocking_as(Work::Query, list).await
     }
 }
 
@@ -129,10 +142,25 @@ fn holding(Held { reason, due, .. }: Held, found: Found) -> Option<Sighting> {
 
 /// These may wait for the disk.
 impl Ledger {
+    /// One more key than a page lists, from the schedules that may have such messages.
+    fn held_keys(
+        &self,
+        topic: Option<TopicId>,
+        are_halves: bool,
+        first: ScheduleKey,
+    ) -> Result<Vec<ScheduleKey>, Error> {
+        let is_wanted = |schedule: ScheduleId| match topic {
+            Some(topic) => schedule == ScheduleId::of(topic, are_halves),
+            None => schedule.is_for_transactions() == are_halves,
+        };
+        Ok(self.shared.held.schedules.merged_keys(is_wanted, first, COPIES_MAX + 1)?)
+    }
+
     fn copies(&self, id: &str) -> Result<Vec<Sighting>, Error> {
         let has_id = |record: &Record<'_>| record.properties.get(property::UNIQUE_ID) == Some(id);
-        let held = self.find_with(KeyHash::of_held(id), ALWAYS, COPIES_MAX, |position| {
-            let found = self.read_indexed(position)?.filter(|found| has_id(&found.record()));
+        let scan = KeyScan::new(KeyHash::of_held(id), COPIES_MAX);
+        let held = scan.run(self, &has_id, |position, is_match| {
+            let found = self.read_indexed(position)?.filter(|found| is_match(&found.record()));
             Ok(found.map(Found::without_body))
         })?;
         let mut all = Vec::new();
@@ -150,8 +178,9 @@ impl Ledger {
         all.retain(|it| it.state != Whereabouts::Ended || !living.contains(&it.record().stored_at));
 
         // These come second, so that a release between the two looks is not missed.
-        let queued = self.find_with(KeyHash::of_id(id), ALWAYS, COPIES_MAX, |position| {
-            Ok(self.resolve_if(position, has_id)?.map(Found::without_body))
+        let scan = KeyScan::new(KeyHash::of_id(id), COPIES_MAX);
+        let queued = scan.run(self, &has_id, |position, is_match| {
+            Ok(self.resolve_if(position, is_match)?.map(Found::without_body))
         })?;
         all.extend(queued.into_iter().map(|found| self.queued(found)));
         Ok(all)

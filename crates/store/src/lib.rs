@@ -45,7 +45,7 @@ pub use local::LocalLog;
 pub use log::{Cursor, DamageRecord, Entries, Header, Kind, Label, LogReader, Span, Wait};
 pub use monitor::{Monitor, SyncTimes, Vitals};
 pub use nodes::{CLOCK_TOLERANCE, CROWDED_SHARE, NodeFlags, NodeReport, Space, differing_flags};
-pub use options::{Flush, Options, Unsaved};
+pub use options::{Flush, Options, UNSAVED_BYTES_MAX, Unsaved};
 pub use replica::{Incoming, Replica, Shortfall, Stretch};
 pub use room::{Priority, Room};
 pub use seam::{Entry, Log, LogError, Needs, Pending, Repair, Repairing, StateMachine, Verdict};

@@ -8,7 +8,7 @@ use crate::reserve::Reserve;
 use crate::{Needs, Volume};
 
 /// A checkpoint also starts once unsaved state takes this much memory.
-const UNSAVED_BYTES_MAX: u64 = 16 << 20;
+pub const UNSAVED_BYTES_MAX: u64 = 16 << 20;
 
 /// On a small volume, a segment and the unsaved state each take at most one part in so many.
 const VOLUME_PARTS: u64 = 32;

@@ -129,3 +129,26 @@ async fn connections_that_park_all_they_can_leave_room_for_others() {
     assert_eq!(grpc.code(largest).await.unwrap(), Code::Ok);
     server.carries_on().await;
 }
+
+#[tokio::test]
+async fn a_parked_receive_of_a_peer_that_never_reads_holds_up_no_other_member() {
+    let server = Capped::start(USUAL, &[]).await;
+    server.client.ok(send("large", vec![7; 4 * MIB])).await;
+    // This fixes where the group starts, so that the next receive parks at once.
+    assert_eq!(server.client.call(pop(1)).await.code, 210);
+    let parked_pop = || with(pop(1), &[("pollTime", "100000")]);
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.set_recv_buffer_size(4096).unwrap();
+    let mut socket = socket.connect(server.broker).await.unwrap();
+    socket.write_all(&encode(&parked_pop())).await.unwrap();
+    socket.write_all(&encode(&pull("large", 0, "*")).repeat(24)).await.unwrap();
+    // Its answers have begun to pile up.
+    socket.read_u32().await.unwrap();
+
+    let (received, ()) = tokio::join!(server.client.ok(parked_pop()), async {
+        // One for each member, in case the first is still served.
+        server.client.ok(send("t", "one")).await;
+        server.client.ok(send("t", "two")).await;
+    });
+    assert_eq!(bodies(&received).len(), 1);
+}

@@ -11,7 +11,7 @@ use kerolox_store::StoreError;
 
 use crate::format::command::Command;
 use crate::format::{Held, Reason};
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, Work};
 use crate::send::Wishes;
 use crate::{Error, Settings};
 
@@ -50,7 +50,7 @@ pub(super) async fn bring_deadlines_forward(ledger: &Ledger, step: Duration) -> 
             Ok((commands, page.last().map(|held| held.span.position + 1)))
         };
         let commands;
-        (commands, next) = ledger.blocking(plan).await?;
+        (commands, next) = ledger.blocking_as(Work::Chore, plan).await?;
         ledger.commit(commands).await?;
     }
     Ok(())

@@ -10,8 +10,8 @@ use kerolox_store::{Commands, FIRST_LEVEL, Level};
 
 use super::access::Change;
 use super::{
-    Floor, Grant, GroupConfig, GroupId, QueueId, Reason, SavedSettings, TimeMark, TopicConfig,
-    TopicId,
+    Floor, Grant, GroupConfig, GroupId, QueueId, Reason, SavedSettings, ScheduleKey, TimeMark,
+    TopicConfig, TopicId,
 };
 use crate::Name;
 
@@ -116,6 +116,8 @@ commands! {
     33 => SeeGroups { groups: Vec<GroupId> },
     /// Counts a held or leased message that retention has just dropped.
     34 => CountUnread { topic: TopicId, group: Option<GroupId> },
+    /// Moves a page of the schedule that all topics share, from `first` on, to the topics' own.
+    35 => SortSchedule { first: ScheduleKey },
 }
 
 impl Command {

@@ -57,6 +57,16 @@ pub(crate) struct Held {
     pub written_at: Timestamp,
 }
 
+/// A place in a schedule: a due time, then an id. Equal times keep the order of sending.
+pub(crate) type ScheduleKey = [u64; 2];
+
+/// Twice a topic's id for its timers, and one more for its transactions. Feature level 2.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ScheduleId(pub u64);
+
+/// How many keys one `Command::SortSchedule` moves.
+pub(crate) const SORTED_KEYS_MAX: usize = 1024;
+
 /// Why a message is held, which says what happens when it falls due.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Reason {

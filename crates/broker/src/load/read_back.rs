@@ -56,14 +56,15 @@ impl Loaded {
 
     /// Reads and checks every held message.
     pub fn count_held(&self) -> Result<u64, Error> {
-        let (held, mut first, mut count) = (&self.0.shared.held, [0; 2], 0);
+        let (held, mut first, mut count) = (&self.0.shared.held, Position(0), 0);
         loop {
-            let turns = held.turns(first, PAGE_HELD)?;
-            for &[due, id] in &turns {
-                self.0.read_held(|| held.get(Position(id))?.ok_or_else(missed))?;
-                (first, count) = ([due, id + 1], count + 1);
+            let page = held.lying_within(first..Position(u64::MAX), PAGE_HELD)?;
+            for message in &page {
+                self.0.read(message.span)?;
+                first = message.span.position + 1;
+                count += 1;
             }
-            if turns.len() < PAGE_HELD {
+            if page.len() < PAGE_HELD {
                 return Ok(count);
             }
         }

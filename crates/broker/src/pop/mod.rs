@@ -5,19 +5,22 @@
 //! The group's committed offset is that of its first unacknowledged message, so it can switch to
 //! pulling and lose nothing.
 
+mod parking;
 mod plan;
 mod receive;
+mod wait_list;
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
 use kerolox_message::{QueueOffset, Record, Timestamp};
 use kerolox_store::{Commands, Priority};
-use tokio::sync::Mutex;
 
+use parking::ListId;
+pub(crate) use parking::Parking;
 use receive::read_leased;
-pub use receive::{Receive, Received};
+pub use receive::{Receive, Received, WakeUp};
+use wait_list::Interest;
 
 use crate::batch::Batch;
 use crate::format::command::Command;
@@ -68,23 +71,18 @@ pub struct Pops {
     groups: Groups,
     retries: Retries,
     stats: Stats,
-    turns: Arc<Turns>,
-}
-
-/// Receivers take turns at a queue, from choosing messages until the choice is applied. Applying
-/// checks the choice again, so this only saves wasted work, and readers may share a turn.
-struct Turns(Vec<Mutex<()>>, RandomState);
-
-impl Turns {
-    fn of(&self, reader: Reader) -> &Mutex<()> {
-        &self.0[self.1.hash_one(reader) as usize % self.0.len()]
-    }
+    parking: Arc<Parking>,
 }
 
 impl Pops {
     pub(crate) fn new(ledger: Ledger, groups: Groups, retries: Retries, stats: Stats) -> Self {
-        let turns = Turns((0..4096).map(|_| Mutex::new(())).collect(), RandomState::new());
-        Self { ledger, groups, retries, stats, turns: Arc::new(turns) }
+        let parking = Parking::connect(ledger.shared.clone());
+        Self { ledger, groups, retries, stats, parking }
+    }
+
+    /// The chore that wakes parked receives when leases end.
+    pub(crate) fn watch_deadlines(&self) -> impl Future<Output = ()> + use<> {
+        self.parking.clone().run(self.ledger.clone())
     }
 
     /// Checks a request, and fixes where the group starts in the queues that are new to it.
@@ -96,24 +94,48 @@ impl Pops {
             )));
         }
         self.groups.ensure(&request.group).await?;
-        let (receive, starts) = {
+        let (list, read_queues) = {
             let state = self.ledger.state();
             let group = check_reader(&self.ledger, &state, &request.group, &request.topic, false)?;
             let topic = state.catalog.topic(&request.topic)?;
-            let numbers = match request.queue {
-                Some(number) => topic.queue(&request.topic, number).map(|_| number..number + 1)?,
-                None => 0..topic.config.read_queues,
-            };
-            let readers = numbers.clone().map(|number| (group, topic.id.queue(number)));
+            if let Some(number) = request.queue {
+                topic.queue(&request.topic, number)?;
+            }
+            let list = ListId { topic: topic.id, group, is_ordered: request.is_ordered };
+            (list, topic.config.read_queues)
+        };
+        self.start_where_new(&request, list, read_queues).await?;
+        let attempt = request.attempt.clone().filter(|_| request.is_ordered);
+        let interest = Interest { queue: request.queue, attempt };
+        Ok(Receive::new(self.clone(), request, self.parking.join(list, interest, read_queues)))
+    }
+
+    /// Only a group's first receive in a while looks at all of the topic's queues.
+    async fn start_where_new(
+        &self,
+        request: &Request,
+        list: ListId,
+        read_queues: u32,
+    ) -> Result<(), Error> {
+        let numbers = match request.queue {
+            Some(number) => vec![number],
+            None => {
+                let unstarted = self.parking.unstarted(list, read_queues);
+                unstarted.unwrap_or_else(|| (0..read_queues).collect())
+            }
+        };
+        let starts = {
+            let state = self.ledger.state();
+            let readers = numbers.into_iter().map(|number| (list.group, list.topic.queue(number)));
             let starts: Vec<_> = readers
                 .filter(|&reader| !state.has_start(reader))
                 .map(|reader| self.start(&state, reader, request.starts_from_min))
                 .collect();
             check_room(&state, starts.len())?;
-            (Receive::new(self.clone(), request, group, topic.id, numbers), starts)
+            starts
         };
         self.ledger.commit(starts).await?;
-        Ok(receive)
+        Ok(())
     }
 
     fn start(&self, state: &State, (group, queue): Reader, from_min: bool) -> Command {

@@ -1,10 +1,11 @@
 //! What a receive may take from a queue now. No I/O, no clock.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use kerolox_message::{QueueOffset, Timestamp};
 
-use super::Request;
+use crate::Name;
 use crate::state::{Lease, Reader, State};
 
 /// At its limit, a reader gets only messages that come again, until it acknowledges some.
@@ -14,6 +15,47 @@ const QUEUE_LEASES_MAX: usize = 100_000;
 /// have gone away stop nobody.
 const LEASES_PLENTY: usize = 1_000_000;
 const QUEUE_LEASES_SCARCE_MAX: usize = 256;
+
+/// The limit may rise with no change to a reader's own queue. So a reader at its limit looks again.
+const LOOK_INTERVAL_AT_LIMIT: Duration = Duration::from_millis(500);
+
+/// What a wait list knows of one queue.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct QueueStatus {
+    /// Any receive would get something.
+    pub is_ready: bool,
+    /// When it may become ready with no command.
+    pub look_again_at: Option<Timestamp>,
+    /// A repeat of this ordered attempt would get its messages again.
+    pub attempt: Option<Name>,
+    /// The messages that have never been delivered.
+    pub backlog: u64,
+    pub needs_start: bool,
+}
+
+pub(super) fn status(
+    state: &State,
+    reader: Reader,
+    is_ordered: bool,
+    now: Timestamp,
+) -> QueueStatus {
+    let bounds = state.queues.get(reader.1);
+    let next = state.progress.next_to_receive(reader).unwrap_or(bounds.max);
+    let mut status = QueueStatus {
+        backlog: bounds.max.0.saturating_sub(next.max(bounds.min).0),
+        needs_start: !state.has_start(reader),
+        ..QueueStatus::default()
+    };
+    match plan(state, reader, is_ordered, None, 1, now) {
+        Ok(_) => status.is_ready = true,
+        Err(Idle(until)) => {
+            let window = state.progress.leases.window(reader).filter(|_| is_ordered);
+            status.attempt = window.and_then(|window| window.attempt.clone());
+            status.look_again_at = until;
+        }
+    }
+    status
+}
 
 pub(super) struct Work {
     /// Where the reader is.
@@ -31,7 +73,8 @@ pub(super) struct Idle(pub Option<Timestamp>);
 pub(super) fn plan(
     state: &State,
     reader: Reader,
-    request: &Request,
+    is_ordered: bool,
+    attempt: Option<&Name>,
     count: usize,
     now: Timestamp,
 ) -> Result<Work, Idle> {
@@ -43,17 +86,16 @@ pub(super) fn plan(
     let limit =
         if leases.count() < LEASES_PLENTY { QUEUE_LEASES_MAX } else { QUEUE_LEASES_SCARCE_MAX };
     let is_full = window.is_some_and(|window| window.leases.len() >= limit);
-    if is_full || request.is_ordered && window.is_some() {
+    if is_full || is_ordered && window.is_some() {
         work.fresh = from..from;
     }
 
     let mut deadlines = leases.deadlines(reader).map(|(deadline, _)| deadline);
-    let wakes_at = if request.is_ordered { deadlines.next_back() } else { deadlines.next() };
+    let wakes_at = if is_ordered { deadlines.next_back() } else { deadlines.next() };
     match window {
-        Some(window) if request.is_ordered => {
+        Some(window) if is_ordered => {
             let is_blocked = wakes_at > Some(now);
-            work.is_repeat =
-                is_blocked && request.attempt.is_some() && window.attempt == request.attempt;
+            work.is_repeat = is_blocked && attempt.is_some() && window.attempt.as_ref() == attempt;
             if is_blocked && !work.is_repeat {
                 return Err(Idle(wakes_at));
             }
@@ -71,7 +113,8 @@ pub(super) fn plan(
         None => {}
     }
     if work.again.is_empty() && work.fresh.is_empty() {
-        return Err(Idle(wakes_at));
+        let soon = is_full.then(|| now + LOOK_INTERVAL_AT_LIMIT);
+        return Err(Idle(wakes_at.into_iter().chain(soon).min()));
     }
     Ok(work)
 }

@@ -7,7 +7,8 @@ use kerolox_message::{QueueOffset, Record, Timestamp};
 use kerolox_store::StoreError;
 use tracing::error;
 
-use super::plan::{Idle, Work, gaps, plan};
+use super::parking::{Claim, Member};
+use super::plan::{Work, gaps, plan};
 use super::{Pops, Request, token_after};
 use crate::Error;
 use crate::format::command::Command;
@@ -15,15 +16,11 @@ use crate::index::Found;
 use crate::ledger::Ledger;
 use crate::pull::Wants;
 use crate::scan::Scan;
-use crate::state::{Grant, GroupId, Lease, Outcome, Reader, Source, TopicId};
+use crate::state::{Grant, Lease, Outcome, Reader, Source};
 use crate::stats::Count;
 
 /// One try looks into at most this many of the queues that have something.
 const QUEUES_MAX: usize = 64;
-
-/// Sleep runs by another clock than deadlines do. This bounds the error when that one is set.
-/// It is also how soon a reader at its limit of leases looks again.
-const SLEEP_MAX: Duration = Duration::from_millis(500);
 
 const PAUSE_WHEN_STUCK: Duration = Duration::from_secs(60);
 
@@ -39,14 +36,28 @@ pub struct Received {
     pub backlog: u64,
 }
 
-/// To poll for long, alternate [`Receive::take`] and [`Receive::arrival`].
+/// To poll for long, call [`Receive::take`] once, and then [`Receive::arrival`] and [`WakeUp::take`]
+/// until there is something.
 pub struct Receive {
     pops: Pops,
     request: Request,
-    group: GroupId,
-    topic: TopicId,
-    numbers: Range<u32>,
+    member: Member,
     replays: bool,
+}
+
+/// A queue has something, and of the parked receives only this one has been told.
+///
+/// Take at once, or drop it, which tells the next receive.
+pub struct WakeUp<'a> {
+    receive: &'a Receive,
+    claim: Claim,
+}
+
+impl WakeUp<'_> {
+    /// It may still be nothing: the filter may pass over it, or another receive may come first.
+    pub async fn take(self) -> Result<Received, Error> {
+        self.receive.take_from(Some(self.claim)).await
+    }
 }
 
 /// What was read from one queue.
@@ -87,14 +98,8 @@ impl Haul {
 }
 
 impl Receive {
-    pub(super) fn new(
-        pops: Pops,
-        request: Request,
-        group: GroupId,
-        topic: TopicId,
-        numbers: Range<u32>,
-    ) -> Self {
-        Self { pops, request, group, topic, numbers, replays: false }
+    pub(super) fn new(pops: Pops, request: Request, member: Member) -> Self {
+        Self { pops, request, member, replays: false }
     }
 
     /// When an ordered receive delivers a message again, it is then followed by those after it
@@ -105,60 +110,35 @@ impl Receive {
 
     /// Takes what there is now, which may be nothing.
     pub async fn take(&self) -> Result<Received, Error> {
+        self.take_from(None).await
+    }
+
+    /// Waits until there is something to take. Parked receives are woken in the order of their coming.
+    pub async fn arrival(&self) -> WakeUp<'_> {
+        WakeUp { receive: self, claim: self.member.park(self.pops.ledger.now()).await }
+    }
+
+    async fn take_from(&self, mut first: Option<Claim>) -> Result<Received, Error> {
         let wants = self.request.wants.clone().within_limits();
         let mut haul = Haul { parts: Vec::new(), wants, failure: None };
-        let (mut turns, mut busy) = (Vec::new(), None);
-        for reader in self.candidates() {
-            match self.pops.turns.of(reader).try_lock() {
-                _ if !haul.has_room() => break,
-                Ok(turn) => {
-                    turns.push(turn);
-                    self.gather(reader, &mut haul).await;
-                }
-                Err(_) => busy = busy.or(Some(reader)),
-            }
+        let mut claims = Vec::new();
+        while haul.has_room() && claims.len() < QUEUES_MAX {
+            let claim = first.take().or_else(|| self.member.claim_free(self.pops.ledger.now()));
+            let Some(mut claim) = claim else { break };
+            self.gather(claim.lock().await, &mut haul).await;
+            claims.push(claim);
         }
-        if let Some(reader) = busy.filter(|_| haul.parts.is_empty()) {
-            // Nobody waits for a turn while holding one.
-            turns.clear();
-            turns.push(self.pops.turns.of(reader).lock().await);
-            self.gather(reader, &mut haul).await;
+        // It waits for a busy queue only while it has no other, so no two receives wait for each other.
+        if claims.is_empty()
+            && let Some(mut claim) = self.member.claim_any()
+        {
+            self.gather(claim.lock().await, &mut haul).await;
+            claims.push(claim);
         }
-        let received = self.lease(haul.parts).await?;
+        let mut received = self.lease(haul.parts).await?;
+        drop(claims);
+        received.backlog = self.member.backlog();
         haul.failure.filter(|_| received.queues.is_empty()).map_or(Ok(received), Err)
-    }
-
-    /// Waits until there may be more to take.
-    pub async fn arrival(&self) {
-        let ledger = &self.pops.ledger;
-        let patience = || {
-            let (now, state) = (ledger.now(), ledger.state());
-            let times = self.readers().filter_map(|reader| {
-                plan(&state, reader, &self.request, 1, now)
-                    .map_or_else(|Idle(at)| at, |_| Some(now))
-            });
-            times.min().map(|time| time.since(now).min(SLEEP_MAX))
-        };
-        let awaited =
-            self.request.queue.map_or(self.topic.any_queue(), |one| self.topic.queue(one));
-        ledger.shared.arrivals.wait(awaited, patience).await;
-    }
-
-    /// From a random queue on, so that none is starved.
-    fn readers(&self) -> impl Iterator<Item = Reader> {
-        let Range { start, end } = self.numbers;
-        let first = fastrand::u32(start..=end);
-        (first..end).chain(start..first).map(|number| (self.group, self.topic.queue(number)))
-    }
-
-    /// A repeated attempt gets its own messages and no others.
-    fn candidates(&self) -> Vec<Reader> {
-        let (now, state) = (self.pops.ledger.now(), self.pops.ledger.state());
-        let work = |reader| Some((reader, plan(&state, reader, &self.request, 1, now).ok()?));
-        let mut found: Vec<_> = self.readers().filter_map(work).collect();
-        let has_repeats = found.iter().any(|(_, work)| work.is_repeat);
-        found.retain(|(_, work)| work.is_repeat == has_repeats);
-        found.into_iter().take(QUEUES_MAX).map(|(reader, _)| reader).collect()
     }
 
     async fn gather(&self, reader: Reader, haul: &mut Haul) {
@@ -166,7 +146,9 @@ impl Receive {
         let (count, now) = (haul.wants.messages_max, ledger.now());
         let (Work { from, mut again, fresh, is_repeat }, gaps) = {
             let state = ledger.state();
-            let Ok(work) = plan(&state, reader, &self.request, count, now) else { return };
+            let Request { is_ordered, ref attempt, .. } = self.request;
+            let planned = plan(&state, reader, is_ordered, attempt.as_ref(), count, now);
+            let Ok(work) = planned else { return };
             let replays = self.replays && !work.is_repeat;
             let gaps = if replays { gaps(&state, reader, &work.again) } else { Vec::new() };
             (work, gaps)
@@ -293,7 +275,7 @@ impl Receive {
         for part in parts {
             let offsets = part.offsets();
             let Part { reader: (group, queue), grant, records } = part;
-            taken.push((queue, grant.next, offsets, records));
+            taken.push(((group, queue), grant.next, offsets, records));
             commands.push(Command::Lease {
                 group,
                 queue,
@@ -302,21 +284,13 @@ impl Receive {
         }
         let mut received = Received { token, ..Received::default() };
         for (outcome, part) in ledger.commit(commands).await?.into_iter().zip(taken) {
-            let (queue, next, offsets, records) = part;
+            let (reader @ (_, queue), next, offsets, records) = part;
             if outcome == Outcome::Done && !offsets.is_empty() {
                 let count = Count { messages: offsets.len() as u64, bytes: records.len() as u64 };
-                stats.traffic.note_read((self.group, queue), next, count);
+                stats.traffic.note_read(reader, next, count);
                 received.queues.push((queue.number, offsets));
                 join(&mut received.records, records);
             }
-        }
-
-        let state = ledger.state();
-        for reader in self.readers() {
-            let (bounds, next) =
-                (state.queues.get(reader.1), state.progress.next_to_receive(reader));
-            received.backlog +=
-                bounds.max.0.saturating_sub(next.unwrap_or(bounds.max).max(bounds.min).0);
         }
         Ok(received)
     }

@@ -16,7 +16,7 @@ use super::topic_size;
 use crate::Error;
 use crate::format::command::Command;
 use crate::format::{Queue, QueueId};
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, Work};
 use crate::state::{Class, Place, Readership};
 
 /// The queues of one proposal, which then takes about 40 KiB.
@@ -79,7 +79,7 @@ impl Expirer {
         let oversized = Vec::from_iter(self.ledger.state().queues.order.oversized());
         for (topic, bytes_max) in oversized {
             let plan = move |ledger: &Ledger| Ok(topic_size::expiries(ledger, topic, bytes_max)?);
-            let mut expiries = self.ledger.blocking(plan).await?;
+            let mut expiries = self.ledger.blocking_as(Work::Chore, plan).await?;
             while !expiries.is_empty() {
                 let page = expiries.split_off(expiries.len().saturating_sub(PAGE_QUEUES));
                 self.ledger.commit_as(Priority::Expiry, page).await?;
@@ -96,7 +96,11 @@ impl Expirer {
         classes.retain(|&(_, (first, _))| first < end);
         for &(class, _) in &classes {
             let rules = rules.clone();
-            if !self.ledger.blocking(move |_| Ok(may_all_go(&rules, class, end)?)).await? {
+            if !self
+                .ledger
+                .blocking_as(Work::Chore, move |_| Ok(may_all_go(&rules, class, end)?))
+                .await?
+            {
                 return Ok(());
             }
         }
@@ -119,8 +123,10 @@ impl Expirer {
     ) -> Result<Option<Place>, Error> {
         loop {
             let rules = rules.clone();
-            let Page { expiries, last } =
-                self.ledger.blocking(move |_| Ok(plan(&rules, class, after, end)?)).await?;
+            let Page { expiries, last } = self
+                .ledger
+                .blocking_as(Work::Chore, move |_| Ok(plan(&rules, class, after, end)?))
+                .await?;
             let is_productive = expiries.len() >= PAGE_QUEUES / 2;
             self.ledger.commit_as(priority, expiries).await?;
             if last.is_none() || !is_productive {

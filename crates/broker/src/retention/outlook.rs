@@ -12,7 +12,7 @@ use super::Retention;
 use super::expiry::queues_before;
 use super::rules::Rules;
 use crate::format::{LogTime, TopicId};
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, Work};
 use crate::{Error, Name};
 
 /// Counting what is overdue looks into at most so many queues, the oldest first.
@@ -71,7 +71,7 @@ impl Retention {
                 is_full: rules.space.room.is_full(),
             })
         };
-        self.ledger.blocking(gather).await
+        self.ledger.blocking_as(Work::Statistics, gather).await
     }
 
     /// What has been deleted unread, for at most `limit` pairs of a topic and a group. The oldest
@@ -152,7 +152,10 @@ impl GraceReporter {
 
         let rules = rules.clone();
         // The pass itself reports a checkpoint that cannot be read.
-        let Ok((overdue, _)) = ledger.blocking(move |_| Ok(overdue(&rules)?)).await else { return };
+        let Ok((overdue, _)) = ledger.blocking_as(Work::Chore, move |_| Ok(overdue(&rules)?)).await
+        else {
+            return;
+        };
         for Overdue { topic, messages, expires_at } in overdue.iter().take(REMINDER_TOPICS_MAX) {
             warn!(
                 ?topic, messages, expires_at = %expires_at.utc(),

@@ -100,6 +100,26 @@ impl Rules {
         Ok(self.horizon(class)?.is_past(position, stored_at))
     }
 
+    /// Whether a half message has waited for a producer for so long that it is listed as undecided.
+    pub fn has_waited_too_long(
+        &self,
+        topic: TopicId,
+        id: Position,
+        stored_at: Timestamp,
+    ) -> Result<bool, StoreError> {
+        if self.is_old(topic, id, stored_at)? {
+            return Ok(true);
+        }
+        // The marks of its time go with its first segment. Then its store time has to tell.
+        let is_trimmed = id < self.ledger.state().extent().start;
+        Ok(is_trimmed
+            && self.is_older_by_wall_clock(stored_at, self.retention_of(topic).min(self.retention)))
+    }
+
+    fn is_older_by_wall_clock(&self, stored_at: Timestamp, retention: Duration) -> bool {
+        self.now.since(stored_at) > retention && self.history.grace_left(retention).is_none()
+    }
+
     /// Whether a half message is older than the retention time of its topic.
     pub fn is_past_retention(&self, held: Held) -> Result<bool, StoreError> {
         if !self.is_old(held.queue.topic, held.id, held.written_at)? {
@@ -115,7 +135,7 @@ impl Rules {
             Err(StoreError::Damaged { .. }) => held.written_at,
             Err(cause) => return Err(cause),
         };
-        Ok(self.now.since(stored_at) > retention && self.history.grace_left(retention).is_none())
+        Ok(self.is_older_by_wall_clock(stored_at, retention))
     }
 
     /// Whether a crowded volume or the size limit asks for the space at this position.

@@ -12,7 +12,7 @@ use super::rules::Rules;
 use crate::Error;
 use crate::format::command::Command;
 use crate::format::{Held, Reason, Source};
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, Work};
 use crate::state::Reader;
 
 const PAGE_MESSAGES_MAX: usize = 1024;
@@ -60,13 +60,16 @@ pub(super) async fn trim(
         let mut sweep = Sweep::new(rules.clone(), end, version != earlier.compacted_version);
         loop {
             let commands;
-            (commands, sweep) = ledger.blocking(move |_| Ok((sweep.next_page()?, sweep))).await?;
+            (commands, sweep) =
+                ledger.blocking_as(Work::Chore, move |_| Ok((sweep.next_page()?, sweep))).await?;
             let is_done = commands.is_empty();
             let priority = if sweep.has_copies { Priority::Move } else { Priority::Reclaim };
             ledger.submit(commands, priority).await?;
 
             let needed;
-            (needed, sweep) = ledger.blocking(move |_| Ok((sweep.first_needed()?, sweep))).await?;
+            (needed, sweep) = ledger
+                .blocking_as(Work::Chore, move |_| Ok((sweep.first_needed()?, sweep)))
+                .await?;
             trim_to(ledger, needed, (is_crowded && is_done).then_some(gain_min)).await?;
             if is_done {
                 break;

@@ -232,7 +232,9 @@ impl Sends {
             Permission::WRITE,
         )?;
         let any = || fastrand::u32(..topic.config.write_queues.max(1));
-        topic.queue(send.topic, send.queue.unwrap_or_else(any))
+        let queue = topic.queue(send.topic, send.queue.unwrap_or_else(any))?;
+        self.ledger.check_room_for(&state, queue)?;
+        Ok(queue)
     }
 
     /// Proposes what is staged, and empties the stage.

@@ -26,14 +26,16 @@ impl State {
         let (command, records) = Command::decode(bytes).map_err(|cause| unknown(&cause))?;
         let span =
             Span { position: position + (bytes.len() - records.len()), size: records.len() as u32 };
-        if command.level() > self.level() {
+        let level = self.level();
+        if command.level() > level {
             return Err(unknown(&"it is of a higher feature level than the log"));
         }
         if !records.is_empty() {
             self.clock.note_record(span.end());
         }
+        effects.changed_readers.extend(reader_of(&command));
         let append = |state: &mut Self, queue, effects: &mut Effects| {
-            effects.stirred_queues.push(queue);
+            effects.changed_queues.push(queue);
             state.append(queue, span.position, records).map_err(|cause| unknown(&cause))
         };
         let held = |queue, reason, due, written_at| Held {
@@ -50,31 +52,32 @@ impl State {
             Command::Hold { queue, reason, due, at } => {
                 return Ok(self.hold(held(queue, reason, due, at), records));
             }
-            Command::Release { id, queue } => match self.holds.remove(id)? {
+            Command::Release { id, queue } => match self.holds.remove(id, level)? {
                 Some(_) => return append(self, queue, effects),
                 None => false,
             },
-            Command::Defer { id, due, at } => match self.holds.remove(id)? {
+            Command::Defer { id, due, at } => match self.holds.remove(id, level)? {
                 Some(old) => return Ok(self.hold(held(old.queue, Reason::Timed, due, at), records)),
                 None => false,
             },
-            Command::Discard { id } => self.holds.remove(id)?.is_some(),
+            Command::Discard { id } => self.holds.remove(id, level)?.is_some(),
             Command::Move { id, at } => {
-                let found = self.holds.change(id, |held| Held { span, written_at: at, ..held })?;
-                found.then(|| self.index_held(span.position, records)).is_some()
-            }
-            Command::Postpone { id, reason, due } => {
-                self.holds.change(id, |held| Held { reason, due, ..held })?
-            }
-            Command::GiveUp { id, due, queue } => {
-                match self.holds.change(id, |held| Held {
-                    reason: Reason::Undecided,
-                    due,
-                    ..held
-                })? {
-                    true => return append(self, queue, effects),
-                    false => false,
+                let found = self.holds.move_record(id, span, at)?;
+                if found {
+                    self.index_held(span.position, records);
                 }
+                found
+            }
+            Command::Postpone { id, reason, due } => self.holds.postpone(id, reason, due, level)?,
+            Command::GiveUp { id, due, queue } => {
+                if self.holds.postpone(id, Reason::Undecided, due, level)? {
+                    return append(self, queue, effects);
+                }
+                false
+            }
+            Command::SortSchedule { first } => {
+                self.holds.sort_schedule(first, level)?;
+                true
             }
 
             Command::PutTopic { name, config, replaces } => {
@@ -134,7 +137,7 @@ impl State {
             Command::Reset { group, queue, offset } => {
                 self.progress.reset((group, queue), offset, position);
                 self.see_group(group);
-                effects.stirred_queues.push(queue);
+                effects.changed_queues.push(queue);
                 true
             }
             Command::Settle { group, queue, offset } => {
@@ -156,23 +159,18 @@ impl State {
                     && self.progress.lease((group, queue), grant)
             }
             Command::Acknowledge { group, queue, offset, token } => {
-                let found = self.progress.end_lease((group, queue), offset, token);
-                effects.stirred_queues.extend(self.is_unblocked((group, queue)).then_some(queue));
-                found
+                self.progress.end_lease((group, queue), offset, token)
             }
             Command::Extend { group, queue, offset, token, new_token, deadline } => {
                 let leases = &mut self.progress.leases;
                 let lease = leases.current((group, queue), offset, token);
                 let lease = lease.map(|lease| Lease { token: new_token, deadline, ..lease });
-                effects.stirred_queues.push(queue);
                 lease.map(|lease| leases.put((group, queue), offset, lease)).is_some()
             }
             Command::Bury { group, queue, offset, token, to } => {
                 if self.catalog.has_topic(to.topic)
                     && self.progress.end_lease((group, queue), offset, token)
                 {
-                    let is_unblocked = self.is_unblocked((group, queue));
-                    effects.stirred_queues.extend(is_unblocked.then_some(queue));
                     return append(self, to, effects);
                 }
                 false
@@ -186,9 +184,11 @@ impl State {
             Command::User { name, change } => self.users.apply(name, change),
 
             Command::Begin { queue, offset } => {
+                effects.changed_queues.push(queue);
                 self.catalog.has_topic(queue.topic) && self.queues.begin(queue, offset)
             }
             Command::Expire { queue, min, floor } => {
+                effects.changed_queues.push(queue);
                 self.count_expired_unread(queue, min);
                 self.queues.expire(queue, min, floor)
             }
@@ -242,12 +242,6 @@ impl State {
         Ok(if found { Outcome::Done } else { Outcome::Missed })
     }
 
-    /// Whether an ordered receiver that waited for acknowledgements has new messages to go on to.
-    fn is_unblocked(&self, reader: Reader) -> bool {
-        self.progress.leases.window(reader).is_none()
-            && self.progress.next_to_receive(reader) < Some(self.queues.get(reader.1).max)
-    }
-
     fn index_held(&mut self, position: Position, record: &[u8]) {
         if let Ok(record) = Record::parse(record)
             && let Some(id) = record.properties.get(property::UNIQUE_ID)
@@ -266,7 +260,8 @@ impl State {
             leases.put(reader, offset, Lease { source: Source::Held(held.id), ..lease });
         }
         self.index_held(held.id, record);
-        self.holds.insert(held);
+        self.queues.reserve(held.queue);
+        self.holds.insert(held, self.level());
         Outcome::Stored { offset: QueueOffset(0), position: held.id }
     }
 
@@ -319,5 +314,19 @@ impl State {
         }
         let offset = first_offset.ok_or(RecordError::Truncated)?;
         Ok(Outcome::Stored { offset, position: first })
+    }
+}
+
+/// The reader whose offset or leases a command may change.
+fn reader_of(command: &Command) -> Option<Reader> {
+    match *command {
+        Command::CommitOffset { group, queue, .. }
+        | Command::Start { group, queue, .. }
+        | Command::Reset { group, queue, .. }
+        | Command::Lease { group, queue, .. }
+        | Command::Acknowledge { group, queue, .. }
+        | Command::Extend { group, queue, .. }
+        | Command::Bury { group, queue, .. } => Some((group, queue)),
+        _ => None,
     }
 }

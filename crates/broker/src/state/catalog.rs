@@ -18,11 +18,6 @@ impl TopicId {
         QueueId { topic: self, number }
     }
 
-    /// Stands for all of its queues, where one is waited on.
-    pub fn any_queue(self) -> QueueId {
-        self.queue(u32::MAX)
-    }
-
     pub fn all_queues(self) -> RangeInclusive<QueueId> {
         self.queue(0)..=self.queue(u32::MAX)
     }

@@ -4,20 +4,13 @@
 //! was first written. Retention may move its record forward, and the id stays.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use kerolox_message::Position;
-use kerolox_store::{Changes, Checkpoint, Resident, StoreError, Table};
-use parking_lot::Mutex;
-use tokio::sync::Notify;
+use kerolox_message::{Position, Timestamp};
+use kerolox_store::{Changes, Checkpoint, Level, Resident, Span, StoreError, Table};
 
+use super::schedules::Schedules;
 pub use crate::format::Awaiting;
-use crate::format::{Held, Reason};
-
-/// A place in the schedule: a due time, then an id. Equal times keep the order of sending.
-pub(crate) type Turn = [u64; 2];
-
-const NO_TURN: Turn = [u64::MAX; 2];
+use crate::format::{Held, Reason, SORTED_KEYS_MAX, ScheduleId, ScheduleKey};
 
 /// The readable side. Its methods may wait for the disk.
 #[derive(Clone)]
@@ -25,16 +18,7 @@ pub(crate) struct HeldIndex {
     by_position: Table<1, Held>,
     /// The present position of each id that has moved.
     moved: Table<1, Position>,
-    schedule: Table<2, ()>,
-    alarm: Arc<Alarm>,
-}
-
-/// Saves the scheduler from scanning past the turns that it has dealt with.
-#[derive(Default)]
-struct Alarm {
-    /// No turn that needs the scheduler lies before this.
-    earliest: Mutex<Turn>,
-    moved_up: Notify,
+    pub schedules: Schedules,
 }
 
 impl HeldIndex {
@@ -65,32 +49,6 @@ impl HeldIndex {
         let pairs = self.by_position.first([part.start.0]..[part.end.0], limit)?;
         Ok(pairs.into_iter().map(|(_, held)| held).collect())
     }
-
-    /// The first `limit` turns from `first` on.
-    pub fn turns(&self, first: Turn, limit: usize) -> Result<Vec<Turn>, StoreError> {
-        Ok(self.schedule.first(first..NO_TURN, limit)?.into_iter().map(|(turn, ())| turn).collect())
-    }
-
-    pub fn alarm(&self) -> Turn {
-        *self.alarm.earliest.lock()
-    }
-
-    /// Gives the turn to scan from, and clears the alarm. The caller sets it for what it leaves.
-    pub fn take_alarm(&self) -> Turn {
-        std::mem::replace(&mut self.alarm.earliest.lock(), NO_TURN)
-    }
-
-    pub fn set_alarm(&self, turn: Turn) {
-        let mut earliest = self.alarm.earliest.lock();
-        if turn < *earliest {
-            *earliest = turn;
-            self.alarm.moved_up.notify_one();
-        }
-    }
-
-    pub async fn alarm_moved_up(&self) {
-        self.alarm.moved_up.notified().await;
-    }
 }
 
 pub(crate) struct Holds {
@@ -105,8 +63,7 @@ impl Holds {
         let index = HeldIndex {
             by_position: Table::open(checkpoint, "held")?,
             moved: Table::open(checkpoint, "moved")?,
-            schedule: Table::open(checkpoint, "schedule")?,
-            alarm: Arc::default(),
+            schedules: Schedules::restore(checkpoint)?,
         };
         let bytes = Resident::load(checkpoint, "held bytes")?;
         Ok(Self { index, bytes, counts: Resident::load(checkpoint, "held counts")? })
@@ -115,13 +72,14 @@ impl Holds {
     pub(super) fn save(&mut self, changes: &mut Changes) {
         self.index.by_position.save(changes);
         self.index.moved.save(changes);
-        self.index.schedule.save(changes);
+        self.index.schedules.save(changes);
         self.bytes.save(changes);
         self.counts.save(changes);
     }
 
-    pub(super) fn unsaved_bytes(&self) -> usize {
-        200 * self.index.by_position.unsaved_count()
+    pub fn unsaved_bytes(&self) -> usize {
+        // Each change of a message changes up to two keys of a schedule. Sorting changes only keys.
+        200 * self.index.by_position.unsaved_count().max(self.index.schedules.unsaved_count() / 2)
     }
 
     pub(super) fn index(&self) -> &HeldIndex {
@@ -147,44 +105,71 @@ impl Holds {
         }
     }
 
-    pub(super) fn insert(&mut self, held: Held) {
-        let Held { id, span, due, .. } = held;
-        self.index.by_position.insert([span.position.0], held);
-        if span.position != id {
-            self.index.moved.insert([id.0], span.position);
-        }
-        self.index.schedule.insert([due.0, id.0], ());
-        self.index.set_alarm([due.0, id.0]);
+    pub(super) fn insert(&mut self, held: Held, level: Level) {
+        self.index.by_position.insert([held.span.position.0], held);
+        self.index.schedules.insert(held, level);
         self.tally(held, 1);
     }
 
-    pub(super) fn remove(&mut self, id: Position) -> Result<Option<Held>, StoreError> {
+    pub(super) fn remove(
+        &mut self,
+        id: Position,
+        level: Level,
+    ) -> Result<Option<Held>, StoreError> {
         let Some(held) = self.index.get(id)? else { return Ok(None) };
         self.index.by_position.remove([held.span.position.0]);
         if held.span.position != id {
             self.index.moved.remove([id.0]);
         }
-        self.index.schedule.remove([held.due.0, id.0]);
+        self.index.schedules.remove(held, level)?;
         self.tally(held, -1);
         Ok(Some(held))
     }
 
-    /// Readers take no lock, so the new entries go in before the old ones go out.
-    pub(super) fn change(
+    /// Readers take no lock, so the new entries go in before the old one goes out.
+    pub(super) fn move_record(
         &mut self,
         id: Position,
-        change: impl FnOnce(Held) -> Held,
+        span: Span,
+        written_at: Timestamp,
     ) -> Result<bool, StoreError> {
         let Some(old) = self.index.get(id)? else { return Ok(false) };
-        let new = change(old);
-        self.insert(new);
-        if new.span.position != old.span.position {
-            self.index.by_position.remove([old.span.position.0]);
-        }
-        if new.due != old.due {
-            self.index.schedule.remove([old.due.0, id.0]);
-        }
+        let new = Held { span, written_at, ..old };
+        self.index.by_position.insert([span.position.0], new);
+        self.index.moved.insert([id.0], span.position);
+        self.index.by_position.remove([old.span.position.0]);
+        self.tally(new, 1);
         self.tally(old, -1);
         Ok(true)
+    }
+
+    pub(super) fn postpone(
+        &mut self,
+        id: Position,
+        reason: Reason,
+        due: Timestamp,
+        level: Level,
+    ) -> Result<bool, StoreError> {
+        let Some(old) = self.index.get(id)? else { return Ok(false) };
+        let new = Held { reason, due, ..old };
+        self.index.by_position.insert([new.span.position.0], new);
+        self.index.schedules.replace(old, new, level)?;
+        self.tally(new, 1);
+        self.tally(old, -1);
+        Ok(true)
+    }
+
+    pub(super) fn sort_schedule(
+        &mut self,
+        first: ScheduleKey,
+        level: Level,
+    ) -> Result<(), StoreError> {
+        let schedules = &self.index.schedules;
+        for [_, id] in schedules.keys(ScheduleId::SHARED, first, SORTED_KEYS_MAX)? {
+            if let Some(held) = self.index.get(Position(id))? {
+                schedules.replace(held, held, level)?;
+            }
+        }
+        Ok(())
     }
 }

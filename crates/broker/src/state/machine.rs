@@ -1,17 +1,18 @@
 //! The state as the store drives it, and as the rest of the broker shares it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use kerolox_store::{
     Changes, Checkpoint, Commands, Entry, HIGHEST_LEVEL, Needs, StateMachine, StoreError,
 };
-use parking_lot::{RwLock, RwLockWriteGuard};
+use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 
 use super::digests::DigestTable;
 use super::{Chunks, Effects, HeldIndex, Marks, Outcome, Runs, State};
 use crate::access::Guard;
 use crate::arrivals::Arrivals;
 use crate::format::command::{self, Command};
+use crate::pop::Parking;
 use crate::topics::Announcer;
 
 pub(crate) struct Shared {
@@ -23,7 +24,10 @@ pub(crate) struct Shared {
     pub keys: Chunks,
     pub held: HeldIndex,
     pub marks: Marks,
+    /// Parked pulls.
     pub arrivals: Arrivals,
+    /// Parked receives, while this node leads.
+    pub parking: Mutex<Weak<Parking>>,
 }
 
 pub(crate) struct Machine {
@@ -46,6 +50,7 @@ impl Machine {
             held: state.holds.index().clone(),
             marks: state.clock.marks().clone(),
             arrivals: Arrivals::default(),
+            parking: Mutex::default(),
             state: RwLock::new(state),
         };
         Ok(Self {
@@ -87,7 +92,16 @@ impl StateMachine for Machine {
             self.guard.follow(state.settings().map(|settings| settings.checks));
         }
         drop(state);
-        self.shared.arrivals.wake(effects.stirred_queues.drain(..));
+
+        // The commands about one queue come side by side.
+        effects.changed_queues.dedup();
+        effects.changed_readers.dedup();
+        let parking = self.shared.parking.lock().upgrade();
+        if let Some(parking) = parking {
+            parking.note_changes(&effects.changed_queues, &effects.changed_readers);
+        }
+        effects.changed_readers.clear();
+        self.shared.arrivals.wake(effects.changed_queues.drain(..));
         Ok(outcomes)
     }
 

@@ -1,5 +1,6 @@
 //! The state that the log builds. Only `apply` changes it.
 
+mod alarms;
 mod apply;
 mod catalog;
 mod clock;
@@ -12,6 +13,7 @@ mod losses;
 mod machine;
 mod progress;
 mod queues;
+mod schedules;
 mod unread;
 mod users;
 
@@ -21,11 +23,12 @@ use kerolox_store::{Changes, Checkpoint, FIRST_LEVEL, Level, Resident, StoreErro
 pub(crate) use crate::format::{
     Grant, GroupId, Held, Lease, Queue, QueueId, Reason, Source, TopicId,
 };
+pub(crate) use alarms::Alarms;
 pub(crate) use catalog::Catalog;
 pub(crate) use clock::Marks;
 pub(crate) use expiry_order::{Class, Place};
 pub use held::Awaiting;
-pub(crate) use held::{HeldIndex, Holds, Turn};
+pub(crate) use held::{HeldIndex, Holds};
 pub(crate) use keys::{Chunks, KeyHash, Keys};
 pub(crate) use leases::Leases;
 use losses::Losses;
@@ -72,8 +75,10 @@ pub enum Outcome {
 /// What the rest of the broker must hear about after an entry.
 #[derive(Default)]
 struct Effects {
-    /// Those in which a waiting reader may now find something.
-    stirred_queues: Vec<QueueId>,
+    /// Those in which a parked pull or receive of any group may now find something else.
+    changed_queues: Vec<QueueId>,
+    /// Those whose offset or leases may have changed.
+    changed_readers: Vec<Reader>,
     changed_topics: Vec<Name>,
     has_changed_settings: bool,
 }

@@ -63,7 +63,7 @@ struct Stored {
 }
 
 pub(crate) struct Queues {
-    /// A queue is here from its first message on.
+    /// A queue is here from its first message on, also if that is held.
     queues: Resident<QueueId, Stored>,
     pub order: ExpiryOrder,
     runs: Runs,
@@ -137,6 +137,21 @@ impl Queues {
         self.queues.get(&id).map(|stored| stored.queue).unwrap_or_default()
     }
 
+    pub fn count(&self) -> usize {
+        self.queues.len()
+    }
+
+    /// Whether it has had a message, and so takes memory.
+    pub fn contains(&self, id: QueueId) -> bool {
+        self.queues.contains_key(&id)
+    }
+
+    /// Where the first message lies that a topic retains.
+    pub fn first_position(&self, topic: TopicId) -> Option<Position> {
+        let queues = self.queues.range(topic.all_queues()).map(|(_, stored)| &stored.queue);
+        queues.filter(|queue| !queue.is_empty()).map(|queue| queue.floor.position).min()
+    }
+
     /// When the first message in the log that is still in a queue was stored.
     pub fn oldest_stored_at(&self) -> Option<Timestamp> {
         self.order.first().map(|(_, id)| self.get(id).floor.stored_at)
@@ -204,6 +219,13 @@ impl Queues {
             self.index_bytes -= RUN_SLOTS_MAX * size_of::<Slot>();
         }
         offset
+    }
+
+    /// Counts the queue of a held message now, as its release cannot be refused.
+    pub(super) fn reserve(&mut self, id: QueueId) {
+        if !self.contains(id) {
+            self.queues.insert(id, Stored::default());
+        }
     }
 
     pub(super) fn begin(&mut self, id: QueueId, offset: QueueOffset) -> bool {

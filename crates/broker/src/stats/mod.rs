@@ -19,7 +19,7 @@ pub use outlook::Outlook;
 pub use standing::{Backlog, Standing};
 pub use traffic::{Totals, Traffic};
 
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, Work};
 use crate::offsets::Offsets;
 use crate::state::{Queue, QueueId, Slot};
 use crate::{Error, pull};
@@ -161,7 +161,7 @@ impl Stats {
             }
             Ok(entries)
         };
-        self.ledger.blocking(read).await
+        self.ledger.blocking_as(Work::Statistics, read).await
     }
 
     pub async fn storage(&self) -> Result<Storage, Error> {
@@ -173,7 +173,7 @@ impl Stats {
             let disk_used = ledger.reader.disk().volume().ok().map(|volume| volume.share_used());
             Ok(Storage { log: extent.start..extent.end, disk_used, oldest })
         };
-        self.ledger.blocking(gather).await
+        self.ledger.blocking_as(Work::Statistics, gather).await
     }
 
     fn id(&self, topic: &str, queue: u32) -> Option<QueueId> {

@@ -3,9 +3,15 @@
 use kerolox_message::{QueueOffset, Timestamp};
 
 use super::Stats;
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, Work};
 use crate::state::{GroupId, QueueId, Reader, TopicId};
 use crate::{Error, Name};
+
+/// A request for one group's progress is refused if its topics have more queues than this.
+const PROGRESS_QUEUES_MAX: usize = 131_072;
+
+/// The list of backlogs ends with the topic that takes it to so many queues.
+const BACKLOG_QUEUES_MAX: usize = 1_000_000;
 
 /// Where a group stands in one queue.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,12 +70,18 @@ impl Stats {
             for name in topics {
                 let topic = ledger.state().catalog.find_topic(&name).map(|topic| topic.id);
                 for queue in topic.into_iter().flat_map(|topic| readable_queues(ledger, topic)) {
+                    if standings.len() == PROGRESS_QUEUES_MAX {
+                        return Err(Error::BadParameter(format!(
+                            "the group's topics have over {PROGRESS_QUEUES_MAX} queues; \
+                             ask about one topic at a time"
+                        )));
+                    }
                     standings.push(stats.standing(group, &name, queue)?);
                 }
             }
             Ok(standings)
         };
-        self.ledger.blocking(gather).await
+        self.ledger.blocking_as(Work::Statistics, gather).await
     }
 
     /// The topics in which a group has an offset. A first commit takes up to 200 ms to show.
@@ -95,15 +107,18 @@ impl Stats {
         let gather = move |ledger: &Ledger| {
             let (mut backlogs, mut from) = (Vec::new(), (GroupId(0), TopicId(0)));
             let next = |from| ledger.state().progress.pairs_from(from).next();
+            let mut queues = 0;
             while backlogs.len() < limit
+                && queues < BACKLOG_QUEUES_MAX
                 && let Some((group, topic)) = next(from)
             {
                 backlogs.extend(stats.backlog(group, topic)?);
+                queues += readable_queues(ledger, topic).len().max(1);
                 from = (group, TopicId(topic.0 + 1));
             }
             Ok(backlogs)
         };
-        self.ledger.blocking(gather).await
+        self.ledger.blocking_as(Work::Statistics, gather).await
     }
 
     fn backlog(&self, group: GroupId, topic: TopicId) -> Result<Option<Backlog>, Error> {
@@ -196,7 +211,10 @@ impl Stats {
     }
 }
 
-fn readable_queues(ledger: &Ledger, topic: TopicId) -> impl Iterator<Item = QueueId> + use<> {
+fn readable_queues(
+    ledger: &Ledger,
+    topic: TopicId,
+) -> impl ExactSizeIterator<Item = QueueId> + use<> {
     let count = ledger.state().catalog.topic_by_id(topic).map(|(_, it)| it.config.read_queues);
     (0..count.unwrap_or(0)).map(move |number| topic.queue(number))
 }

@@ -185,13 +185,18 @@ impl Fixture {
 
     /// Moves the clock, and waits until the scheduler has dealt with all that is then due.
     pub async fn pass(&self, time: Duration) {
-        // Equal times keep the order of sending, so this one goes last.
+        // So the log goes on after that time, as it does in a broker that is in use.
         let due = property("TIMER_DELIVER_MS", self.now() + time);
-        let end = self.offsets_in("clock", 0).end;
         self.try_send("clock", 0, "tick", &due).await.unwrap();
         self.advance(time).await;
-        self.until("the scheduler catches up", async || self.offsets_in("clock", 0).end > end)
-            .await;
+        self.catch_up().await;
+    }
+
+    /// Waits until the scheduler has dealt with all that is due now.
+    pub async fn catch_up(&self) {
+        // The pass that is under way may have begun earlier.
+        let passes = self.scheduler_passes();
+        self.until("the scheduler catches up", async || self.scheduler_passes() > passes + 1).await;
     }
 
     /// Has two hours pass, which with less retention removes the segment that is first now.
@@ -329,6 +334,28 @@ pub fn request<'a>(topic: &'a str, queue: u32, messages: &'a [Entry<'a>]) -> Sen
 
 pub fn entry<'a>(body: &'a [u8], properties: &'a str) -> Entry<'a> {
     Entry { flag: 0, body, properties: Properties(properties) }
+}
+
+/// A message as an import finds it, for queue 0.
+pub fn imported<'a>(topic: &'a str, body: &'a [u8], properties: &'a str) -> Record<'a> {
+    let sent = request(topic, 0, &[]);
+    Record {
+        topic,
+        queue: 0,
+        offset: QueueOffset(0),
+        position: Position(0),
+        flag: 0,
+        sys_flag: 0,
+        born_at: sent.born_at,
+        born_host: sent.born_host,
+        stored_at: START,
+        store_host: sent.born_host,
+        reconsume_times: 0,
+        prepared_position: Position(0),
+        body_crc: kerolox_message::body_crc(body),
+        body,
+        properties: Properties(properties),
+    }
 }
 
 /// One encoded property. Several may be joined.

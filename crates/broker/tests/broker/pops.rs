@@ -33,7 +33,7 @@ pub fn wish(count: usize) -> Request {
     }
 }
 
-fn ordered(attempt: &str) -> Request {
+pub fn ordered(attempt: &str) -> Request {
     Request { is_ordered: true, attempt: Some(attempt.into()), ..wish(2) }
 }
 
@@ -175,8 +175,7 @@ async fn a_waiting_receive_wakes_for_a_send_an_acknowledgement_and_a_deadline() 
     let wakes = async |event: std::pin::Pin<Box<dyn Future<Output = ()> + '_>>| {
         let woken = async {
             loop {
-                waiting.arrival().await;
-                let received = waiting.take().await.unwrap();
+                let received = waiting.arrival().await.take().await.unwrap();
                 if !received.queues.is_empty() {
                     return received;
                 }

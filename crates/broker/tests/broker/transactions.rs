@@ -39,7 +39,7 @@ impl Producer {
         f.clients.heartbeat(client, vec!["checkout".into()], Vec::new()).await.unwrap();
     }
 
-    fn counts(&self) -> Vec<String> {
+    pub fn counts(&self) -> Vec<String> {
         self.0.lock().iter().map(|(_, count)| count.clone()).collect()
     }
 }
@@ -256,4 +256,16 @@ async fn a_timer_that_is_stored_while_a_check_is_being_logged_is_not_overtaken()
     sent.unwrap();
     f.until_offsets("orders", 0..2).await;
     assert_eq!(f.bodies("orders").await, ["sooner", "later"]);
+}
+
+#[tokio::test]
+async fn a_half_message_is_known_to_be_old_after_the_time_marks_of_its_segment_have_gone() {
+    let mut f = Fixture::with(|s| (s.retention, s.store.segment_bytes) = (Some(HOUR), 2000)).await;
+    let id = prepare(&f, "old", "").await;
+    f.outlive_first_segment().await;
+    f.until_offsets(name::UNDECIDED_TOPIC, 0..1).await;
+    f.restart(Stop::Clean).await;
+    f.transactions.resume(id, None).await.unwrap();
+    f.catch_up().await;
+    assert_eq!(f.offsets_in(name::UNDECIDED_TOPIC, 0), 0..2);
 }

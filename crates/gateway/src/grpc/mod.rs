@@ -16,7 +16,6 @@ mod driver;
 mod forward;
 mod guard;
 mod leases;
-mod lines;
 mod properties;
 mod receive;
 mod refusal;
@@ -42,7 +41,6 @@ use tracing::debug;
 
 pub use connection::is_grpc;
 use forward::RouteCache;
-use lines::Lines;
 pub use routes::Directory;
 use sessions::{Session, Sessions};
 
@@ -107,7 +105,6 @@ struct Shared {
     sessions: Sessions,
     route_cache: Arc<RouteCache>,
     link_slots: Arc<Semaphore>,
-    lines: Lines,
     stopping: CancellationToken,
     tasks: TaskTracker,
 }
@@ -117,21 +114,13 @@ impl Door {
         setup.limits.lease = setup.limits.lease.min(broker.settings.timer_limit);
         let stopping = CancellationToken::new();
         let sessions = Sessions::new(setup.limits.sessions, stopping.clone());
-        let (lines, tasks) = (Lines::default(), TaskTracker::new());
+        let tasks = TaskTracker::new();
         let names = &broker.settings;
         let route_cache =
             RouteCache::new(setup.directory.clone(), &names.cluster_name, &names.broker_name);
         let link_slots = Arc::new(Semaphore::new(setup.limits.links));
-        let door = Arc::new(Shared {
-            broker,
-            setup,
-            sessions,
-            route_cache,
-            link_slots,
-            lines,
-            stopping,
-            tasks,
-        });
+        let door =
+            Arc::new(Shared { broker, setup, sessions, route_cache, link_slots, stopping, tasks });
         door.tasks.spawn(door.stopping.clone().run_until_cancelled_owned(door.clone().tend()));
         Self(door)
     }

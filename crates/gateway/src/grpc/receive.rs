@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{Stream, stream};
-use kerolox_broker::pop::{Handle, Receive, Received, Request};
+use kerolox_broker::pop::{Handle, Received, Request};
 use kerolox_broker::pull::Wants;
-use kerolox_broker::{Dialect, Name, Selector};
+use kerolox_broker::{Dialect, Error, Name, Selector};
 use kerolox_grpc::ReceiptHandle;
 use kerolox_grpc::schema::{
     Code, FilterExpression, FilterType, Message, ReceiveMessageRequest, ReceiveMessageResponse,
@@ -50,19 +50,14 @@ impl Call {
         let (until, is_renewed) = (self.wait_until(&asked)?, asked.auto_renew);
         let request = Box::pin(self.request(asked)).await?;
         let (group, topic) = (request.group.clone(), request.topic.clone());
-        let (queue, invisible) = (request.queue, request.invisible);
+        let invisible = request.invisible;
         let receive = Box::pin(self.broker.pops.open(request)).await?.with_replay();
 
-        let mut received = self.take(&receive).await?;
-        if received.is_none() {
-            let place = self.lines.join((group.clone(), topic.clone(), queue));
-            if let Some(_first) = self.park(until, place.first()).await {
-                while received.is_none()
-                    && self.park(until, Box::pin(receive.arrival())).await.is_some()
-                {
-                    received = self.take(&receive).await?;
-                }
-            }
+        let mut received = self.take(Box::pin(receive.take())).await?;
+        while received.is_none()
+            && let Some(wake_up) = self.park(until, Box::pin(receive.arrival())).await
+        {
+            received = self.take(Box::pin(wake_up.take())).await?;
         }
         let Some(Received { token, records, .. }) = received else {
             return refuse(Code::MessageNotFound, "no new message");
@@ -141,10 +136,13 @@ impl Call {
         Ok(now + wait.min(WAIT_MAX).min(left.saturating_sub(WAY_BACK)))
     }
 
-    async fn take(&self, receive: &Receive) -> Result<Option<Received>, Fault> {
+    async fn take(
+        &self,
+        taking: impl Future<Output = Result<Received, Error>>,
+    ) -> Result<Option<Received>, Fault> {
         // A client that does not read its answers gets no more.
         self.charge.reserve(0)?;
-        let received = Box::pin(receive.take()).await?;
+        let received = taking.await?;
         Ok(Some(received).filter(|received| !received.queues.is_empty()))
     }
 

@@ -27,6 +27,7 @@ impl From<Error> for Fault {
             | Error::BadParameter(_)
             | Error::IllegalMessage(_)
             | Error::IllegalOperation(_)
+            | Error::SearchTooLong
             | Error::NoTimer => Code::BadRequest,
             Error::Forbidden(_) => Code::Forbidden,
             // As in Apache RocketMQ, also for a user who lacks a permission.
@@ -40,7 +41,9 @@ impl From<Error> for Fault {
             | Error::NoSubscription { .. }
             | Error::StaleSubscription { .. } => Code::NotFound,
             Error::Log(LogError::Overloaded) => Code::TooManyRequests,
-            Error::Limit { .. } | Error::Log(_) | Error::Store(_) => Code::InternalServerError,
+            Error::Limit { .. } | Error::TooManyQueues(_) | Error::Log(_) | Error::Store(_) => {
+                Code::InternalServerError
+            }
             Error::NoIntactCopy(_) | Error::NotRepaired(_) => Code::InternalServerError,
         };
         Self(Status::new(code, error))

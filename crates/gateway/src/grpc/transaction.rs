@@ -1,6 +1,5 @@
 //! Transactions and timers, beyond sending them: decisions and recall.
 
-use kerolox_broker::Error;
 use kerolox_broker::access::{Actions, Resource};
 use kerolox_broker::timers::Timer;
 use kerolox_broker::transactions::Decision;
@@ -33,11 +32,8 @@ impl Call {
             TransactionResolution::Unspecified => return Ok(Status::ok().into()),
         };
         if !self.user.may_always(Actions::PUB) {
-            let own_topic = match self.broker.queries.topic_at(position).await {
-                Err(Error::NoMessage(_)) => Err(Error::NoTransaction),
-                found => found,
-            };
-            self.user.may(Actions::PUB, Resource::Topic(&own_topic?))?;
+            let own_topic = self.broker.transactions.topic_of(position).await?;
+            self.user.may(Actions::PUB, Resource::Topic(&own_topic))?;
         }
         let decision = Decision {
             position,

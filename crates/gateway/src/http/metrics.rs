@@ -20,7 +20,7 @@ const SERIES_MAX: usize = 20_000;
 pub(super) struct Figures {
     broker: Arc<Broker>,
     backlogs: Vec<Backlog>,
-    outlook: Option<Outlook>,
+    outlook: Outlook,
 }
 
 /// What the connections that are counted together have in common.
@@ -60,7 +60,7 @@ impl Figures {
         let log = |cause: &kerolox_broker::Error| error!("some metrics are left out: {cause}");
         let backlogs =
             broker.stats.backlogs(SERIES_MAX + 1).await.inspect_err(log).unwrap_or_default();
-        let outlook = broker.stats.outlook().await.inspect_err(log).ok();
+        let outlook = broker.stats.outlook();
         Self { broker, backlogs, outlook }
     }
 
@@ -70,28 +70,24 @@ impl Figures {
         page.gauge("rocketmq_consumer_group_number", "Consumer groups.").set(broker.groups.count());
         page.gauge("kerolox_upgrade_unfinished", "1 until the cluster's upgrade is finalized.")
             .set(u8::from(broker.level() < HIGHEST_LEVEL));
-        if let Some(outlook) = &self.outlook {
-            page.gauge(
-                "rocketmq_broker_permission",
-                "4 if the broker may be read, plus 2 if it may be written.",
-            )
-            .set(outlook.permission.0);
-            page.gauge(
-                "rocketmq_storage_message_reserve_time",
-                "The age of the oldest queued message, in ms.",
-            )
-            .set(age(outlook.oldest, now));
-            page.gauge(
-                "rocketmq_timer_dequeue_latency",
-                "How far timers, retries and checks are overdue, in ms.",
-            )
-            .set(age(outlook.first_due, now));
-            page.gauge(
-                "kerolox_held_bytes",
-                "The size of pending timers, retries and half messages.",
-            )
+        let outlook = &self.outlook;
+        page.gauge(
+            "rocketmq_broker_permission",
+            "4 if the broker may be read, plus 2 if it may be written.",
+        )
+        .set(outlook.permission.0);
+        page.gauge(
+            "rocketmq_storage_message_reserve_time",
+            "The age of the oldest queued message, in ms.",
+        )
+        .set(age(outlook.oldest, now));
+        page.gauge(
+            "rocketmq_timer_dequeue_latency",
+            "How far timers, retries and checks are overdue, in ms.",
+        )
+        .set(age(outlook.first_due, now));
+        page.gauge("kerolox_held_bytes", "The size of pending timers, retries and half messages.")
             .set(outlook.held_bytes);
-        }
         for (metric, help, measure) in BACKLOGS {
             let mut family = page.gauge(metric, help);
             for backlog @ Backlog { group, topic, .. } in self.backlogs.iter().take(SERIES_MAX) {

@@ -77,7 +77,9 @@ impl Peer {
         let (data_version, total) = (self.data_version(), self.broker.topics.count());
         let (topics, matches) = match search(request.header()?) {
             Some(search) => counted(self.broker.search_topics(search).await?),
-            None => (self.broker.topics.list(page(request.fields.parse("topicSeq")?, total)), None),
+            None => {
+                (self.broker.topics.list(page(request.fields.parse("topicSeq")?, total)?), None)
+            }
         };
         let topics =
             topics.iter().map(|(name, config)| (name.to_string(), topic_config(name, config)));
@@ -124,7 +126,9 @@ impl Peer {
         let total = self.broker.groups.count();
         let (groups, matches) = match search(request.header()?) {
             Some(search) => counted(self.broker.search_groups(search).await?),
-            None => (self.broker.groups.list(page(request.fields.parse("groupSeq")?, total)), None),
+            None => {
+                (self.broker.groups.list(page(request.fields.parse("groupSeq")?, total)?), None)
+            }
         };
         let groups = groups
             .into_iter()
@@ -150,12 +154,22 @@ fn counted<T>(Page { found, total }: Page<T>) -> (Vec<(Name, T)>, Option<u64>) {
     (found, Some(total))
 }
 
+/// More topics or groups than this would not fit a frame, so they are not even gathered.
+const UNPAGED_MAX: usize = 131_072;
+
 /// The part of a list to answer with. A client that names no `first` reads only one answer.
-fn page(first: Option<u32>, total: usize) -> Range<usize> {
-    let Some(first) = first.map(|first| first as usize) else { return 0..total };
+fn page(first: Option<u32>, total: usize) -> Result<Range<usize>, Fault> {
+    let Some(first) = first.map(|first| first as usize) else {
+        if total > UNPAGED_MAX {
+            let remark =
+                format_args!("{total} entries do not fit one answer; ask for them by pages");
+            return refuse(status::SYSTEM_ERROR, remark);
+        }
+        return Ok(0..total);
+    };
     let end = first + PAGE;
     // The Java client stops when only one is left.
-    first..if end + 1 >= total { total } else { end }
+    Ok(first..if end + 1 >= total { total } else { end })
 }
 
 fn group_change(
@@ -233,9 +247,14 @@ mod tests {
 
     #[test]
     fn a_page_never_leaves_exactly_one_behind() {
-        assert_eq!(page(Some(0), PAGE + 1), 0..PAGE + 1);
-        assert_eq!(page(Some(0), PAGE + 2), 0..PAGE);
-        assert_eq!(page(Some(PAGE as u32), PAGE + 2), PAGE..PAGE + 2);
-        assert_eq!(page(None, 3 * PAGE), 0..3 * PAGE);
+        assert_eq!(page(Some(0), PAGE + 1).ok(), Some(0..PAGE + 1));
+        assert_eq!(page(Some(0), PAGE + 2).ok(), Some(0..PAGE));
+        assert_eq!(page(Some(PAGE as u32), PAGE + 2).ok(), Some(PAGE..PAGE + 2));
+    }
+
+    #[test]
+    fn a_list_without_pages_is_whole_or_refused() {
+        assert_eq!(page(None, UNPAGED_MAX).ok(), Some(0..UNPAGED_MAX));
+        assert_eq!(page(None, UNPAGED_MAX + 1).ok(), None);
     }
 }

@@ -51,6 +51,9 @@ pub use survey::disclose;
 /// How many answers a connection may have being built at once. Each can take megabytes.
 const TURNS: usize = 8;
 
+/// How many of those may be searches. The rest stay free for pulls, however long searches take.
+const SEARCHES_MAX: usize = 2;
+
 /// What a connection's unanswered requests may hold, sends aside.
 const HELD_BYTES_MAX: usize = 256 << 20;
 
@@ -60,6 +63,7 @@ pub fn session(broker: Arc<Broker>, connection: Connection) -> impl Session {
         broker: broker.clone(),
         connection: connection.clone(),
         turns: Semaphore::new(TURNS),
+        searches: Semaphore::new(SEARCHES_MAX),
         budget: Budget::new(HELD_BYTES_MAX),
         ended: CancellationToken::new(),
     };
@@ -76,6 +80,7 @@ struct Peer {
     broker: Arc<Broker>,
     connection: Connection,
     turns: Semaphore,
+    searches: Semaphore,
     budget: Budget,
     ended: CancellationToken,
 }
@@ -144,6 +149,7 @@ impl Peer {
             _ => {
                 let peer = self.clone();
                 owed.spawn(async move {
+                    let _search = peer.wait_if_search(request.code).await;
                     let _turn = peer.turn().await;
                     peer.answer(&request).await
                 });
@@ -227,6 +233,17 @@ impl Peer {
         turn
     }
 
+    /// Waits until one more search may begin, if a request is one.
+    async fn wait_if_search(&self, code: i32) -> Option<SemaphorePermit<'_>> {
+        use request::{ALL_GROUPS, ALL_PROGRESS, ALL_TOPICS, HELD, PROGRESS, QUERY, VIEW};
+        match code {
+            QUERY | VIEW | HELD | PROGRESS | ALL_PROGRESS | ALL_TOPICS | ALL_GROUPS => {
+                self.searches.acquire().await.ok()
+            }
+            _ => None,
+        }
+    }
+
     fn room_for(&self, request: &Frame) -> Result<Charge, Fault> {
         // A filter takes many times its text once it is parsed.
         let parsed: usize = request.fields.iter().map(|(_, value)| 15 * value.len()).sum();
@@ -237,16 +254,16 @@ impl Peer {
         }
     }
 
-    /// Waits for an arrival. False if the deadline came first, or the session has ended.
-    async fn park(&self, deadline: Instant, arrival: impl Future<Output = ()>) -> bool {
+    /// Waits for an arrival. `None` if the deadline came first, or the session has ended.
+    async fn park<T>(&self, deadline: Instant, arrival: impl Future<Output = T>) -> Option<T> {
         if Instant::now() >= deadline {
-            return false;
+            return None;
         }
         tokio::select! {
             biased;
-            () = self.ended.cancelled() => false,
-            () = sleep_until(deadline) => false,
-            () = arrival => true,
+            () = self.ended.cancelled() => None,
+            () = sleep_until(deadline) => None,
+            arrived = arrival => Some(arrived),
         }
     }
 

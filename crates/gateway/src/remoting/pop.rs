@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use kerolox_broker::assignment::{Share, Strategy};
 use kerolox_broker::pop::{Handle, Receive, Received, Request};
 use kerolox_broker::pull::Wants;
@@ -14,6 +15,7 @@ use kerolox_remoting::protocol::pop::{
     Modes, ORDERED, Pop, Popped, SetMode,
 };
 use kerolox_remoting::{Frame, Language, request, status};
+use tokio::task::unconstrained;
 use tokio::time::Instant;
 
 use super::pull::{dialect, park_time};
@@ -57,14 +59,24 @@ impl Peer {
 
     async fn poll_receive(&self, receive: &Receive, park: Duration) -> Result<Received, Fault> {
         let deadline = Instant::now() + park;
-        loop {
-            let turn = self.turn().await;
-            let received = receive.take().await?;
-            drop(turn);
-            if !received.queues.is_empty() || !self.park(deadline, receive.arrival()).await {
-                return Ok(received);
+        let mut received = self.take_in_turn(receive).await?;
+        while received.queues.is_empty()
+            && let Some(wake_up) = self.park(deadline, receive.arrival()).await
+        {
+            if let Some(_turn) = unconstrained(self.turn()).now_or_never() {
+                received = wake_up.take().await?;
+            } else {
+                // This client is not reading its answers. Another member must not wait for it.
+                drop(wake_up);
+                received = self.take_in_turn(receive).await?;
             }
         }
+        Ok(received)
+    }
+
+    async fn take_in_turn(&self, receive: &Receive) -> Result<Received, Fault> {
+        let _turn = self.turn().await;
+        Ok(receive.take().await?)
     }
 
     pub(super) async fn change_invisibility(self: Arc<Self>, request: Frame) -> Answer {

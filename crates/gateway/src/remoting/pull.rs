@@ -94,7 +94,7 @@ impl Peer {
             }
             drop(turn);
             has_parked = true;
-            may_park = self.park(deadline, pull.arrival()).await;
+            may_park = self.park(deadline, pull.arrival()).await.is_some();
         }
     }
 }

@@ -33,7 +33,7 @@ impl From<Denied> for Fault {
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         let code = match error {
-            Error::Name(_) | Error::BadParameter(_) => status::BAD_PARAMETER,
+            Error::Name(_) | Error::BadParameter(_) | Error::SearchTooLong => status::BAD_PARAMETER,
             Error::IllegalMessage(_) => status::ILLEGAL_MESSAGE,
             Error::Forbidden(_) | Error::Denied(_) => status::NO_PERMISSION,
             Error::IllegalOperation(_) | Error::NoTimer => status::ILLEGAL_OPERATION,
@@ -46,7 +46,7 @@ impl From<Error> for Fault {
             // The next code tells a client that nothing was stored.
             Error::Log(ref cause) if cause.is_outcome_unknown() => status::SYSTEM_ERROR,
             Error::Log(LogError::NeedsLevel(_)) => status::NOT_SUPPORTED,
-            Error::Log(_) => status::UNAVAILABLE,
+            Error::Log(_) | Error::TooManyQueues(_) => status::UNAVAILABLE,
             Error::NoIntactCopy(_) | Error::NotRepaired(_) => status::SYSTEM_ERROR,
             Error::Limit { .. } | Error::NoMessage(_) | Error::Store(_) => status::SYSTEM_ERROR,
         };

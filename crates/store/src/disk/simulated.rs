@@ -45,6 +45,7 @@ struct State {
     is_stalled: bool,
     stalled_syncs: usize,
     name_to_stall: Option<String>,
+    name_to_keep_stalling: Option<String>,
     has_stalled_open: bool,
     pace: Option<(Rng, Duration)>,
 }
@@ -203,12 +204,18 @@ impl SimulatedDisk {
         let mut state = self.0.state.lock();
         state.is_stalled = is_stalled;
         state.has_stalled_open &= is_stalled;
+        state.name_to_keep_stalling.take_if(|_| !is_stalled);
         self.0.unstalled.notify_all();
     }
 
     /// The next to open this file waits for `stall(false)`. All else goes on.
     pub fn stall_next_open(&self, name: &str) {
         self.0.state.lock().name_to_stall = Some(name.into());
+    }
+
+    /// The same for all who open this file, until `stall(false)`.
+    pub fn stall_every_open(&self, name: &str) {
+        self.0.state.lock().name_to_keep_stalling = Some(name.into());
     }
 
     pub fn has_stalled_open(&self) -> bool {
@@ -342,7 +349,8 @@ impl Disk for SimulatedDisk {
 
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
         let mut state = self.powered()?;
-        if state.name_to_stall.take_if(|it| it == name).is_some() {
+        let is_next_to_stall = state.name_to_stall.take_if(|it| it == name).is_some();
+        if is_next_to_stall || state.name_to_keep_stalling.as_deref() == Some(name) {
             state.has_stalled_open = true;
             self.0.unstalled.wait_while(&mut state, |state| state.has_stalled_open);
         }

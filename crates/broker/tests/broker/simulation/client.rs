@@ -313,7 +313,7 @@ async fn observe_queue(broker: &Broker, queue: Queue, all: &mut Vec<Fact>) -> Re
         let reader = Reader(name::TOOLS_GROUP, queue);
         let pulled = open(broker, reader, next, Selector::default()).await?.read().await?;
         let found = parcels(queue, &pulled.records)?;
-        all.extend(found.into_iter().map(|(at, parcel)| Fact::Queued(queue, at, parcel)));
+        all.extend(found.into_iter().map(|(at, parcel)| Fact::queued(queue, at, parcel)));
         next = pulled.next.0.max(next + 1);
     }
     Ok(())

@@ -56,6 +56,11 @@ pub enum Fact {
 }
 
 impl Fact {
+    /// Topics take turns, so those that give up on transactions at one time list them in any order.
+    pub fn queued(queue: Queue, offset: u64, parcel: Parcel) -> Self {
+        Self::Queued(queue, if queue == Queue::UNDECIDED { 0 } else { offset }, parcel)
+    }
+
     /// Only its stored form shows its password.
     pub fn user(user: &User) -> Self {
         Self::User(postcard::to_stdvec(user).unwrap().escape_ascii().to_string())
@@ -74,7 +79,7 @@ impl World {
         }
         for (&queue, messages) in &self.queues {
             all.push(Fact::Bounds { queue, min: messages.min, max: messages.max() });
-            all.extend(messages.intact().map(|(at, parcel)| Fact::Queued(queue, at, parcel)));
+            all.extend(messages.intact().map(|(at, parcel)| Fact::queued(queue, at, parcel)));
         }
         all.extend(self.held.iter().filter_map(|held| {
             let (id, reason, due) = (held.parcel.id, held.reason, held.due);

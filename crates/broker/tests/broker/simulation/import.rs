@@ -1,18 +1,19 @@
-//! A store that begins as an import does: in the middle of its log, and of a queue.
+//! A store that begins as an import does: in the middle of its log and of a queue, and with timers
+//! in the schedule of feature level 1.
 
 use std::sync::Arc;
 
 use fastrand::Rng;
-use kerolox_broker::load::Loader;
+use kerolox_broker::load::{Awaited, Loader};
 use kerolox_broker::topics::TopicConfig;
-use kerolox_message::{Position, Properties, QueueOffset, Record, Timestamp, body_crc};
+use kerolox_message::{Position, QueueOffset, Record, Timestamp};
 use kerolox_store::SimulatedDisk;
 
 use super::action::{Queue, TOPICS};
 use super::client::{Receipt, Receipts};
 use super::parcel::{Ids, Parcel};
 use super::world::World;
-use crate::fixture::request;
+use crate::fixture::{MINUTE, imported};
 
 /// Waits for the disk, so call it off the runtime's thread.
 pub fn import(
@@ -30,27 +31,17 @@ pub fn import(
     loader.begin(topic, number, QueueOffset(first)).unwrap();
     world.queues.entry(queue).or_default().min = first;
 
-    let sent = request(topic, number, &[]);
     for position in (0..rng.u64(..10)).map(|count| Position(1000 * count)) {
         let id = ids.any(rng);
         let (body, properties) = (id.body(), id.properties());
-        let record = Record {
-            topic,
-            queue: number,
-            offset: QueueOffset(0),
-            position,
-            flag: id.flag(),
-            sys_flag: 0,
-            born_at: sent.born_at,
-            born_host: sent.born_host,
-            stored_at: now,
-            store_host: sent.born_host,
-            reconsume_times: 0,
-            prepared_position: Position(0),
-            body_crc: body_crc(&body),
-            body: &body,
-            properties: Properties(&properties),
-        };
+        let record = imported(topic, &body, &properties);
+        let record = Record { position, flag: id.flag(), stored_at: now, ..record };
+        if rng.u8(..3) == 0 {
+            let due = now + rng.u32(1..100) * MINUTE;
+            loader.hold(&record, Awaited::Time, due).unwrap();
+            world.defer(queue, Parcel::new(id, now), due);
+            continue;
+        }
         loader.append(&record).unwrap();
         world.append(queue, Parcel::new(id, now));
         receipts.insert(id, Receipt { topic, position, due: None, is_half: false });

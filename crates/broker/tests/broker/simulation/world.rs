@@ -16,7 +16,6 @@ pub const RETENTION: Duration = HOUR;
 
 const LOCK_TIME: Duration = MINUTE;
 const FIRST_CHECK: Duration = Duration::from_secs(6);
-const CHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Default, PartialEq)]
 pub struct World {
@@ -218,7 +217,7 @@ impl World {
     }
 
     /// Does what the broker does by itself, and gives whether there was anything to do. No
-    /// producer is connected, so a half message is never asked about.
+    /// producer is connected, so a half message is never asked about, and keeps its due time.
     pub fn catch_up(&mut self, now: Timestamp) -> bool {
         let before = self.clone();
         let mut due = Vec::from_iter(self.held.iter_mut().filter(|held| held.due <= now));
@@ -232,9 +231,7 @@ impl World {
             let is_young = now.since(held.parcel.stored_at) <= retention;
             match held.reason {
                 Reason::Timed => copies.push((queue, copy)),
-                Reason::Half if now.since(held.parcel.stored_at) <= RETENTION => {
-                    held.due = now + CHECK_INTERVAL;
-                }
+                Reason::Half if now.since(held.parcel.stored_at) <= RETENTION => {}
                 Reason::Half => {
                     (held.reason, held.due) = (Reason::Undecided, now + retention);
                     copies.push((Queue::UNDECIDED, copy));
@@ -243,7 +240,8 @@ impl World {
                 Reason::Undecided => {}
             }
         }
-        self.held.retain(|held| held.due > now);
+        let is_waiting = |held: &Held| held.reason == Reason::Half && held.queue.is_some();
+        self.held.retain(|held| held.due > now || is_waiting(held));
         copies.into_iter().for_each(|(queue, copy)| self.append(queue, copy));
 
         for (Queue(topic, _), messages) in &mut self.queues {
@@ -309,7 +307,7 @@ impl World {
         self.queues.entry(queue).or_default().slots.push((parcel, false));
     }
 
-    fn defer(&mut self, queue: Queue, parcel: Parcel, due: Timestamp) {
+    pub fn defer(&mut self, queue: Queue, parcel: Parcel, due: Timestamp) {
         let (queue, reason) = (Some(queue), Reason::Timed);
         self.held.push(Held { queue, parcel, reason, due, delay: None, is_as_sent: false });
     }

@@ -175,7 +175,7 @@ impl Description {
     }
 
     async fn held(&mut self) {
-        let (awaiting, outlook) = (self.f.stats.awaiting(), self.f.stats.outlook().await.unwrap());
+        let (awaiting, outlook) = (self.f.stats.awaiting(), self.f.stats.outlook());
         let (time, decision, bytes) = (awaiting.time, awaiting.decision, outlook.held_bytes);
         say!(self, "\nheld: {time} timed, {decision} half, {bytes} bytes");
         for are_halves in [false, true] {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kerolox_broker::access::{Actions, Decision, Guard, Rule, Source, Tier, Traits};
 use kerolox_broker::groups::GroupConfig;
-use kerolox_broker::load::Loader;
+use kerolox_broker::load::{Awaited, Loader};
 use kerolox_broker::pop::Request;
 use kerolox_broker::pull;
 use kerolox_broker::reset::{Reset, Target};
@@ -70,6 +70,8 @@ fn import() -> SimulatedDisk {
         let mut loader = Loader::create(files, Position(0))?;
         loader.put_topic("imported", TopicConfig::with_queues(1))?;
         loader.begin("imported", 0, QueueOffset(1000))?;
+        let timer = imported("imported", b"timer of level 1", "");
+        loader.hold(&timer, Awaited::Time, START + 3 * HOUR)?;
         loader.close()
     };
     std::thread::spawn(load).join().unwrap().unwrap();

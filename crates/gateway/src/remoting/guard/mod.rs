@@ -9,8 +9,8 @@ mod users;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use kerolox_broker::Broker;
 use kerolox_broker::access::{Actions, Caller, Claim, Guard, Resource};
-use kerolox_broker::{Broker, Error};
 use kerolox_remoting::signature::{self, Key};
 use kerolox_remoting::{Connection, Frame, Hook, Refusal, Reply, Session, request, status};
 use tracing::warn;
@@ -113,13 +113,12 @@ impl<S: Session> Guarded<S> {
                 }
             }
             Further::Look(caller, Lookup { actions, position }) => {
-                let verdict = match broker.queries.topic_at(position).await {
-                    Ok(topic) => caller.may(actions, Resource::Topic(&topic)).map_err(Error::from),
-                    Err(Error::NoMessage(_)) if request.code == request::END_TRANSACTION => {
-                        Err(Error::NoTransaction)
-                    }
-                    Err(cause) => Err(cause),
+                let topic = if request.code == request::END_TRANSACTION {
+                    broker.transactions.topic_of(position).await
+                } else {
+                    broker.queries.topic_at(position).await
                 };
+                let verdict = topic.and_then(|it| Ok(caller.may(actions, Resource::Topic(&it))?));
                 match verdict {
                     Ok(()) => self.session.request(request, reply).await,
                     Err(cause) => self.refuse(&request, reply, cause.into()),

@@ -2,23 +2,31 @@
 //!
 //! Commit and rollback both count only if it is still held when they are applied, so the first
 //! decision is final. Without one, the scheduler has it checked, and in the end gives up on it.
+//! While no producer can be asked, it [waits](waiting), and nothing is written.
+
+mod waiting;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use kerolox_message::{Position, Properties, Record, Timestamp, name, property, sys_flag};
 use kerolox_store::{Commands, Priority, StoreError};
+use parking_lot::Mutex;
 use tracing::warn;
+
+use waiting::{TopicState, Waiting};
 
 use crate::Error;
 use crate::batch::Batch;
-use crate::clients::Clients;
+use crate::clients::{Client, Clients};
+use crate::format::ScheduleId;
 use crate::format::command::Command;
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, Work};
 use crate::query::check_topic;
 use crate::retention::rules::Rules;
 use crate::scheduler::Round;
 use crate::send::{Wishes, push_if_room};
-use crate::state::{Held, Outcome, Reason};
+use crate::state::{Alarms, Held, Outcome, Reason};
 
 /// Decisions that arrive together are proposed in parts of about this size.
 const PART_BYTES_MAX: usize = 2 << 20;
@@ -37,11 +45,14 @@ pub struct Decision {
 pub struct Transactions {
     ledger: Ledger,
     clients: Clients,
+    /// Only the scheduler uses this.
+    waiting: Arc<Mutex<Waiting>>,
 }
 
 impl Transactions {
     pub(crate) fn new(ledger: Ledger, clients: Clients) -> Self {
-        Self { ledger, clients }
+        let waiting = Waiting::new(ledger.settings.transaction_check_interval);
+        Self { ledger, clients, waiting: Arc::new(Mutex::new(waiting)) }
     }
 
     /// Proposes decisions in their order. The future that it returns gives a verdict on each.
@@ -82,16 +93,23 @@ impl Transactions {
         })
     }
 
+    /// The topic of an open transaction. Access to its decision is judged by this.
+    pub async fn topic_of(&self, position: Position) -> Result<String, Error> {
+        let read = move |ledger: &Ledger| {
+            let (_, found) = ledger.read_held(|| half(ledger, position))?;
+            Ok(found.record().topic.into())
+        };
+        self.ledger.blocking(read).await
+    }
+
     /// Starts the checks of an undecided transaction over. `position` is that of its half message,
     /// or of its entry in [`name::UNDECIDED_TOPIC`].
     pub async fn resume(&self, position: Position, topic: Option<String>) -> Result<(), Error> {
-        let find = move |ledger: &Ledger| {
-            let found = ledger.view(position)?;
-            check_topic(&found.record(), topic.as_deref())?;
-            let id = found.record().prepared_position;
-            half(ledger, if id == Position(0) { position } else { id })
-        };
-        let id = self.ledger.blocking(find).await?.id;
+        let found = self.ledger.view(position).await?;
+        check_topic(&found.record(), topic.as_deref())?;
+        let origin = found.record().prepared_position;
+        let id = if origin == Position(0) { position } else { origin };
+        self.ledger.blocking(move |ledger| half(ledger, id)).await?;
         let (reason, due) = (Reason::Half { checks: 0 }, self.ledger.now());
         match self.ledger.commit([Command::Postpone { id, reason, due }]).await?[..] {
             [Outcome::Done] => Ok(()),
@@ -99,17 +117,43 @@ impl Transactions {
         }
     }
 
-    /// The scheduler's turn for a half message. Only a check that reached a producer is counted.
+    /// Has the scheduler look again at the half messages that need not wait any more.
+    pub(crate) async fn wake_waiting(&self, alarms: &Alarms) -> Result<(), Error> {
+        if self.waiting.lock().is_empty() {
+            return Ok(());
+        }
+        let Self { clients, waiting, .. } = self.clone();
+        let take_ready = move |ledger: &Ledger| {
+            let rules = Rules::now(ledger);
+            let has_producer = |group: &str| !clients.producers(group).is_empty();
+            let state_of = |topic, id, stored_at| {
+                if !ledger.state().catalog.has_topic(topic) {
+                    return TopicState::Deleted;
+                }
+                // If the age cannot be read, the review meets the same failure and reports it.
+                let is_old = rules.has_waited_too_long(topic, id, stored_at).unwrap_or(true);
+                if is_old { TopicState::Aged } else { TopicState::Unchanged }
+            };
+            Ok(waiting.lock().take_ready(rules.now, has_producer, state_of))
+        };
+        for (schedule, key) in self.ledger.blocking_as(Work::Chore, take_ready).await? {
+            alarms.set(schedule, key);
+        }
+        Ok(())
+    }
+
+    /// Deals with a half message that is due. Only a check that reached a producer is counted.
     /// May wait for the disk.
     pub(crate) fn review(
         &self,
+        schedule: ScheduleId,
         held: Held,
         checks: u32,
-        now: Timestamp,
         rules: &Rules,
         round: &mut Round,
     ) -> Result<(), StoreError> {
         let (id, settings) = (held.id, &self.ledger.settings);
+        let now = rules.now;
         if !self.ledger.state().catalog.has_topic(held.queue.topic) {
             Command::Discard { id }.add_to(&mut round.upkeep);
             return Ok(());
@@ -118,20 +162,19 @@ impl Transactions {
         let half = Record { position: id, store_host: settings.store_host, ..found.record() };
         let group = half.properties.get(property::PRODUCER_GROUP).unwrap_or_default();
 
-        let has_checks = checks < settings.transaction_checks;
-        let was_asked = has_checks && {
-            let count = (checks + 1).to_string();
-            let properties = with(half.properties, &[(property::CHECK_COUNT, &count)]);
-            let half = Record { properties: Properties(&properties), ..half };
-            let mut producers = self.clients.producers(group);
-            fastrand::shuffle(&mut producers);
-            producers.iter().any(|producer| producer.link.check_transaction(&half))
-        };
-        if was_asked || has_checks && !rules.is_old(held.queue.topic, id, half.stored_at)? {
-            let reason = Reason::Half { checks: checks + u32::from(was_asked) };
-            let due = now + settings.transaction_check_interval;
-            Command::Postpone { id, reason, due }.add_to(&mut round.upkeep);
-            return Ok(());
+        if checks < settings.transaction_checks {
+            let producers = self.clients.producers(group);
+            let absent_group = producers.is_empty().then_some(group);
+            if ask(producers, &half, checks + 1) {
+                let reason = Reason::Half { checks: checks + 1 };
+                let due = now + settings.transaction_check_interval;
+                Command::Postpone { id, reason, due }.add_to(&mut round.upkeep);
+                return Ok(());
+            }
+            if !rules.has_waited_too_long(held.queue.topic, id, half.stored_at)? {
+                self.waiting.lock().add(schedule, held, half.stored_at, absent_group, now);
+                return Ok(());
+            }
         }
 
         let topic = name::UNDECIDED_TOPIC;
@@ -158,9 +201,19 @@ impl Transactions {
     }
 }
 
+/// Sends check number `count` to any one of the producers. False if none took it.
+fn ask(mut producers: Vec<Client>, half: &Record<'_>, count: u32) -> bool {
+    if producers.is_empty() {
+        return false;
+    }
+    let properties = with(half.properties, &[(property::CHECK_COUNT, &count.to_string())]);
+    let half = Record { properties: Properties(&properties), ..*half };
+    fastrand::shuffle(&mut producers);
+    producers.iter().any(|producer| producer.link.check_transaction(&half))
+}
+
 fn half(ledger: &Ledger, id: Position) -> Result<Held, Error> {
-    let is_half = |held: &Held| matches!(held.reason, Reason::Half { .. } | Reason::Undecided);
-    ledger.shared.held.get(id)?.filter(is_half).ok_or(Error::NoTransaction)
+    ledger.shared.held.get(id)?.filter(Held::is_transaction).ok_or(Error::NoTransaction)
 }
 
 fn decide(

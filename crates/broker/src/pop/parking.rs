@@ -1,0 +1,305 @@
+//! Parks receives and wakes them, for every protocol. In the leader's memory only.
+//!
+//! It keeps a [wait list](super::wait_list) for each group and topic that has had a receive lately,
+//! and tells it of changes: those that the log applies, and leases that end.
+//!
+//! Locks are taken in this order: the state, then the lists. A [`Claim`] takes both when it is
+//! dropped, so it is never dropped or sent while either is held.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kerolox_message::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, OwnedMutexGuard, oneshot};
+use tokio::time::{Instant, timeout};
+
+use super::plan::status;
+use super::wait_list::{Interest, QueueLock, Ticket, WaitList};
+use crate::ledger::Ledger;
+use crate::state::{GroupId, QueueId, Reader, Shared, State, TopicId};
+
+/// Sleep runs by another clock than deadlines do. This bounds the error when that one is set.
+const SLEEP_MAX: Duration = Duration::from_millis(500);
+
+/// A list is dropped once it has had no receive for between one and two of these.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
+
+/// The receives that share a wait list. An ordered one sees other queues as ready than the rest do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct ListId {
+    pub topic: TopicId,
+    pub group: GroupId,
+    pub is_ordered: bool,
+}
+
+impl ListId {
+    fn all(topic: TopicId, groups: RangeInclusive<GroupId>) -> RangeInclusive<Self> {
+        let first = Self { topic, group: *groups.start(), is_ordered: false };
+        first..=Self { topic, group: *groups.end(), is_ordered: true }
+    }
+}
+
+type Waker = oneshot::Sender<Claim>;
+
+pub(crate) struct Parking {
+    shared: Arc<Shared>,
+    lists: Mutex<Lists>,
+    deadline_is_near: Notify,
+}
+
+#[derive(Default)]
+struct Lists {
+    entries: BTreeMap<ListId, Entry>,
+    /// The next deadline of each list that has one.
+    deadlines: BTreeSet<(Timestamp, ListId)>,
+    /// The last time that a caller gave. The log's thread reads no clock, and goes by this.
+    now: Timestamp,
+}
+
+#[derive(Default)]
+struct Entry {
+    list: WaitList<Waker>,
+    deadline: Option<Timestamp>,
+    open_receives: usize,
+    is_used_since_sweep: bool,
+}
+
+/// The receives to wake once the locks are released.
+type Woken = Vec<(ListId, Waker, u32, QueueLock)>;
+
+impl Parking {
+    /// From now on, the log tells this of what it applies.
+    pub(super) fn connect(shared: Arc<Shared>) -> Arc<Self> {
+        let parking =
+            Arc::new(Self { shared, lists: Mutex::default(), deadline_is_near: Notify::new() });
+        *parking.shared.parking.lock() = Arc::downgrade(&parking);
+        parking
+    }
+
+    /// Call this after an entry is applied: `queues` have changed for all groups, `readers` for one.
+    pub fn note_changes(self: &Arc<Self>, queues: &[QueueId], readers: &[Reader]) {
+        let all_groups = GroupId(0)..=GroupId(u64::MAX);
+        let of_queues = queues.iter().map(|&queue| (all_groups.clone(), queue));
+        let of_readers = readers.iter().map(|&(group, queue)| (group..=group, queue));
+        self.with_lists(None, |lists, state, woken| {
+            let mut waited_on = BTreeSet::new();
+            for (groups, queue) in of_queues.chain(of_readers) {
+                for (&id, entry) in lists.entries.range_mut(ListId::all(queue.topic, groups)) {
+                    entry.list.note_change(queue.number);
+                    // Any other list is refreshed by its next receive.
+                    if entry.list.has_parked() {
+                        waited_on.insert(id);
+                    }
+                }
+            }
+            for id in waited_on {
+                self.refresh(lists, id, state, woken);
+            }
+        });
+    }
+
+    /// Wakes receives for the leases that end, and drops the lists that are not used any more.
+    pub(super) async fn run(self: Arc<Self>, ledger: Ledger) {
+        let mut next_sweep = Instant::now() + SWEEP_INTERVAL;
+        loop {
+            let now = ledger.now();
+            let next_deadline = self.with_lists(Some(now), |lists, state, woken| {
+                while let Some(&(deadline, id)) = lists.deadlines.first()
+                    && deadline <= now
+                {
+                    self.refresh(lists, id, state, woken);
+                }
+                lists.deadlines.first().map(|&(deadline, _)| deadline)
+            });
+            if Instant::now() >= next_sweep {
+                next_sweep = Instant::now() + SWEEP_INTERVAL;
+                self.sweep();
+            }
+            let pause = next_deadline.map_or(SLEEP_MAX, |time| time.since(now).min(SLEEP_MAX));
+            let _ = timeout(pause, self.deadline_is_near.notified()).await;
+        }
+    }
+
+    fn sweep(&self) {
+        let Lists { entries, deadlines, .. } = &mut *self.lists.lock();
+        entries.retain(|&id, entry| {
+            let is_kept = std::mem::take(&mut entry.is_used_since_sweep) || entry.open_receives > 0;
+            if let Some(deadline) = entry.deadline.filter(|_| !is_kept) {
+                deadlines.remove(&(deadline, id));
+            }
+            is_kept
+        });
+    }
+
+    /// The readable queues in which a group has no start. `None` if that is not known here.
+    pub(super) fn unstarted(self: &Arc<Self>, id: ListId, read_queues: u32) -> Option<Vec<u32>> {
+        self.with_list(id, None, |list| list.unstarted(read_queues))?
+    }
+
+    /// `read_queues` is that of the topic's settings.
+    pub(super) fn join(
+        self: &Arc<Self>,
+        id: ListId,
+        interest: Interest,
+        read_queues: u32,
+    ) -> Member {
+        let mut lists = self.lists.lock();
+        let entry = lists.entries.entry(id).or_default();
+        entry.open_receives += 1;
+        entry.list.follow(interest.queue, read_queues);
+        Member { parking: self.clone(), id, interest }
+    }
+
+    /// Runs `work` under both locks, and then wakes the receives that it has chosen.
+    fn with_lists<T>(
+        self: &Arc<Self>,
+        now: Option<Timestamp>,
+        work: impl FnOnce(&mut Lists, &State, &mut Woken) -> T,
+    ) -> T {
+        let mut woken = Woken::new();
+        let outcome = {
+            let state = self.shared.state.read();
+            let mut lists = self.lists.lock();
+            lists.now = now.unwrap_or(lists.now);
+            work(&mut lists, &state, &mut woken)
+        };
+        for (id, waker, queue, lock) in woken {
+            // If the receive has just left, dropping its claim wakes the next.
+            let _ = waker.send(self.claim(id, (queue, lock)));
+        }
+        outcome
+    }
+
+    /// Runs `work` on one list, which is up to date before and after.
+    fn with_list<T>(
+        self: &Arc<Self>,
+        id: ListId,
+        now: Option<Timestamp>,
+        work: impl FnOnce(&mut WaitList<Waker>) -> T,
+    ) -> Option<T> {
+        self.with_lists(now, |lists, state, woken| {
+            self.refresh(lists, id, state, woken);
+            let outcome = work(&mut lists.entries.get_mut(&id)?.list);
+            self.refresh(lists, id, state, woken);
+            Some(outcome)
+        })
+    }
+
+    fn refresh(&self, lists: &mut Lists, id: ListId, state: &State, woken: &mut Woken) {
+        let now = lists.now;
+        let Some(Entry { list, deadline, .. }) = lists.entries.get_mut(&id) else { return };
+        let look = |queue| status(state, (id.group, id.topic.queue(queue)), id.is_ordered, now);
+        list.refresh(now, look);
+        let chosen = list.take_woken().into_iter();
+        woken.extend(chosen.map(|(waker, queue, lock)| (id, waker, queue, lock)));
+
+        let next_deadline = list.next_deadline();
+        if next_deadline == *deadline {
+            return;
+        }
+        if let Some(old) = std::mem::replace(deadline, next_deadline) {
+            lists.deadlines.remove(&(old, id));
+        }
+        if let Some(new) = next_deadline {
+            lists.deadlines.insert((new, id));
+            // `now` is up to one sleep old, and the next sleep has perhaps just begun.
+            if new <= now + 2 * SLEEP_MAX {
+                self.deadline_is_near.notify_one();
+            }
+        }
+    }
+
+    fn claim(self: &Arc<Self>, id: ListId, (queue, lock): (u32, QueueLock)) -> Claim {
+        Claim { parking: self.clone(), id, queue, lock, guard: None }
+    }
+}
+
+/// One open receive's use of its wait list.
+pub(super) struct Member {
+    parking: Arc<Parking>,
+    id: ListId,
+    interest: Interest,
+}
+
+impl Member {
+    /// A queue that has something for this receive, and that nobody else has claimed.
+    pub fn claim_free(&self, now: Timestamp) -> Option<Claim> {
+        let claimed =
+            self.parking.with_list(self.id, Some(now), |it| it.claim_free(&self.interest));
+        Some(self.parking.claim(self.id, claimed??))
+    }
+
+    /// A queue that has become free by now, or else one that another receive is taking from.
+    pub fn claim_any(&self) -> Option<Claim> {
+        let claimed = self.parking.with_list(self.id, None, |list| {
+            list.claim_free(&self.interest).or_else(|| list.claim_busy(&self.interest))
+        });
+        Some(self.parking.claim(self.id, claimed??))
+    }
+
+    pub fn backlog(&self) -> u64 {
+        self.parking.with_list(self.id, None, |list| list.backlog(&self.interest)).unwrap_or(0)
+    }
+
+    /// Waits until a queue is claimed for this receive.
+    pub async fn park(&self, now: Timestamp) -> Claim {
+        let (waker, woken) = oneshot::channel();
+        let ticket =
+            self.parking.with_list(self.id, Some(now), |it| it.park(&self.interest, waker));
+        let _parked =
+            Parked { member: self, ticket: ticket.expect("a list with a member is kept") };
+        woken.await.expect("a parked receive is removed only to be woken")
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        if let Some(entry) = self.parking.lists.lock().entries.get_mut(&self.id) {
+            entry.open_receives -= 1;
+            entry.is_used_since_sweep = true;
+        }
+    }
+}
+
+/// Takes a receive off its list when it stops waiting.
+struct Parked<'a> {
+    member: &'a Member,
+    ticket: Ticket,
+}
+
+impl Drop for Parked<'_> {
+    fn drop(&mut self) {
+        let Member { parking, id, interest } = self.member;
+        if let Some(entry) = parking.lists.lock().entries.get_mut(id) {
+            entry.list.unpark(interest.queue, self.ticket);
+        }
+    }
+}
+
+/// While this lives, no parked receive is woken for its queue. Dropping it wakes the next one, if the
+/// queue still has something.
+pub(super) struct Claim {
+    parking: Arc<Parking>,
+    id: ListId,
+    queue: u32,
+    lock: QueueLock,
+    guard: Option<OwnedMutexGuard<()>>,
+}
+
+impl Claim {
+    /// Waits until no other receive is taking from the queue.
+    pub async fn lock(&mut self) -> Reader {
+        self.guard = Some(self.lock.clone().lock_owned().await);
+        (self.id.group, self.id.topic.queue(self.queue))
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.guard = None;
+        self.parking.with_list(self.id, None, |list| list.release(self.queue));
+    }
+}

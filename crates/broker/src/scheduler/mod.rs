@@ -1,0 +1,218 @@
+//! The one scheduler: it looks at each held message when it falls due.
+//!
+//! It works in [rounds](round), which the topics that have something due share equally. Releasing
+//! appends a full copy, on the condition that the message is still held when the command is applied.
+//! So it happens once, whatever crashes or races.
+
+mod round;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use kerolox_message::{Position, Timestamp};
+use kerolox_store::{FIRST_LEVEL, LogError, Pending, Priority, UNSAVED_BYTES_MAX};
+use tokio::time::{Instant, sleep, timeout};
+use tracing::error;
+
+pub(crate) use round::Round;
+use round::{Planner, Turn};
+
+use crate::Error;
+use crate::format::command::Command;
+use crate::format::{SORTED_KEYS_MAX, ScheduleId, ScheduleKey};
+use crate::ledger::{Ledger, Work};
+use crate::state::{Alarms, Outcome};
+use crate::transactions::Transactions;
+
+/// Sleep runs by another clock than due times do. This bounds the error when that one is set.
+/// It is also how often the scheduler looks for producers that transactions wait for.
+const SLEEP_MAX: Duration = Duration::from_millis(500);
+
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
+
+/// All writes wait for a checkpoint once three times `UNSAVED_BYTES_MAX` have changed behind it. One
+/// topic's timers must not bring that about, so from twice as much on the scheduler slows down: it
+/// takes so many keys of a schedule in a round, and pauses for that many.
+const SLOW_SHARE: usize = 64;
+const SLOW_PAUSE: Duration = Duration::from_millis(2);
+
+pub(crate) struct Scheduler {
+    ledger: Ledger,
+    transactions: Transactions,
+    alarms: Arc<Alarms>,
+    /// Whether the schedules that were in use at the start have their alarms.
+    has_started: bool,
+    /// The first key that may be left in the shared schedule.
+    unsorted: Option<ScheduleKey>,
+    /// The copies of the last round, which are committed while the next is planned.
+    committing: Option<Pending<Outcome>>,
+    /// What each schedule did in the last round. After a failure, that is done again.
+    last_turns: Vec<Turn>,
+    next_look_for_producers: Instant,
+    has_looked_in_this_pass: bool,
+    passes: Arc<AtomicU64>,
+}
+
+impl Scheduler {
+    /// `passes` counts the times that it has looked at everything and found no more to do.
+    pub fn new(ledger: Ledger, transactions: Transactions, passes: Arc<AtomicU64>) -> Self {
+        let alarms = Arc::default();
+        ledger.shared.held.schedules.connect(&alarms);
+        Self {
+            ledger,
+            transactions,
+            alarms,
+            has_started: false,
+            unsorted: Some(ScheduleKey::default()),
+            committing: None,
+            last_turns: Vec::new(),
+            next_look_for_producers: Instant::now(),
+            has_looked_in_this_pass: false,
+            passes,
+        }
+    }
+
+    pub async fn run(mut self) {
+        loop {
+            match self.step().await {
+                Ok(()) => {}
+                Err(Error::Log(LogError::Failed(_) | LogError::FailedMidway(_))) => return,
+                Err(cause) => {
+                    // A full disk has been reported already.
+                    if !matches!(cause, Error::Log(_)) {
+                        error!("timers, retries and transaction checks are held up: {cause}");
+                    }
+                    // Whatever becomes of the last round, it must have ended before it is done again.
+                    let _ = self.finish_last_round().await;
+                    sleep(PAUSE_AFTER_FAILURE).await;
+                }
+            }
+        }
+    }
+
+    async fn step(&mut self) -> Result<(), Error> {
+        if !self.has_started {
+            self.set_first_alarms().await?;
+            self.has_started = true;
+        }
+        if Instant::now() >= self.next_look_for_producers {
+            self.next_look_for_producers = Instant::now() + SLEEP_MAX;
+            self.transactions.wake_waiting(&self.alarms).await?;
+            self.has_looked_in_this_pass = true;
+        }
+
+        let now = self.ledger.now();
+        let unsorted = self.unsorted.filter(|_| self.ledger.level() > FIRST_LEVEL);
+        if let Some(first) = unsorted {
+            self.unsorted = self.sort_page(first).await?;
+            // A topic's timers keep their order only if all that are due are in its own schedule.
+            if self.unsorted.is_some_and(|[due, _]| Timestamp(due) <= now) {
+                return Ok(());
+            }
+        }
+
+        let due_count = self.alarms.begin_round(now);
+        if due_count > 0 {
+            return self.run_round(now, due_count).await;
+        }
+        if self.committing.is_some() {
+            return self.finish_last_round().await;
+        }
+        if unsorted.is_none() {
+            self.rest().await;
+        }
+        Ok(())
+    }
+
+    async fn set_first_alarms(&self) -> Result<(), Error> {
+        let alarms = self.alarms.clone();
+        let set_all = move |ledger: &Ledger| {
+            let mut next = ScheduleId::SHARED;
+            while let Some((schedule, key)) = ledger.shared.held.schedules.next_in_use(next)? {
+                alarms.set(schedule, key);
+                next = schedule.successor();
+            }
+            Ok(())
+        };
+        self.ledger.blocking_as(Work::Chore, set_all).await
+    }
+
+    /// Moves a page of the shared schedule to the topics' own, and gives the first key that is left.
+    async fn sort_page(&mut self, first: ScheduleKey) -> Result<Option<ScheduleKey>, Error> {
+        // Sorting sets alarms, also for keys that the last round has dealt with.
+        self.finish_last_round().await?;
+        if self.is_checkpoint_behind() {
+            sleep(SLOW_PAUSE * (SORTED_KEYS_MAX / SLOW_SHARE) as u32).await;
+        }
+        let read = move |ledger: &Ledger| {
+            let held = &ledger.shared.held;
+            let keys = held.schedules.keys(ScheduleId::SHARED, first, SORTED_KEYS_MAX + 1)?;
+            // Applying the command reads these too, and must not wait for the disk.
+            for &[_, id] in &keys {
+                held.get(Position(id))?;
+            }
+            Ok(keys)
+        };
+        let keys = self.ledger.blocking_as(Work::Chore, read).await?;
+        if let Some(&first) = keys.first() {
+            self.ledger.commit([Command::SortSchedule { first }]).await?;
+        }
+        Ok(keys.get(SORTED_KEYS_MAX).copied())
+    }
+
+    /// A round is planned while the last is being committed, but proposed only after it, so that a
+    /// refusal cannot change the order of delivery.
+    async fn run_round(&mut self, now: Timestamp, due_count: usize) -> Result<(), Error> {
+        let mut share = round::share(due_count);
+        if self.is_checkpoint_behind() {
+            share = share.min(SLOW_SHARE);
+            sleep(SLOW_PAUSE).await;
+        }
+        let transactions = self.transactions.clone();
+        let alarms = self.alarms.clone();
+        let last_turns = self.last_turns.clone();
+        let plan = move |ledger: &Ledger| {
+            let planner = Planner::new(ledger, &transactions, now);
+            Ok(planner.plan(&alarms, share, &last_turns)?)
+        };
+        let (round, turns) = self.ledger.blocking_as(Work::Chore, plan).await?;
+
+        let mut outcome = self.finish_last_round().await;
+        // Upkeep goes on when a full disk refuses copies.
+        let upkeep = self.ledger.submit(round.upkeep, Priority::Upkeep).await;
+        outcome = outcome.and(upkeep.map(drop).map_err(Error::from));
+        if outcome.is_err() {
+            round::repeat(&self.alarms, &turns);
+        } else if !round.copies.is_empty() {
+            self.committing = Some(self.ledger.propose(round.copies, Priority::Delivery));
+            self.last_turns = turns;
+        }
+        outcome
+    }
+
+    fn is_checkpoint_behind(&self) -> bool {
+        self.ledger.state().holds.unsaved_bytes() as u64 >= 2 * UNSAVED_BYTES_MAX
+    }
+
+    async fn finish_last_round(&mut self) -> Result<(), Error> {
+        let turns = std::mem::take(&mut self.last_turns);
+        let Some(committing) = self.committing.take() else { return Ok(()) };
+        if let Err(cause) = committing.outcomes().await {
+            round::repeat(&self.alarms, &turns);
+            return Err(cause.into());
+        }
+        Ok(())
+    }
+
+    async fn rest(&mut self) {
+        if std::mem::take(&mut self.has_looked_in_this_pass) {
+            self.passes.fetch_add(1, Ordering::Relaxed);
+        }
+        let until_due = self.alarms.earliest().map(|due| due.since(self.ledger.now()));
+        let pause = until_due.unwrap_or(SLEEP_MAX).min(SLEEP_MAX);
+        if !pause.is_zero() {
+            let _ = timeout(pause, self.alarms.moved_up()).await;
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! One round of the scheduler: the commands for an equal share of each schedule that is due.
+//!
+//! Everything here may wait for the disk.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::time::Duration;
+
+use kerolox_message::{Position, Record, Timestamp};
+use kerolox_store::{Commands, Priority, StoreError};
+use tracing::error;
+
+use crate::clock;
+use crate::format::command::Command;
+use crate::format::{Held, Reason, ScheduleId, ScheduleKey};
+use crate::ledger::Ledger;
+use crate::retention::rules::Rules;
+use crate::state::Alarms;
+use crate::transactions::Transactions;
+
+/// One round looks at no more than this, so that neither sends nor other topics wait long for it.
+const MESSAGES_MAX: usize = 1024;
+const BYTES_MAX: usize = 2 << 20;
+
+/// With many schedules due, a round takes this many keys from some, and not one from each.
+const SHARE_MIN: usize = 8;
+
+/// The copy of a leased message outlives its lease by at most this long.
+const LEASE_LOOK_INTERVAL: Duration = Duration::from_secs(600);
+
+/// The commands of one round. A full disk refuses only those that carry a record.
+#[derive(Default)]
+pub(crate) struct Round {
+    pub copies: Commands,
+    pub upkeep: Commands,
+}
+
+/// The keys of one schedule that a round has dealt with.
+#[derive(Clone)]
+pub(super) struct Turn {
+    schedule: ScheduleId,
+    keys: Range<ScheduleKey>,
+}
+
+/// How many keys each of so many schedules gets in a round.
+pub(super) fn share(due_count: usize) -> usize {
+    (MESSAGES_MAX / due_count).max(SHARE_MIN)
+}
+
+/// Has a later round deal with the same keys again.
+pub(super) fn repeat(alarms: &Alarms, turns: &[Turn]) {
+    for turn in turns {
+        alarms.set(turn.schedule, turn.keys.start);
+    }
+}
+
+pub(super) struct Planner<'a> {
+    ledger: &'a Ledger,
+    transactions: &'a Transactions,
+    now: Timestamp,
+    /// Worked out only if needed: timers, which are most of the work, need no retention rules.
+    rules: OnceCell<Rules>,
+    round: Round,
+    messages_left: usize,
+    bytes_left: usize,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(ledger: &'a Ledger, transactions: &'a Transactions, now: Timestamp) -> Self {
+        // On a disk that is nearly full, a smaller round may still fit.
+        let room = ledger.space().room.bytes(Priority::Delivery) / 2;
+        Self {
+            ledger,
+            transactions,
+            now,
+            rules: OnceCell::new(),
+            round: Round::default(),
+            messages_left: MESSAGES_MAX,
+            bytes_left: room.clamp(1, BYTES_MAX as u64) as usize,
+        }
+    }
+
+    /// Takes due alarms until the round is full, and sets each again for the keys that it leaves.
+    /// The commands of `uncommitted` are not applied yet.
+    pub fn plan(
+        mut self,
+        alarms: &Alarms,
+        share: usize,
+        uncommitted: &[Turn],
+    ) -> Result<(Round, Vec<Turn>), StoreError> {
+        let mut turns = Vec::new();
+        while !self.is_full()
+            && let Some((schedule, first)) = alarms.take_due()
+        {
+            // Its keys are still in the schedule, and must not be dealt with twice.
+            if uncommitted.iter().any(|turn| turn.schedule == schedule && first < turn.keys.end) {
+                alarms.set(schedule, first);
+                continue;
+            }
+            let mut turn = Turn { schedule, keys: first..first };
+            let next = self.take_turn(&mut turn, share);
+            turns.push(turn);
+            if let Some(next) = next.inspect_err(|_| repeat(alarms, &turns))? {
+                alarms.set(schedule, next);
+            }
+        }
+        Ok((self.round, turns))
+    }
+
+    fn is_full(&self) -> bool {
+        self.messages_left == 0 || self.bytes_left == 0
+    }
+
+    /// Extends `turn` by up to `share` keys, and gives the first key that it leaves.
+    fn take_turn(
+        &mut self,
+        turn: &mut Turn,
+        mut share: usize,
+    ) -> Result<Option<ScheduleKey>, StoreError> {
+        let index = &self.ledger.shared.held;
+        // An alarm whose message was recalled counts too, so that a round has a bound of turns.
+        self.messages_left -= 1;
+        // Few at first: in a quiet broker most turns find one message due.
+        let mut page = SHARE_MIN + 1;
+        loop {
+            let keys = index.schedules.keys(turn.schedule, turn.keys.end, page)?;
+            for &key @ [due, id] in &keys {
+                let has_begun = !turn.keys.is_empty();
+                if Timestamp(due) > self.now || share == 0 || (has_begun && self.is_full()) {
+                    return Ok(Some(key));
+                }
+                // One that was postponed meanwhile has another key.
+                let held = index.get(Position(id))?.filter(|held| held.due.0 == due);
+                match held.map_or(Ok(()), |held| self.deal_with(turn.schedule, held)) {
+                    // Retention has just moved it. The next turn starts with it, so none overtakes.
+                    Err(StoreError::NotRetained(_)) if index.get(Position(id))? != held => {
+                        return Ok(Some(key));
+                    }
+                    // It stays held, and is tried again after a restart. The others go on.
+                    Err(cause @ (StoreError::Damaged { .. } | StoreError::NotRetained(_))) => {
+                        error!("a held message is not delivered: {cause}")
+                    }
+                    outcome => outcome?,
+                }
+                turn.keys.end = [due, id + 1];
+                share -= 1;
+                self.messages_left = self.messages_left.saturating_sub(1);
+            }
+            if keys.len() < page {
+                return Ok(None);
+            }
+            page = (4 * page).min(share + 1);
+        }
+    }
+
+    fn deal_with(&mut self, schedule: ScheduleId, held: Held) -> Result<(), StoreError> {
+        let Self { ledger, transactions, now, ref rules, ref mut round, .. } = *self;
+        let rules = || rules.get_or_init(|| Rules::now(ledger));
+        let Held { id, queue, reason, .. } = held;
+        self.bytes_left = self.bytes_left.saturating_sub(held.span.size as usize);
+        match reason {
+            Reason::Timed => release(ledger, held, now, round)?,
+            Reason::Half { checks } => {
+                transactions.review(schedule, held, checks, rules(), round)?
+            }
+            Reason::Undecided | Reason::Leased { .. }
+                if rules().drop_if_unwanted(held, &mut round.upkeep)? => {}
+            Reason::Undecided => {
+                let due = now + rules().retention_of(queue.topic).max(LEASE_LOOK_INTERVAL);
+                Command::Postpone { id, reason, due }.add_to(&mut round.upkeep);
+            }
+            Reason::Leased { .. } => {
+                let due = now + LEASE_LOOK_INTERVAL;
+                Command::Postpone { id, reason, due }.add_to(&mut round.upkeep);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn release(
+    ledger: &Ledger,
+    held: Held,
+    now: Timestamp,
+    round: &mut Round,
+) -> Result<(), StoreError> {
+    let Held { id, queue, reason, .. } = held;
+    let found = ledger.read(held.span)?;
+    let record = found.record();
+    if let Some(due) = clock::due_after_correction(&ledger.settings, held, &record, now) {
+        Command::Postpone { id, reason, due }.add_to(&mut round.upkeep);
+        return Ok(());
+    }
+    // A committed transaction goes on being known by its half message.
+    let origin = Some(record.prepared_position).filter(|origin| origin.0 > 0).unwrap_or(id);
+    let copy = Record { stored_at: now, prepared_position: origin, ..record };
+    Command::Release { id, queue }.add_with(&mut round.copies, &copy);
+    Ok(())
+}

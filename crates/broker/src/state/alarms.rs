@@ -1,0 +1,111 @@
+//! Which schedules need the scheduler, and in what order. In the leader's memory only.
+//!
+//! A schedule's alarm is the first of its keys that the scheduler has not dealt with. Schedules whose
+//! alarms are due form a queue: the scheduler takes the first, deals with some of its keys, and sets
+//! its alarm again, which sends it to the back. That is how topics take turns.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+
+use kerolox_message::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::format::{ScheduleId, ScheduleKey};
+
+#[derive(Default)]
+pub(crate) struct Alarms {
+    table: Mutex<Table>,
+    moved_up: Notify,
+}
+
+/// Each schedule in `keys` is in either `later` or `due`.
+#[derive(Default)]
+struct Table {
+    keys: HashMap<ScheduleId, ScheduleKey>,
+    later: BTreeSet<(ScheduleKey, ScheduleId)>,
+    due: VecDeque<ScheduleId>,
+    /// The earliest alarm that has been taken in this round.
+    taken: Option<ScheduleKey>,
+}
+
+impl Alarms {
+    /// Of two alarms for one schedule, the earlier counts.
+    pub fn set(&self, schedule: ScheduleId, key: ScheduleKey) {
+        let mut table = self.table.lock();
+        let old = table.keys.get(&schedule).copied();
+        if old.is_some_and(|old| old <= key) {
+            return;
+        }
+        table.keys.insert(schedule, key);
+        let is_due = old.is_some_and(|old| !table.later.remove(&(old, schedule)));
+        if is_due {
+            return;
+        }
+        table.later.insert((key, schedule));
+        if table.later.first() == Some(&(key, schedule)) {
+            self.moved_up.notify_one();
+        }
+    }
+
+    /// Gives how many schedules are due.
+    pub fn begin_round(&self, now: Timestamp) -> usize {
+        let mut table = self.table.lock();
+        table.taken = None;
+        while let Some(&([due, _], schedule)) = table.later.first()
+            && Timestamp(due) <= now
+        {
+            table.later.pop_first();
+            table.due.push_back(schedule);
+        }
+        table.due.len()
+    }
+
+    /// Clears the alarm that has been due for longest. The caller sets it again for what it leaves.
+    pub fn take_due(&self) -> Option<(ScheduleId, ScheduleKey)> {
+        let mut table = self.table.lock();
+        let schedule = table.due.pop_front()?;
+        let key = table.keys.remove(&schedule).expect("a due schedule has an alarm");
+        table.taken = Some(table.taken.map_or(key, |taken| taken.min(key)));
+        Some((schedule, key))
+    }
+
+    /// The scheduler has nothing to do before this time.
+    pub fn earliest(&self) -> Option<Timestamp> {
+        let table = self.table.lock();
+        let due = table.due.iter().map(|schedule| table.keys[schedule]);
+        let later = table.later.first().map(|&(key, _)| key);
+        due.chain(later).chain(table.taken).min().map(|[time, _]| Timestamp(time))
+    }
+
+    /// Waits until an alarm is set before all others.
+    pub async fn moved_up(&self) {
+        self.moved_up.notified().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_schedule_that_is_set_again_goes_behind_the_others_that_are_due() {
+        let alarms = Alarms::default();
+        let [busy, quiet, later] = [2, 4, 6].map(ScheduleId);
+        alarms.set(busy, [10, 1]);
+        alarms.set(quiet, [20, 2]);
+        alarms.set(later, [99, 3]);
+        assert_eq!(alarms.begin_round(Timestamp(20)), 2);
+        assert_eq!(alarms.take_due(), Some((busy, [10, 1])));
+        assert_eq!(alarms.earliest(), Some(Timestamp(10)));
+
+        alarms.set(busy, [10, 5]);
+        alarms.set(quiet, [15, 4]);
+        alarms.set(quiet, [30, 6]);
+        assert_eq!(alarms.begin_round(Timestamp(20)), 2);
+        assert_eq!(alarms.take_due(), Some((quiet, [15, 4])));
+        assert_eq!(alarms.take_due(), Some((busy, [10, 5])));
+        assert_eq!(alarms.take_due(), None);
+        assert_eq!(alarms.begin_round(Timestamp(20)), 0);
+        assert_eq!(alarms.earliest(), Some(Timestamp(99)));
+    }
+}

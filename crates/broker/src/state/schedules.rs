@@ -1,0 +1,189 @@
+//! When each held message is due, in one schedule for each topic's timers and one for its transactions.
+//!
+//! At feature level 1 all topics share one schedule, which is the table that the first release keeps.
+//! From level 2 on nothing is added to that, and `Command::SortSchedule` empties it a page at a time.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+
+use kerolox_store::{Changes, Checkpoint, FIRST_LEVEL, Level, StoreError, Table};
+use parking_lot::Mutex;
+
+use super::alarms::Alarms;
+use crate::format::{Held, Reason, ScheduleId, ScheduleKey, TopicId};
+
+/// No key is as late as this.
+const END: ScheduleKey = [u64::MAX; 2];
+
+impl ScheduleId {
+    /// No topic has the id 0.
+    pub const SHARED: Self = Self(0);
+
+    pub fn of(topic: TopicId, is_for_transactions: bool) -> Self {
+        Self(2 * topic.0 + u64::from(is_for_transactions))
+    }
+
+    pub fn is_for_transactions(self) -> bool {
+        self.0 % 2 == 1
+    }
+
+    pub fn successor(self) -> Self {
+        Self(self.0 + 1)
+    }
+
+    fn row(self, [due, id]: ScheduleKey) -> [u64; 3] {
+        [self.0, due, id]
+    }
+}
+
+impl Held {
+    pub fn schedule_key(&self) -> ScheduleKey {
+        [self.due.0, self.id.0]
+    }
+
+    pub fn is_transaction(&self) -> bool {
+        matches!(self.reason, Reason::Half { .. } | Reason::Undecided)
+    }
+
+    fn own_schedule(&self) -> ScheduleId {
+        ScheduleId::of(self.queue.topic, self.is_transaction())
+    }
+}
+
+/// A shared handle. Its readers take no lock, and may wait for the disk.
+#[derive(Clone)]
+pub(crate) struct Schedules {
+    shared: Table<2, ()>,
+    by_topic: Table<3, ()>,
+    /// Those of the scheduler, while this node leads.
+    alarms: Arc<Mutex<Weak<Alarms>>>,
+}
+
+impl Schedules {
+    pub(super) fn restore(checkpoint: &Checkpoint) -> Result<Self, StoreError> {
+        Ok(Self {
+            shared: Table::open(checkpoint, "schedule")?,
+            by_topic: Table::open(checkpoint, "topic schedules")?,
+            alarms: Arc::default(),
+        })
+    }
+
+    pub(super) fn save(&self, changes: &mut Changes) {
+        self.shared.save(changes);
+        self.by_topic.save(changes);
+    }
+
+    pub(super) fn unsaved_count(&self) -> usize {
+        self.shared.unsaved_count() + self.by_topic.unsaved_count()
+    }
+
+    /// From now on, each key that is added sets one of these alarms.
+    pub fn connect(&self, alarms: &Arc<Alarms>) {
+        *self.alarms.lock() = Arc::downgrade(alarms);
+    }
+
+    pub fn alarms(&self) -> Option<Arc<Alarms>> {
+        self.alarms.lock().upgrade()
+    }
+
+    /// The first `limit` keys of one schedule, from `first` on.
+    pub fn keys(
+        &self,
+        schedule: ScheduleId,
+        first: ScheduleKey,
+        limit: usize,
+    ) -> Result<Vec<ScheduleKey>, StoreError> {
+        self.keys_within(schedule, first..END, limit)
+    }
+
+    pub fn keys_within(
+        &self,
+        schedule: ScheduleId,
+        keys: Range<ScheduleKey>,
+        limit: usize,
+    ) -> Result<Vec<ScheduleKey>, StoreError> {
+        if schedule == ScheduleId::SHARED {
+            let rows = self.shared.first(keys, limit)?;
+            return Ok(rows.into_iter().map(|(key, ())| key).collect());
+        }
+        let rows = self.by_topic.first(schedule.row(keys.start)..schedule.row(keys.end), limit)?;
+        Ok(rows.into_iter().map(|([_, due, id], ())| [due, id]).collect())
+    }
+
+    /// The first schedule from `first` on that is not empty, with its first key.
+    pub fn next_in_use(
+        &self,
+        first: ScheduleId,
+    ) -> Result<Option<(ScheduleId, ScheduleKey)>, StoreError> {
+        if first == ScheduleId::SHARED
+            && let Some(key) = self.keys(first, [0; 2], 1)?.pop()
+        {
+            return Ok(Some((first, key)));
+        }
+        let row = self.by_topic.first(first.row([0; 2])..[u64::MAX; 3], 1)?.pop();
+        Ok(row.map(|([schedule, due, id], ())| (ScheduleId(schedule), [due, id])))
+    }
+
+    /// The first `limit` keys from `first` on, over the shared schedule and all that are wanted.
+    /// It looks once into each schedule that is in use.
+    pub fn merged_keys(
+        &self,
+        is_wanted: impl Fn(ScheduleId) -> bool,
+        first: ScheduleKey,
+        limit: usize,
+    ) -> Result<Vec<ScheduleKey>, StoreError> {
+        let mut keys = BTreeSet::new();
+        // The shared schedule comes first, so a key that is sorted meanwhile is not missed.
+        let mut next = ScheduleId::SHARED;
+        while let Some((schedule, _)) = self.next_in_use(next)? {
+            next = schedule.successor();
+            if schedule != ScheduleId::SHARED && !is_wanted(schedule) {
+                continue;
+            }
+            let end = keys.last().copied().filter(|_| keys.len() == limit).unwrap_or(END);
+            keys.extend(self.keys_within(schedule, first..end, limit)?);
+            while keys.len() > limit {
+                keys.pop_last();
+            }
+        }
+        Ok(keys.into_iter().collect())
+    }
+
+    pub(super) fn insert(&self, held: Held, level: Level) {
+        let key = held.schedule_key();
+        let schedule = if level > FIRST_LEVEL { held.own_schedule() } else { ScheduleId::SHARED };
+        if schedule == ScheduleId::SHARED {
+            self.shared.insert(key, ());
+        } else {
+            self.by_topic.insert(schedule.row(key), ());
+        }
+        if let Some(alarms) = self.alarms() {
+            alarms.set(schedule, key);
+        }
+    }
+
+    pub(super) fn remove(&self, held: Held, level: Level) -> Result<(), StoreError> {
+        let key = held.schedule_key();
+        if level == FIRST_LEVEL || self.shared.get(key)?.is_some() {
+            self.shared.remove(key);
+        } else {
+            self.by_topic.remove(held.own_schedule().row(key));
+        }
+        Ok(())
+    }
+
+    /// Puts the key of `new` in the place of that of `old`, which is the same message. The new key
+    /// goes in before the old one goes out, so that no reader misses the message.
+    pub(super) fn replace(&self, old: Held, new: Held, level: Level) -> Result<(), StoreError> {
+        self.insert(new, level);
+        let is_same_key = old.schedule_key() == new.schedule_key();
+        let is_same_schedule = level == FIRST_LEVEL
+            || (old.own_schedule() == new.own_schedule()
+                && self.shared.get(old.schedule_key())?.is_none());
+        if is_same_key && is_same_schedule {
+            return Ok(());
+        }
+        self.remove(old, level)
+    }
+}
