@@ -167,6 +167,24 @@ pub fn offset_in(answer: &Frame) -> Result<u64> {
     Ok(answer.header::<Offset>()?.offset.try_into()?)
 }
 
+/// A pull of any message, which does not wait for one.
+pub fn pull_header(topic: &str, queue: u32, offset: i64) -> Pull {
+    Pull {
+        group: "wire".into(),
+        topic: topic.into(),
+        queue,
+        offset,
+        messages_max: 32,
+        bytes_max: None,
+        flags: HAS_FILTER,
+        commit_offset: Some(0),
+        park_millis: Some(0),
+        expression: Some("*".into()),
+        expression_type: Some("TAG".into()),
+        subscription_version: Some(0),
+    }
+}
+
 /// Shows `see` every message of a queue from offset `from`. A gap or a bad CRC is an error.
 pub fn read_queue(
     broker: SocketAddr,
@@ -177,20 +195,7 @@ pub fn read_queue(
 ) -> Result<()> {
     let (mut line, mut next) = (Line::open(broker)?, from);
     loop {
-        let header = Pull {
-            group: "wire".into(),
-            topic: topic.into(),
-            queue,
-            offset: next.try_into()?,
-            messages_max: 32,
-            bytes_max: None,
-            flags: HAS_FILTER,
-            commit_offset: Some(0),
-            park_millis: Some(0),
-            expression: Some("*".into()),
-            expression_type: Some("TAG".into()),
-            subscription_version: Some(0),
-        };
+        let header = pull_header(topic, queue, next.try_into()?);
         let answer = line.ask(&Frame::new(request::PULL).with_header(&header))?;
         if answer.code == status::NOTHING_NEW {
             return Ok(());

@@ -36,7 +36,8 @@ pub struct Plan {
     /// The longest warm-up of a JVM that has not settled.
     #[arg(long, default_value_t = 120, value_name = "SECONDS")]
     warm_up: u64,
-    /// How many messages `many-timers`, `key-query`, `console` and `import` store.
+    /// How many messages `many-timers`, `key-query`, `console` and `import` store. The
+    /// `beside-` cases store a tenth of that, or for queries a fiftieth.
     #[arg(long, default_value_t = 10_000_000, value_name = "MESSAGES")]
     #[arg(value_parser = clap::value_parser!(u64).range(1000..=30_000_000))]
     pub many: u64,

@@ -11,6 +11,8 @@ mod key_query;
 mod latency;
 pub mod long;
 mod many_timers;
+mod neighbours;
+mod parked_receives;
 mod pop;
 mod protected;
 mod replicated;
@@ -51,6 +53,12 @@ pub const CASES: &[Case] = &[
     sql::CASE,
     many_timers::CASE,
     key_query::CASE,
+    neighbours::QUERIES,
+    neighbours::RECEIVES,
+    neighbours::TRANSACTIONS,
+    neighbours::TIMERS,
+    neighbours::SLOW_READERS,
+    parked_receives::CASE,
     scrape::CASE,
     console::PAGES,
     console::OPEN,

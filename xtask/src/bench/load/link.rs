@@ -49,13 +49,18 @@ impl Link {
         request.encode(&mut self.outbox)?;
         loop {
             exchange(slice::from_mut(self))?;
-            for frame in self.inbox.take() {
-                let frame = frame.decode()?;
-                if frame.is_response() {
-                    return Ok(frame);
-                }
+            if let Some(answer) = self.take_answers()?.into_iter().next() {
+                return Ok(answer);
             }
         }
+    }
+
+    /// Decodes the answers that have arrived, and passes over the broker's own requests.
+    pub fn take_answers(&mut self) -> Result<Vec<Frame>> {
+        let mut frames =
+            self.inbox.take().map(|frame| frame.decode()).collect::<Result<Vec<_>>>()?;
+        frames.retain(Frame::is_response);
+        Ok(frames)
     }
 
     /// Writes all of the outbox.

@@ -4,6 +4,7 @@
 //! JSON parser of its own. It still checks every answer, in a [`Ledger`](ledger::Ledger).
 
 mod bodies;
+pub mod bystander;
 mod consumer;
 mod filter;
 mod flow;
@@ -11,6 +12,8 @@ pub mod grpc;
 mod inbox;
 mod ledger;
 mod link;
+pub mod neighbour;
+mod parked;
 mod pop;
 mod producer;
 mod puller;
@@ -28,6 +31,7 @@ use hdrhistogram::Histogram;
 pub use self::consumer::{read_back, read_part};
 pub use self::flow::Flow;
 pub use self::inbox::{Inbox, Key};
+pub use self::parked::ParkedReceives;
 pub use self::pop::Popper;
 pub use self::producer::Producer;
 pub use self::query::{Querier, Wanted};

@@ -24,6 +24,24 @@ const INVISIBLE_MILLIS: i64 = 60_000;
 /// An acknowledgement's opaque is one more than its message's sequence.
 const RECEIVE_OPAQUE: u64 = 0;
 
+/// A stock consumer's receive from any queue of the load's topic.
+pub(super) fn receive_header(group: &str) -> Pop {
+    Pop {
+        group: group.into(),
+        topic: TOPIC.into(),
+        queue: -1,
+        messages_max: BATCH as i32,
+        invisible_millis: INVISIBLE_MILLIS,
+        park_millis: Some(15_000),
+        born_at: Some(Timestamp::now().0 as i64),
+        start: Some(0),
+        expression: Some("*".into()),
+        expression_type: Some("TAG".into()),
+        is_ordered: Some(false),
+        attempt: None,
+    }
+}
+
 pub struct Popper<'a> {
     links: Vec<Link>,
     /// One for each link.
@@ -174,20 +192,8 @@ impl<'a> Group<'a> {
     }
 
     fn receive(&self) -> Frame {
-        Frame { opaque: RECEIVE_OPAQUE as i32, ..Frame::new(request::POP) }.with_header(&Pop {
-            group: self.name.clone(),
-            topic: TOPIC.into(),
-            queue: -1,
-            messages_max: BATCH as i32,
-            invisible_millis: INVISIBLE_MILLIS,
-            park_millis: Some(15_000),
-            born_at: Some(Timestamp::now().0 as i64),
-            start: Some(0),
-            expression: Some("*".into()),
-            expression_type: Some("TAG".into()),
-            is_ordered: Some(false),
-            attempt: None,
-        })
+        let request = Frame { opaque: RECEIVE_OPAQUE as i32, ..Frame::new(request::POP) };
+        request.with_header(&receive_header(&self.name))
     }
 
     /// Checks what a receive got, and acknowledges it. Returns how many were new, and how many not.

@@ -36,15 +36,7 @@ impl<'a> Querier<'a> {
     pub fn query(&mut self, wanted: Wanted) -> Result<Duration> {
         let (sequence, is_unique_id) = (self.pick(wanted)?, matches!(wanted, Wanted::UniqueId));
         let key = name_of(sequence, wanted)?;
-        let request = Frame::new(request::QUERY).with_header(&Query {
-            topic: TOPIC.into(),
-            key: key.clone(),
-            messages_max: 32,
-            begin: 0,
-            end: i64::MAX,
-            is_unique_id: Some(is_unique_id),
-            index: None,
-        });
+        let request = query_request(&key, is_unique_id);
         let start = Instant::now();
         let answer = self.link.ask(&request)?;
         let elapsed = start.elapsed();
@@ -78,6 +70,19 @@ impl<'a> Querier<'a> {
         };
         ledger.promised(queue, offset).context("no send was given an offset in the backlog")
     }
+}
+
+/// For the load's topic, over all time.
+pub(super) fn query_request(key: &str, is_unique_id: bool) -> Frame {
+    Frame::new(request::QUERY).with_header(&Query {
+        topic: TOPIC.into(),
+        key: key.into(),
+        messages_max: 32,
+        begin: 0,
+        end: i64::MAX,
+        is_unique_id: Some(is_unique_id),
+        index: None,
+    })
 }
 
 fn name_of(sequence: Sequence, wanted: Wanted) -> Result<String> {
