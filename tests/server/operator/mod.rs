@@ -1,5 +1,6 @@
 //! The operator's commands, as a user runs them.
 
+mod brokers;
 mod doctor;
 #[cfg(target_os = "linux")]
 mod full_disk;
@@ -12,8 +13,8 @@ mod topics;
 mod users;
 
 use std::fs::File;
-use std::io::Write;
-use std::process::{Command, Stdio};
+use std::io::{Read, Write};
+use std::process::{Command, Output, Stdio};
 
 use kerolox_client::Client;
 use rustix::pty;
@@ -27,15 +28,34 @@ struct Outcome {
     err: String,
 }
 
+impl From<Output> for Outcome {
+    fn from(output: Output) -> Self {
+        let [out, err] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+        Self { code: output.status.code(), out, err }
+    }
+}
+
+/// Gives its keyboard, and the end that a command reads.
+fn open_terminal() -> (File, Stdio) {
+    let keyboard = pty::openpt(pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY).unwrap();
+    pty::unlockpt(&keyboard).unwrap();
+    let flags = rustix::fs::OFlags::RDWR | rustix::fs::OFlags::NOCTTY | rustix::fs::OFlags::CLOEXEC;
+    let name = pty::ptsname(&keyboard, Vec::new()).unwrap();
+    let terminal = rustix::fs::open(&name, flags, rustix::fs::Mode::empty()).unwrap();
+    (keyboard.into(), terminal.into())
+}
+
 impl Server {
     /// The words are split at spaces, but for those written `~`.
-    fn run_on(&self, words: &str, input: Stdio) -> Outcome {
+    fn tool(&self, words: &str, input: Stdio) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_kerolox"));
         command.args(words.split(' ').map(|word| word.replace('~', " "))).stdin(input);
         command.env("NAMESRV_ADDR", self.nameserver.to_string()).env("TZ", "CST-8");
-        let output = command.output().unwrap();
-        let [out, err] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
-        Outcome { code: output.status.code(), out, err }
+        command
+    }
+
+    fn run_on(&self, words: &str, input: Stdio) -> Outcome {
+        self.tool(words, input).output().unwrap().into()
     }
 
     fn run(&self, words: &str) -> Outcome {
@@ -44,15 +64,20 @@ impl Server {
 
     /// Runs it on a terminal, at which `answer` is typed.
     fn answer(&self, words: &str, answer: &str) -> Outcome {
-        let keyboard = pty::openpt(pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY).unwrap();
-        pty::unlockpt(&keyboard).unwrap();
-        let flags =
-            rustix::fs::OFlags::RDWR | rustix::fs::OFlags::NOCTTY | rustix::fs::OFlags::CLOEXEC;
-        let name = pty::ptsname(&keyboard, Vec::new()).unwrap();
-        let terminal = rustix::fs::open(&name, flags, rustix::fs::Mode::empty()).unwrap();
-        let mut keyboard = File::from(keyboard);
+        let (mut keyboard, terminal) = open_terminal();
         writeln!(keyboard, "{answer}").unwrap();
-        self.run_on(words, terminal.into())
+        self.run_on(words, terminal)
+    }
+
+    /// The same, but `meanwhile` runs between the question and the answer.
+    async fn answer_after(&self, words: &str, answer: &str, meanwhile: impl Future) -> Outcome {
+        let (mut keyboard, terminal) = open_terminal();
+        let mut tool = self.tool(words, terminal);
+        let mut process = tool.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        process.stderr.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        let _kept_until_the_end = meanwhile.await;
+        writeln!(keyboard, "{answer}").unwrap();
+        process.wait_with_output().unwrap().into()
     }
 
     #[track_caller]
