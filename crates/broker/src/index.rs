@@ -143,6 +143,10 @@ impl Ledger {
         bytes: &'a [u8],
     ) -> Result<Record<'a>, StoreError> {
         Record::parse_sealed(bytes).map_err(|cause| {
+            // A replica repairs it in the background, also for readers that do not wait for that.
+            if self.nodes().is_some() {
+                self.reader.damage_record().note(position);
+            }
             self.reader.damage(position, format_args!("a message cannot be read, as {cause}"))
         })
     }

@@ -168,11 +168,16 @@ pub struct Pull {
 
 impl Pull {
     pub async fn read(&mut self) -> Result<Pulled, Error> {
+        self.read_up_to(usize::MAX).await.map(|pulled| pulled.expect("nothing is that large"))
+    }
+
+    /// Reads no more than `bytes_max`. Gives `None`, and stays where it is, if the next message is larger.
+    pub async fn read_up_to(&mut self, bytes_max: usize) -> Result<Option<Pulled>, Error> {
         let (Queue { min, max, .. }, redirection) = {
             let state = self.ledger.state();
             (state.queues.get(self.queue), self.redirection(&state))
         };
-        let pulled = |status, next, records| Pulled { status, next, min, max, records };
+        let pulled = |status, next, records| Some(Pulled { status, next, min, max, records });
         if let Some(offset) = redirection {
             return Ok(pulled(Status::OffsetMoved, offset, Vec::new()));
         }
@@ -184,17 +189,21 @@ impl Pull {
             _ => return Ok(pulled(Status::OffsetMoved, min, Vec::new())),
         };
 
-        let scan = Scan::new(self.queue, offset..max, self.wants.clone()).run(&self.ledger).await?;
+        let wants = Wants { bytes_max: self.wants.bytes_max.min(bytes_max), ..self.wants.clone() };
+        let scan = Scan::new(self.queue, offset..max, wants).run(&self.ledger).await?;
+        if scan.found.len() == 1 && scan.records.len() > bytes_max {
+            return Ok(None);
+        }
         // The consumer must hear of messages that have expired under the scan.
         let now = self.ledger.state().queues.get(self.queue);
         if scan.found.first().map_or(scan.next, |&(first, _)| first) > offset && now.min > offset {
-            return Ok(Pulled {
+            return Ok(Some(Pulled {
                 status: Status::OffsetMoved,
                 next: now.min,
                 min: now.min,
                 max: now.max,
                 records: Vec::new(),
-            });
+            }));
         }
         self.next = Some(scan.next);
         let count = Count { messages: scan.found.len() as u64, bytes: scan.records.len() as u64 };

@@ -94,7 +94,7 @@ impl Queries {
             let newest = Vec::from_iter(found.iter().take(limit).take_while(fits));
             Ok(ledger.outgoing(newest.into_iter().rev()))
         };
-        let records = self.ledger.blocking_as(Work::Query, search).await?;
+        let records = self.ledger.reading(Work::Query, search).await?;
         Ok(Matches { records, indexed_at, indexed_through })
     }
 }
@@ -120,19 +120,22 @@ impl Ledger {
     /// The queued message at a position that a client names.
     pub(crate) async fn resolve(&self, position: Position) -> Result<Found, Error> {
         let found = if position < self.state().extent().start {
-            self.blocking_as(Work::Query, move |ledger| ledger.find_imported(position)).await?
+            self.reading(Work::Query, move |ledger| ledger.find_imported(position)).await?
         } else {
-            self.blocking(move |ledger| Ok(ledger.resolve_if(position, |_| true)?)).await?
+            self.reading(Work::Read, move |ledger| Ok(ledger.resolve_if(position, |_| true)?))
+                .await?
         };
         found.ok_or(Error::NoMessage(position))
     }
 
     /// The message at a position, or the one that is or was held there.
     pub(crate) async fn view(&self, position: Position) -> Result<Found, Error> {
-        if let Some(found) = self.blocking(move |ledger| ledger.read_in_place(position)).await? {
+        if let Some(found) =
+            self.reading(Work::Read, move |ledger| ledger.read_in_place(position)).await?
+        {
             return Ok(found);
         }
-        let found = self.blocking_as(Work::Query, move |ledger| ledger.find_copy(position)).await?;
+        let found = self.reading(Work::Query, move |ledger| ledger.find_copy(position)).await?;
         found.ok_or(Error::NoMessage(position))
     }
 

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use kerolox_message::Position;
-use kerolox_store::{Repair, StoreError};
+use kerolox_store::{Repair, Span, StoreError};
 use parking_lot::Mutex;
 
 use crate::Error;
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, Work};
 
 /// Past this many, the earliest is forgotten, and the other nodes are asked about it again.
 const REMEMBERED_MAX: usize = 4096;
@@ -36,6 +36,43 @@ impl Ledger {
         }
 
         Some(outcome)
+    }
+
+    /// Whether `cause` names damage that another node may be able to repair.
+    pub fn may_be_repaired(&self, cause: &StoreError) -> bool {
+        let is_lost = |position| self.lost_messages.0.lock().contains(&position);
+        cause.damaged_position().is_some_and(|position| !is_lost(position))
+            && self.nodes().is_some()
+    }
+
+    /// Like [`Ledger::blocking_as`], for work that reads messages and changes nothing.
+    pub async fn reading<T: Send + 'static>(
+        &self,
+        kind: Work,
+        work: impl FnOnce(&Self) -> Result<T, Error> + Clone + Send + 'static,
+    ) -> Result<T, Error> {
+        let mut repaired = None;
+        loop {
+            match self.blocking_as(kind, work.clone()).await {
+                Err(Error::Store(cause)) => {
+                    Box::pin(self.repair_or_fail(cause, &mut repaired)).await?
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Reads a record that is to be copied forward in the log, with its checksum. The copy takes the
+    /// place of every node's original, so damage is repaired first. If it cannot be, or the disk
+    /// cannot wait, a damaged record is copied as it is: it stays damaged, and pins no segment.
+    pub fn read_to_copy(&self, span: Span) -> Result<Vec<u8>, StoreError> {
+        let sealed = self.reader.read_span(span)?;
+        match self.unseal(span.position, &sealed) {
+            Err(cause) if self.may_be_repaired(&cause) && !self.space().room.is_full() => {
+                Err(cause)
+            }
+            _ => Ok(sealed),
+        }
     }
 
     /// Succeeds if the read that failed with `cause` is worth trying again. `repaired` remembers the

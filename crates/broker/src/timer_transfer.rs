@@ -51,7 +51,7 @@ impl TimerTransfer {
         from: [u64; 2],
     ) -> Result<(Vec<PendingTimer>, Option<[u64; 2]>), Error> {
         let (timers, orphans, next) =
-            self.ledger.blocking_as(Work::Query, move |ledger| read_page(ledger, from)).await?;
+            self.ledger.reading(Work::Query, move |ledger| read_page(ledger, from)).await?;
         self.discard(orphans).await?;
         Ok((timers, next))
     }

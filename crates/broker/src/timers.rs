@@ -4,7 +4,7 @@ use kerolox_message::{Position, Timestamp, property};
 
 use crate::Error;
 use crate::format::command::Command;
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, Work};
 use crate::send::Wishes;
 use crate::state::{Held, Outcome, Reason};
 
@@ -46,7 +46,7 @@ impl Timers {
             let is_same = timer.unique_id.is_none() || timer.unique_id.as_deref() == unique_id;
             is_same.then_some(()).ok_or(Error::NoTimer)
         };
-        self.ledger.blocking(check).await?;
+        self.ledger.reading(Work::Read, check).await?;
         match self.ledger.commit([Command::Discard { id }]).await?[..] {
             [Outcome::Done] => Ok(()),
             _ => Err(Error::NoTimer),

@@ -87,7 +87,7 @@ impl Queries {
             all.sort_by_cached_key(|copy| copy.record().position);
             Ok(all)
         };
-        self.ledger.blocking_as(Work::Query, track).await
+        self.ledger.reading(Work::Query, track).await
     }
 
     /// In the order in which they fall due, with where to go on from if there may be more.
@@ -125,7 +125,7 @@ impl Queries {
                 }
             }
         };
-        self.ledger.blocking_as(Work::Query, list).await
+        self.ledger.reading(Work::Query, list).await
     }
 }
 

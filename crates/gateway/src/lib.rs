@@ -8,3 +8,6 @@ pub mod grpc;
 pub mod http;
 pub mod office;
 pub mod remoting;
+mod signatures;
+
+pub use signatures::wrong_signatures;

@@ -46,6 +46,7 @@ impl Core {
                 reader.damage_record().forget(position..position + 1);
                 return Repair::Done;
             };
+            reader.damage_record().forget(stretch.start + 1..position + 1);
             reader.damage_record().note(stretch.start);
             // A long stretch takes several rounds. A disk that drops the writes would take for ever.
             if repaired == Some(stretch) {

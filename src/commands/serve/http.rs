@@ -190,6 +190,11 @@ impl http::Node for Process {
         page.gauge("kerolox_build_info", "Always 1.").add(&version, 1);
         page.gauge("kerolox_ready", "1 while /readyz succeeds.")
             .set(u8::from(self.readiness().is_ok()));
+        page.counter(
+            "kerolox_wrong_signatures_total",
+            "Requests of clients whose signature was wrong.",
+        )
+        .set(kerolox_gateway::wrong_signatures());
         if let Ok(volume) = rustix::fs::statvfs(&self.data_dir) {
             let bytes = |blocks: u64| blocks.saturating_mul(volume.f_frsize);
             page.gauge("rocketmq_storage_size", "Bytes in use on the data's volume.")

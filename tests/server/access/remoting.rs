@@ -171,3 +171,24 @@ async fn a_transaction_is_checked_only_with_a_user_who_could_have_sent_it() {
         assert_eq!(checks.recv().await.unwrap().fields.get("topic"), Some("hers"));
     }
 }
+
+#[tokio::test]
+async fn wrong_signatures_are_counted_and_slowed_down_and_a_connected_client_goes_on() {
+    let server = Server::start(&[&GUARDED[..], &["--open-metrics"]].concat());
+    let root = sign_in(server.broker, "root").await;
+    root.ok(send("t", "m")).await;
+    let guess = async || {
+        let mut request = send("t", "m");
+        Signer::new("root", "a guess").sign(&mut request);
+        server.connect().await.call(request).await
+    };
+    let answers = futures_util::future::join_all((0..200).map(|_| guess())).await;
+    assert!(answers.iter().all(|answer| answer.code == 16));
+    let unchecked = answers.iter().filter(|it| it.remark.contains("was not checked")).count();
+    assert!(unchecked > 100, "only {unchecked} guesses were refused unchecked");
+    let counted = server.metric("kerolox_wrong_signatures_total", &[]);
+    assert_eq!(counted, Some((200 - unchecked) as f64));
+
+    root.ok(send("t", "m")).await;
+    sign_in(server.broker, "root").await.ok(send("t", "m")).await;
+}

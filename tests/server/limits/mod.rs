@@ -3,6 +3,7 @@
 //! Each test ends by showing that a well-behaved client is still served.
 
 mod access;
+mod crowds;
 mod descriptors;
 mod floods;
 mod grpc;
@@ -60,15 +61,8 @@ impl Capped {
     }
 
     async fn start_in(data: Arc<TempDir>, caps: Caps, flags: &[&str]) -> Self {
-        let (plain, log) = (serve(data.path(), flags), NamedTempFile::new().unwrap());
-        let (kib, descriptors) = (caps.memory_mib << 10, caps.descriptors);
-        let script = format!("ulimit -d {kib} && ulimit -n {descriptors} && exec \"$@\"");
-        let mut command = Command::new("sh");
-        command.args(["-c", &script, "sh"]).arg(plain.get_program()).args(plain.get_args());
-        // Each thread has a stack and a heap of its own, so the caps are for two.
-        command.envs([("TOKIO_WORKER_THREADS", "2"), ("RUST_LOG", "warn")]);
-        command.env_remove("NAMESRV_ADDR").stderr(log.reopen().unwrap());
-        let server = Server::spawn(command, data);
+        let (server, log) = spawn_capped(data, caps, flags);
+
         let client = server.connect().await;
         client.ok(put_topic("t")).await;
         Self { server, log, client }
@@ -91,6 +85,19 @@ impl Capped {
         assert!(refusal.code != 0 && refusal.remark.contains(words), "{}", refusal.remark);
         self.client.ok(request(limit)).await;
     }
+}
+
+/// Gives the server and its log.
+fn spawn_capped(data: Arc<TempDir>, caps: Caps, flags: &[&str]) -> (Server, NamedTempFile) {
+    let (plain, log) = (serve(data.path(), flags), NamedTempFile::new().unwrap());
+    let (kib, descriptors) = (caps.memory_mib << 10, caps.descriptors);
+    let script = format!("ulimit -d {kib} && ulimit -n {descriptors} && exec \"$@\"");
+    let mut command = Command::new("sh");
+    command.args(["-c", &script, "sh"]).arg(plain.get_program()).args(plain.get_args());
+    // Each thread has a stack and a heap of its own, so the caps are for two.
+    command.envs([("TOKIO_WORKER_THREADS", "2"), ("RUST_LOG", "warn"), CLUSTER_SECRET]);
+    command.env_remove("NAMESRV_ADDR").stderr(log.reopen().unwrap());
+    (Server::spawn(command, data), log)
 }
 
 impl Drop for Capped {

@@ -1,6 +1,7 @@
 //! The operator's commands, as a user runs them.
 
 mod brokers;
+mod damage;
 mod doctor;
 #[cfg(target_os = "linux")]
 mod full_disk;

@@ -29,7 +29,7 @@ pub use plain::{Accounts, FileError};
 pub use policy::{Actions, Decision, Pattern, Policy, Resource, Rule, Tier};
 pub use sources::Source;
 
-pub use users::{Grants, Traits, Users};
+pub use users::{Grants, NAME_BYTES_MAX, Traits, Users};
 
 use crate::Name;
 pub use crate::format::Checks;

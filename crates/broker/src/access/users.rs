@@ -15,7 +15,7 @@ use crate::state::Outcome;
 use crate::{Error, Name};
 
 pub(super) const USERS_MAX: usize = 10_000;
-pub(super) const NAME_BYTES_MAX: usize = 255;
+pub const NAME_BYTES_MAX: usize = 255;
 const PASSWORD_BYTES_MAX: usize = 1024;
 const SOURCES_MAX: usize = 256;
 

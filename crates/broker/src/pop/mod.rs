@@ -26,7 +26,7 @@ use crate::batch::Batch;
 use crate::format::command::Command;
 use crate::groups::Groups;
 use crate::index::Found;
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, Work};
 use crate::offsets::{check_room, first_offset};
 use crate::pull::{Wants, check_reader};
 use crate::retry::Retries;
@@ -216,7 +216,7 @@ impl Pops {
                 return Err(Error::NoLease);
             }
         };
-        let spent = self.ledger.blocking(read).await?;
+        let spent = self.ledger.reading(Work::Read, read).await?;
         match self.bury(&handle.group, reader, &[spent]).await?[..] {
             [Outcome::Stored { .. }] => Ok(()),
             _ => Err(Error::NoLease),

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use kerolox_message::{QueueOffset, Record, Timestamp};
-use kerolox_store::StoreError;
+use kerolox_store::{Repair, StoreError};
 use tracing::error;
 
 use super::parking::{Claim, Member};
@@ -219,7 +219,7 @@ impl Receive {
     ) -> Result<(), Error> {
         let Pops { ledger, groups, .. } = &self.pops;
         let ((group, queue), bytes_max) = (part.reader, haul.wants.bytes_max);
-        let read = ledger.blocking(move |ledger| Ok(read_leased(ledger, again, bytes_max))).await?;
+        let read = read_leased_repairing(ledger, again, bytes_max).await?;
         let config = groups.get(&self.request.group).await?;
 
         let (mut spent, mut gone, mut stuck) = (Vec::new(), Vec::new(), Vec::new());
@@ -298,6 +298,29 @@ impl Receive {
 
 fn join(records: &mut Vec<u8>, more: Vec<u8>) {
     if records.is_empty() { *records = more } else { records.extend(more) }
+}
+
+/// Reads as [`read_leased`] does, and once more if that has met damage which could be repaired.
+async fn read_leased_repairing(
+    ledger: &Ledger,
+    leases: Vec<(QueueOffset, Lease)>,
+    bytes_max: usize,
+) -> Result<Vec<(QueueOffset, Lease, Result<Found, Error>)>, Error> {
+    let read_all = move |ledger: &Ledger| Ok(read_leased(ledger, leases, bytes_max));
+    let read = ledger.blocking(read_all.clone()).await?;
+    let mut has_repaired = false;
+    for (.., found) in &read {
+        if let Err(Error::Store(cause)) = found
+            && ledger.may_be_repaired(cause)
+        {
+            match Box::pin(ledger.repair(cause)).await {
+                Some(Repair::Done) => has_repaired = true,
+                Some(Repair::NoIntactCopy) => {}
+                Some(Repair::Postponed) | None => break,
+            }
+        }
+    }
+    if has_repaired { ledger.blocking(read_all).await } else { Ok(read) }
 }
 
 /// Reads the first of the messages, up to about `bytes_max`. One that has expired has no lease.

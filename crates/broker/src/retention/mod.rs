@@ -83,6 +83,7 @@ impl Retention {
         let mut expirer = Expirer::new(ledger.clone());
         let mut earlier_passes = trim::EarlierPasses::default();
         let mut grace_reporter = GraceReporter::default();
+        let mut repaired = None;
         let (mut last_pass, mut last_pressure) = (None::<Timestamp>, Default::default());
         loop {
             tokio::time::sleep(TICK).await;
@@ -105,7 +106,11 @@ impl Retention {
             grace_reporter.report(ledger, &rules).await;
             // Whatever part has expired, say on a full disk, may free a segment.
             let expired = expirer.expire(&rules).await;
-            match expired.and(trim::trim(ledger, &rules, &mut earlier_passes).await) {
+            let mut outcome = expired.and(trim::trim(ledger, &rules, &mut earlier_passes).await);
+            if let Err(Error::Store(cause)) = outcome {
+                outcome = ledger.repair_or_fail(cause, &mut repaired).await.map(|()| self.hurry());
+            }
+            match outcome {
                 // The log reports its own failures.
                 Ok(()) | Err(Error::Log(_)) => {}
                 Err(cause) => error!("old messages cannot be removed: {cause}"),

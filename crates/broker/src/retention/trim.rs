@@ -201,8 +201,7 @@ impl Sweep {
             return Ok(true);
         }
         if is_due {
-            // Copied unchecked with its checksum, so a damaged one stays so and pins nothing.
-            let sealed = rules.ledger.reader.read_span(span)?;
+            let sealed = rules.ledger.read_to_copy(span)?;
             self.has_copies = true;
             Command::Move { id, at: rules.now }
                 .add_with_records(commands, |out| out.extend_from_slice(&sealed));
@@ -228,8 +227,7 @@ impl Sweep {
             rules.drop_lease(reader, offset, &lease, commands);
             return Ok(());
         }
-        // Copied unchecked, as in a move.
-        let sealed = rules.ledger.reader.read_span(span)?;
+        let sealed = rules.ledger.read_to_copy(span)?;
         self.has_copies = true;
         let (group, queue) = reader;
         Command::Hold {

@@ -11,7 +11,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use kerolox_message::{Position, Timestamp};
-use kerolox_store::{FIRST_LEVEL, LogError, Pending, Priority, UNSAVED_BYTES_MAX};
+use kerolox_store::{FIRST_LEVEL, LogError, Pending, Priority, StoreError, UNSAVED_BYTES_MAX};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::error;
 
@@ -20,7 +21,7 @@ use round::{Planner, Turn};
 
 use crate::Error;
 use crate::format::command::Command;
-use crate::format::{SORTED_KEYS_MAX, ScheduleId, ScheduleKey};
+use crate::format::{Held, SORTED_KEYS_MAX, ScheduleId, ScheduleKey};
 use crate::ledger::{Ledger, Work};
 use crate::state::{Alarms, Outcome};
 use crate::transactions::Transactions;
@@ -52,6 +53,8 @@ pub(crate) struct Scheduler {
     next_look_for_producers: Instant,
     has_looked_in_this_pass: bool,
     passes: Arc<AtomicU64>,
+    /// Each waits for the repair of the messages that one round has passed over.
+    repairs: JoinSet<()>,
 }
 
 impl Scheduler {
@@ -70,6 +73,7 @@ impl Scheduler {
             next_look_for_producers: Instant::now(),
             has_looked_in_this_pass: false,
             passes,
+            repairs: JoinSet::new(),
         }
     }
 
@@ -178,6 +182,14 @@ impl Scheduler {
         };
         let (round, turns) = self.ledger.blocking_as(Work::Chore, plan).await?;
 
+        if !round.damaged.is_empty() {
+            while self.repairs.try_join_next().is_some() {}
+            self.repairs.spawn(set_alarms_once_repaired(
+                self.ledger.clone(),
+                self.alarms.clone(),
+                round.damaged,
+            ));
+        }
         let mut outcome = self.finish_last_round().await;
         // Upkeep goes on when a full disk refuses copies.
         let upkeep = self.ledger.submit(round.upkeep, Priority::Upkeep).await;
@@ -213,6 +225,30 @@ impl Scheduler {
         let pause = until_due.unwrap_or(SLEEP_MAX).min(SLEEP_MAX);
         if !pause.is_zero() {
             let _ = timeout(pause, self.alarms.moved_up()).await;
+        }
+    }
+}
+
+async fn set_alarms_once_repaired(
+    ledger: Ledger,
+    alarms: Arc<Alarms>,
+    damaged: Vec<(ScheduleId, Held)>,
+) {
+    for (schedule, held) in damaged {
+        let read = move |ledger: &Ledger| Ok(ledger.read(held.span).map(drop)?);
+        loop {
+            match ledger.reading(Work::Read, read).await {
+                // Retention may have moved it meanwhile, which the scheduler finds out.
+                Ok(()) | Err(Error::Store(StoreError::NotRetained(_))) => {
+                    alarms.set(schedule, [held.due.0, held.id.0])
+                }
+                Err(Error::NotRepaired(_)) => {
+                    sleep(PAUSE_AFTER_FAILURE).await;
+                    continue;
+                }
+                Err(cause) => error!("a held message is not delivered: {cause}"),
+            }
+            break;
         }
     }
 }

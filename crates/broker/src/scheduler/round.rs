@@ -33,6 +33,8 @@ const LEASE_LOOK_INTERVAL: Duration = Duration::from_secs(600);
 pub(crate) struct Round {
     pub copies: Commands,
     pub upkeep: Commands,
+    /// The messages that were passed over, and are due again once they are repaired.
+    pub damaged: Vec<(ScheduleId, Held)>,
 }
 
 /// The keys of one schedule that a round has dealt with.
@@ -135,6 +137,9 @@ impl<'a> Planner<'a> {
                     // Retention has just moved it. The next turn starts with it, so none overtakes.
                     Err(StoreError::NotRetained(_)) if index.get(Position(id))? != held => {
                         return Ok(Some(key));
+                    }
+                    Err(cause) if self.ledger.may_be_repaired(&cause) => {
+                        self.round.damaged.extend(held.map(|held| (turn.schedule, held)));
                     }
                     // It stays held, and is tried again after a restart. The others go on.
                     Err(cause @ (StoreError::Damaged { .. } | StoreError::NotRetained(_))) => {

@@ -99,7 +99,7 @@ impl Transactions {
             let (_, found) = ledger.read_held(|| half(ledger, position))?;
             Ok(found.record().topic.into())
         };
-        self.ledger.blocking(read).await
+        self.ledger.reading(Work::Read, read).await
     }
 
     /// Starts the checks of an undecided transaction over. `position` is that of its half message,

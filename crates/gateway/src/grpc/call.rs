@@ -94,8 +94,9 @@ impl Call {
     async fn begin(peer: Arc<Peer>, headers: &HeaderMap) -> Result<Self, Fault> {
         peer.door.broker.confirm().await?;
         let settings = &peer.door.broker.settings;
-        let origin = Origin::read(headers, peer.address, settings)?;
-        let user = guard::identify(&settings.guard, headers, origin.address.ip())?;
+        let origin = Origin::read(headers, peer.address, settings, &peer.proven).await?;
+        let user =
+            guard::identify(&settings.guard, &peer.proven, headers, origin.address.ip()).await?;
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
         let Some(id) = text(CLIENT_ID).filter(|id| !id.is_empty()) else {
             let remark = format_args!("the call names no client; give metadata {CLIENT_ID}");

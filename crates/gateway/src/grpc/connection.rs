@@ -22,6 +22,7 @@ use super::burst::Burst;
 use super::driver::Driver;
 use super::forward::Links;
 use super::{Shared, call};
+use crate::signatures::ProvenUsers;
 
 /// The first byte of HTTP/2's preface.
 const HTTP_START: u8 = b'P';
@@ -49,6 +50,7 @@ pub(super) struct Peer {
     pub budget: Budget,
     pub burst: Burst,
     pub links: Arc<Links>,
+    pub proven: ProvenUsers,
     /// Whether a denial has been logged as a warning. Only the first is.
     pub has_warned: Arc<AtomicBool>,
     has_called: AtomicBool,
@@ -70,6 +72,7 @@ pub(super) async fn serve(door: Arc<Shared>, stream: Stream, address: SocketAddr
         budget: Budget::new(door.setup.limits.held_bytes),
         burst: Burst::default(),
         links: Arc::default(),
+        proven: ProvenUsers::default(),
         has_warned: Arc::default(),
         has_called: false.into(),
     };

@@ -15,11 +15,14 @@ use kerolox_grpc::schema::{
 };
 use kerolox_remoting::signature::Key;
 
+use crate::signatures::ProvenUsers;
+
 pub(super) const DATE: &str = "x-mq-date-time";
 
 /// Reads `MQv2-HMAC-SHA1 Credential=NAME, SignedHeaders=x-mq-date-time, Signature=HEX`.
-pub(super) fn identify(
+pub(super) async fn identify(
     guard: &Guard,
+    proven: &ProvenUsers,
     headers: &HeaderMap,
     address: IpAddr,
 ) -> Result<Caller, Denied> {
@@ -33,7 +36,8 @@ pub(super) fn identify(
         let signature = part("Signature=").and_then(unhex).unwrap_or_default();
         Key::new(password).has_signed_text(bytes(DATE), &signature)
     };
-    guard.claim(name, address).prove(knows).cloned()
+    let prove = || guard.claim(name, address).prove(knows).cloned();
+    proven.check(name.unwrap_or_default(), address, prove).await
 }
 
 pub(super) fn unhex(text: &str) -> Option<Vec<u8>> {

@@ -150,7 +150,11 @@ impl Peer {
                 let peer = self.clone();
                 owed.spawn(async move {
                     let _search = peer.wait_if_search(request.code).await;
-                    let _turn = peer.turn().await;
+                    let _turn = if has_small_answer(request.code) {
+                        peer.turn_for_small_answer().await
+                    } else {
+                        peer.turn().await
+                    };
                     peer.answer(&request).await
                 });
             }
@@ -244,6 +248,13 @@ impl Peer {
         }
     }
 
+    /// The same, but it does not wait for other clients that do not read.
+    async fn turn_for_small_answer(&self) -> Option<SemaphorePermit<'_>> {
+        let turn = self.turns.acquire().await.ok();
+        self.connection.has_room_for_small_answer().await;
+        turn
+    }
+
     fn room_for(&self, request: &Frame) -> Result<Charge, Fault> {
         // A filter takes many times its text once it is parsed.
         let parsed: usize = request.fields.iter().map(|(_, value)| 15 * value.len()).sum();
@@ -279,6 +290,30 @@ fn is_for_every_broker(code: i32) -> bool {
     matches!(code, PUT_TOPIC | PUT_TOPICS | DELETE_TOPIC | PUT_GROUP | PUT_GROUPS | DELETE_GROUP)
         || matches!(code, SET_MODE | PUT_ACCOUNT | DELETE_ACCOUNT)
         || matches!(code, CREATE_USER..=DELETE_USER | CREATE_ACL..=DELETE_ACL)
+}
+
+/// The requests that keep consumers going, and those with which an operator stops one.
+fn has_small_answer(code: i32) -> bool {
+    use request::{
+        ASSIGNMENT, CHECK_FILTER, DELETE_GROUP, DELETE_TOPIC, GET_GROUP, GET_TOPIC, MAX_OFFSET,
+        MEMBERS, MIN_OFFSET, OFFSET_BY_TIME, PUT_GROUP, PUT_TOPIC, RECALL, SEND_BACK,
+    };
+    let is_for_consuming = matches!(
+        code,
+        MEMBERS
+            | ASSIGNMENT
+            | CHECK_FILTER
+            | SEND_BACK
+            | RECALL
+            | MIN_OFFSET
+            | MAX_OFFSET
+            | OFFSET_BY_TIME
+    );
+    is_for_consuming
+        || matches!(
+            code,
+            GET_TOPIC | PUT_TOPIC | DELETE_TOPIC | GET_GROUP | PUT_GROUP | DELETE_GROUP
+        )
 }
 
 /// A reply, and the room that its request takes until then.

@@ -9,7 +9,7 @@ use kerolox_broker::{Dialect, Selector};
 use kerolox_message::QueueOffset;
 use kerolox_remoting::protocol::group::CheckFilter;
 use kerolox_remoting::protocol::pull as wire;
-use kerolox_remoting::{Frame, Language, status};
+use kerolox_remoting::{Frame, Language, SMALL_ANSWER_BYTES, status};
 use tokio::time::Instant;
 
 use super::refusal::refuse;
@@ -76,14 +76,28 @@ impl Peer {
         Ok(Subscribed { selector: Arc::new(selector), is_broadcast: false })
     }
 
+    /// While other clients' unread answers take all the memory, it reads little. Only a large
+    /// message has to wait for them.
+    async fn read_within_memory(&self, pull: &mut Pull) -> Result<Pulled, Fault> {
+        let mut bytes_max =
+            if self.connection.is_memory_scarce() { SMALL_ANSWER_BYTES } else { usize::MAX };
+        loop {
+            if let Some(pulled) = pull.read_up_to(bytes_max).await? {
+                return Ok(pulled);
+            }
+            self.connection.has_room().await;
+            bytes_max = usize::MAX;
+        }
+    }
+
     /// Reads, and waits up to `park` at the queue's end for a message that the filter takes.
     async fn poll(self: Arc<Self>, mut pull: Pull, park: Duration) -> Answer {
         let deadline = Instant::now() + park;
         let mut may_park = !park.is_zero();
         let mut has_parked = false;
         loop {
-            let turn = self.turn().await;
-            let pulled = pull.read().await?;
+            let turn = self.turn_for_small_answer().await;
+            let pulled = self.read_within_memory(&mut pull).await?;
             let is_at_end = match pulled.status {
                 Status::NothingNew => true,
                 Status::NothingMatched => has_parked && pulled.next == pulled.max,

@@ -53,6 +53,17 @@ async fn an_answer_waits_for_a_peer_that_does_not_read_until_that_is_cut_off() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_small_answer_waits_only_for_its_own_peer() {
+    let options = scarce();
+    let [(mut deaf, mut wire), (other, _wire)] = [(); 2].map(|()| End::with_wire(options.clone()));
+    wire.send(&request(1)).await;
+    deaf.next().await.1.send(Ok(large()));
+    assert!(other.connection.is_memory_scarce());
+    assert!(!is_stuck(other.connection.has_room_for_small_answer()).await);
+    assert!(is_stuck(deaf.connection.has_room_for_small_answer()).await);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_peer_that_keeps_moving_is_never_cut_off_and_nor_is_any_while_there_is_room() {
     for (options, pause) in [(scarce(), SECOND / 2), (Options::default(), MINUTE)] {
         let (near, far) = tokio::io::duplex(PIPE_BYTES);

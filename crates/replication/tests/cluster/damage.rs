@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kerolox_broker::pull::{Request, Wants};
-use kerolox_broker::{Broker, Error};
+use kerolox_broker::{Broker, Clock, Error};
 use kerolox_message::{QueueOffset, Records};
 use kerolox_replication::NodeId;
 use kerolox_replication::admin::Command;
@@ -127,6 +127,18 @@ async fn scrubbing_finds_and_repairs_damage_on_a_follower() {
     assert!(cluster.agree([leader, follower], position));
     assert_eq!(cluster.leader().await.0, leader);
     assert_eq!(cluster.vitals(follower).damaged_places, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_damaged_timer_is_repaired_and_delivered() {
+    let (cluster, history, broker, [leader, ..]) = with_messages().await;
+    history.send_timer(&broker, cluster.machines[&leader].clock.now() + SECOND).await.unwrap();
+    let entry = log_files::synced_entries(&cluster.machines[&leader].disk).pop().unwrap();
+    cluster.flip_bit(leader, entry.bytes.end - 20);
+
+    sleep(3 * SECOND).await;
+    assert_eq!(history.read(&broker, 0).await.unwrap(), 41);
+    assert_eq!(cluster.vitals(leader).repairs, 1);
 }
 
 #[tokio::test(start_paused = true)]

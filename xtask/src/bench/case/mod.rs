@@ -4,6 +4,7 @@ mod backlog;
 mod catch_up;
 mod cold;
 mod console;
+mod crowd_failover;
 mod failover;
 mod grpc;
 mod import;
@@ -19,6 +20,7 @@ mod replicated;
 mod rust_client;
 mod scale;
 mod scrape;
+mod scrubbing;
 mod send;
 mod sql;
 mod start;
@@ -59,6 +61,7 @@ pub const CASES: &[Case] = &[
     neighbours::TIMERS,
     neighbours::SLOW_READERS,
     parked_receives::CASE,
+    scrubbing::CASE,
     scrape::CASE,
     console::PAGES,
     console::OPEN,
@@ -73,6 +76,7 @@ pub const CASES: &[Case] = &[
     failover::PAUSED,
     failover::STOCK,
     failover::BALANCED,
+    crowd_failover::CASE,
     catch_up::BY_LOG,
     catch_up::BY_SNAPSHOT,
     rust_client::SEND,

@@ -108,13 +108,20 @@ fn amid_scrapes<T>(
     })
 }
 
-/// Fails unless the page has every topic's traffic and backlog.
-fn scrape(http: SocketAddr) -> Result<Scrape> {
-    let (start, mut page) = (Instant::now(), String::new());
+pub fn page(http: SocketAddr) -> Result<String> {
     let mut stream = TcpStream::connect(http)?;
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
+    let mut page = String::new();
     stream.read_to_string(&mut page)?;
+    Ok(page)
+}
+
+/// Fails unless the page has every topic's traffic and backlog.
+fn scrape(http: SocketAddr) -> Result<Scrape> {
+    let start = Instant::now();
+    let page = page(http)?;
+
     let time = start.elapsed();
     for (metric, value) in
         [("rocketmq_messages_in_total{", "} 3"), ("rocketmq_consumer_lag_messages{", "} 2")]

@@ -6,6 +6,7 @@
 mod bodies;
 pub mod bystander;
 mod consumer;
+pub mod crowd;
 mod filter;
 mod flow;
 pub mod grpc;

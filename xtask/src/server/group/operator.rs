@@ -15,6 +15,7 @@ const LAG_MAX: u64 = 8;
 #[derive(Debug, Deserialize)]
 pub struct Status {
     pub leader: Option<NodeId>,
+    pub term: u64,
     pub nodes: Vec<Member>,
     /// Missing if `--binary` is the first release.
     #[serde(default)]

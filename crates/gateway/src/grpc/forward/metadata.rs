@@ -19,6 +19,7 @@ use tonic::metadata::MetadataMap;
 use super::{Forwarder, unreachable};
 use crate::grpc::guard::{DATE, unhex};
 use crate::grpc::refusal::{Fault, refuse};
+use crate::signatures::ProvenUsers;
 
 /// The name of the broker that the call is meant for.
 const TARGET: &str = "x-kerolox-broker";
@@ -47,7 +48,12 @@ pub(in crate::grpc) struct Origin {
 
 impl Origin {
     /// `peer` is the other end of the connection.
-    pub fn read(headers: &HeaderMap, peer: SocketAddr, settings: &Settings) -> Result<Self, Fault> {
+    pub async fn read(
+        headers: &HeaderMap,
+        peer: SocketAddr,
+        settings: &Settings,
+        proven: &ProvenUsers,
+    ) -> Result<Self, Fault> {
         let Some(target) = headers.get(TARGET) else {
             return Ok(Self {
                 address: peer,
@@ -63,7 +69,7 @@ impl Origin {
             );
             return refuse(Code::InternalServerError, remark);
         }
-        let address = proven_address(headers, peer, settings).unwrap_or(peer);
+        let address = proven_address(headers, peer, settings, proven).await.unwrap_or(peer);
         Ok(Self { address, is_forwarded: true, credentials: None })
     }
 }
@@ -79,10 +85,11 @@ fn credentials(headers: &HeaderMap) -> Option<Arc<Credentials>> {
     Some(Arc::new(Credentials { authorization, date }))
 }
 
-fn proven_address(
+async fn proven_address(
     headers: &HeaderMap,
     peer: SocketAddr,
     settings: &Settings,
+    proven: &ProvenUsers,
 ) -> Option<SocketAddr> {
     let text = |name| str::from_utf8(headers.get(name)?.as_bytes()).ok();
     let address = text(CLIENT_ADDRESS)?.parse().ok()?;
@@ -91,7 +98,9 @@ fn proven_address(
         Key::new(password).has_signed_text(&signed_text(headers), &signature)
     };
     let claim = settings.guard.claim(text(SIGNER), peer.ip());
-    claim.prove(has_signed).ok()?.is_super().then_some(address)
+    let signer =
+        proven.check(text(SIGNER).unwrap_or_default(), peer.ip(), || claim.prove(has_signed));
+    signer.await.ok()?.is_super().then_some(address)
 }
 
 /// It ties the address to one client's call, and cannot be mistaken for a client's date.

@@ -16,11 +16,20 @@ use kerolox_remoting::{Connection, Frame, Hook, Refusal, Reply, Session, request
 use tracing::warn;
 
 use super::{Fault, answer, survey};
+use crate::signatures::ProvenUsers;
 use rules::Lookup;
 
 /// Guards a name server's session. Route look-ups stay open.
 pub fn name_server(guard: Guard, connection: Connection, session: impl Session) -> impl Session {
-    Guarded { guard, connection, broker: None, session, claim: None, has_warned: false }
+    Guarded {
+        guard,
+        connection,
+        broker: None,
+        session,
+        claim: None,
+        proven: ProvenUsers::default(),
+        has_warned: false,
+    }
 }
 
 /// Guards a broker's session, and serves the requests about users.
@@ -30,7 +39,15 @@ pub(super) fn broker(
     session: impl Session,
 ) -> impl Session {
     let (guard, broker) = (broker.settings.guard.clone(), Some(broker));
-    Guarded { guard, connection, broker, session, claim: None, has_warned: false }
+    Guarded {
+        guard,
+        connection,
+        broker,
+        session,
+        claim: None,
+        proven: ProvenUsers::default(),
+        has_warned: false,
+    }
 }
 
 struct Guarded<S> {
@@ -41,6 +58,7 @@ struct Guarded<S> {
     session: S,
     /// A name is looked up once for the requests that arrived together. Each is checked by itself.
     claim: Option<(String, Claim)>,
+    proven: ProvenUsers,
     has_warned: bool,
 }
 
@@ -51,7 +69,7 @@ impl<S: Session> Session for Guarded<S> {
         if !needs_caller && (is_open || !self.guard.is_on()) {
             return self.session.request(request, reply).await;
         }
-        match self.admit(&request) {
+        match self.admit(&request).await {
             Ok(None) => self.session.request(request, reply).await,
             // Boxed to keep the future of a send small.
             Ok(Some(further)) => Box::pin(self.go_further(further, request, reply)).await,
@@ -77,12 +95,13 @@ fn needs_caller(code: i32) -> bool {
 }
 
 impl<S: Session> Guarded<S> {
-    fn admit(&mut self, request: &Frame) -> Result<Option<Further>, Fault> {
+    async fn admit(&mut self, request: &Frame) -> Result<Option<Further>, Fault> {
         let name = signature::user(request).unwrap_or_default();
         self.claim.take_if(|(claimed, _)| claimed != name);
         let look_up = || (name.into(), self.guard.claim(Some(name), self.connection.peer().ip()));
         let (_, claim) = self.claim.get_or_insert_with(look_up);
-        let caller = claim.prove(|password| Key::new(password).has_signed(request))?;
+        let prove = || claim.prove(|password| Key::new(password).has_signed(request));
+        let caller = self.proven.check(name, self.connection.peer().ip(), prove).await?;
 
         let Some(broker) = &self.broker else {
             return rules::name_server(request, caller).map(|()| None);

@@ -1,0 +1,64 @@
+//! Slows down and counts wrong signatures, over remoting and gRPC alike.
+//!
+//! Only a connection's first signature for a user can be a guess, as whoever has signed rightly knows
+//! the password. So clients that are connected already never wait.
+
+use std::collections::VecDeque;
+use std::net::IpAddr;
+use std::sync::LazyLock;
+
+use kerolox_broker::access::{Denied, NAME_BYTES_MAX};
+use kerolox_remoting::guesses::{self, Guesses, Source};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+/// The table belongs to the process, whichever port or leader a request came to.
+static GUESSES: LazyLock<Mutex<Guesses>> = LazyLock::new(Mutex::default);
+
+/// A connection that signs as more users than this has the earliest treated as new.
+const USERS_MAX: usize = 16;
+
+/// How many signatures have been wrong since the process started.
+pub fn wrong_signatures() -> u64 {
+    GUESSES.lock().total()
+}
+
+/// The users for which one connection has signed rightly.
+#[derive(Default)]
+pub(crate) struct ProvenUsers(Mutex<VecDeque<String>>);
+
+impl ProvenUsers {
+    fn has(&self, name: &str) -> bool {
+        self.0.lock().iter().any(|proven| proven == name)
+    }
+
+    /// Runs `prove`, which checks a signature of `name` that came from `address`, once it may.
+    pub async fn check<T>(
+        &self,
+        name: &str,
+        address: IpAddr,
+        prove: impl FnOnce() -> Result<T, Denied>,
+    ) -> Result<T, Denied> {
+        let source = Source { address, name };
+        let was_proven = self.has(name);
+        if !was_proven {
+            // Boxed to keep the future of a send small.
+            let waited = Box::pin(guesses::wait_for_check(&GUESSES, source)).await;
+            waited.map_err(|cause| Denied::Forbidden(cause.to_string()))?;
+        }
+        let outcome = prove();
+        match outcome {
+            Ok(_) if !was_proven && name.len() <= NAME_BYTES_MAX => {
+                let mut proven = self.0.lock();
+                proven.truncate(USERS_MAX - 1);
+                proven.push_front(name.into());
+            }
+            Err(Denied::Unproven(_)) => {
+                self.0.lock().retain(|proven| proven != name);
+                GUESSES.lock().note_failure(source, Instant::now());
+            }
+            _ => {}
+        }
+        outcome
+    }
+}
