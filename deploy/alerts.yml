@@ -46,6 +46,11 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "Node {{ $labels.peer }} of {{ $labels.node_id }} does not keep up."}
+      - alert: KeroloxLogDamaged
+        expr: kerolox_damaged_places > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "The log of {{ $labels.instance }} has damage that is not repaired. See its log and its disk."}
       - alert: KeroloxConsumerBehind
         expr: rocketmq_consumer_lag_latency > 600000
         for: 5m

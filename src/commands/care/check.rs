@@ -48,8 +48,9 @@ pub async fn run(
 
     if report.is_replica {
         bail!(
-            "the store is damaged, and its peers have what it lost; take this node out with \
-             `kerolox cluster remove`, and add it again with an empty directory and a new id"
+            "the store is damaged, and its peers have what it lost; start this node to have its log \
+             repaired, or take it out with `kerolox cluster remove`, and add it again with an empty \
+             directory and a new id"
         );
     }
     let price = price(&report);
