@@ -63,14 +63,12 @@ impl Ledger {
     }
 
     /// Reads a record that is to be copied forward in the log, with its checksum. The copy takes the
-    /// place of every node's original, so damage is repaired first. If it cannot be, or the disk
-    /// cannot wait, a damaged record is copied as it is: it stays damaged, and pins no segment.
+    /// place of every node's original, so damage is repaired first. If no node has it intact,
+    /// a damaged record is copied as it is: it stays damaged, and pins no segment.
     pub fn read_to_copy(&self, span: Span) -> Result<Vec<u8>, StoreError> {
         let sealed = self.reader.read_span(span)?;
         match self.unseal(span.position, &sealed) {
-            Err(cause) if self.may_be_repaired(&cause) && !self.space().room.is_full() => {
-                Err(cause)
-            }
+            Err(cause) if self.may_be_repaired(&cause) => Err(cause),
             _ => Ok(sealed),
         }
     }
@@ -86,7 +84,8 @@ impl Ledger {
         else {
             return Err(cause.into());
         };
-        let is_repeat = repaired.replace(position) == Some(position);
+        let is_repeat = *repaired == Some(position);
+        *repaired = (outcome == Repair::Done).then_some(position);
         let is_copied_damage = is_repeat && matches!(cause, StoreError::Damaged { .. });
         match outcome {
             Repair::Done if !is_repeat => Ok(()),

@@ -6,9 +6,10 @@
 use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use kerolox_broker::access::{Denied, NAME_BYTES_MAX};
-use kerolox_remoting::guesses::{self, Guesses, Source};
+use kerolox_remoting::guesses::{self, Guesses, Source, TooManyGuesses};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -18,20 +19,27 @@ static GUESSES: LazyLock<Mutex<Guesses>> = LazyLock::new(Mutex::default);
 /// A connection that signs as more users than this has the earliest treated as new.
 const USERS_MAX: usize = 16;
 
+/// A connection that keeps signing wrongly is refused at once for this long after each time. So its
+/// requests do not pile up, and it leaves most checks to the other connections of its user.
+const PAUSE_OF_A_CONNECTION: Duration = Duration::from_secs(1);
+
 /// How many signatures have been wrong since the process started.
 pub fn wrong_signatures() -> u64 {
     GUESSES.lock().total()
 }
 
-/// The users for which one connection has signed rightly.
+/// What one connection's signatures have shown.
 #[derive(Default)]
-pub(crate) struct ProvenUsers(Mutex<VecDeque<String>>);
+pub(crate) struct ProvenUsers(Mutex<Signatures>);
+
+#[derive(Default)]
+struct Signatures {
+    /// The users for which it has signed rightly, the latest first.
+    proven: VecDeque<String>,
+    last_wrong_at: Option<Instant>,
+}
 
 impl ProvenUsers {
-    fn has(&self, name: &str) -> bool {
-        self.0.lock().iter().any(|proven| proven == name)
-    }
-
     /// Runs `prove`, which checks a signature of `name` that came from `address`, once it may.
     pub async fn check<T>(
         &self,
@@ -40,25 +48,38 @@ impl ProvenUsers {
         prove: impl FnOnce() -> Result<T, Denied>,
     ) -> Result<T, Denied> {
         let source = Source { address, name };
-        let was_proven = self.has(name);
+        let was_proven = self.0.lock().proven.iter().any(|proven| proven == name);
         if !was_proven {
             // Boxed to keep the future of a send small.
-            let waited = Box::pin(guesses::wait_for_check(&GUESSES, source)).await;
+            let waited = Box::pin(self.wait_for_check(source)).await;
             waited.map_err(|cause| Denied::Forbidden(cause.to_string()))?;
         }
         let outcome = prove();
         match outcome {
             Ok(_) if !was_proven && name.len() <= NAME_BYTES_MAX => {
-                let mut proven = self.0.lock();
+                let proven = &mut self.0.lock().proven;
                 proven.truncate(USERS_MAX - 1);
                 proven.push_front(name.into());
             }
             Err(Denied::Unproven(_)) => {
-                self.0.lock().retain(|proven| proven != name);
-                GUESSES.lock().note_failure(source, Instant::now());
+                let now = Instant::now();
+                GUESSES.lock().note_failure(source, now);
+                let mut own = self.0.lock();
+                own.proven.retain(|proven| proven != name);
+                own.last_wrong_at = Some(now);
             }
             _ => {}
         }
         outcome
+    }
+
+    async fn wait_for_check(&self, source: Source<'_>) -> Result<(), TooManyGuesses> {
+        let now = Instant::now();
+        let has_just_failed =
+            self.0.lock().last_wrong_at.is_some_and(|at| now - at < PAUSE_OF_A_CONNECTION);
+        if has_just_failed && !GUESSES.lock().may_try(source, now) {
+            return Err(TooManyGuesses);
+        }
+        guesses::wait_for_check(&GUESSES, source).await
     }
 }

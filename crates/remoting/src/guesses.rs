@@ -71,7 +71,7 @@ impl Guesses {
             .filter(|failures| failures.count >= FAILURES_MAX && now - failures.first_at < WINDOW)
     }
 
-    /// Whether a password that a person has typed is checked.
+    /// False while a source is under suspicion. A password that a person has typed is then not checked.
     pub fn may_try(&self, source: Source<'_>, now: Instant) -> bool {
         self.suspicion(source, now).is_none()
     }

@@ -44,6 +44,12 @@ impl Abstention {
         self.shortfall.lock().is_some()
     }
 
+    /// Whether this node is known to have held an entry of a later term than `term`. It has then
+    /// forgotten a vote, and must not follow a leader of `term`, which has been deposed.
+    pub fn has_forgotten_a_term_after(&self, term: u64) -> bool {
+        self.shortfall.lock().is_some_and(|shortfall| shortfall.term > term)
+    }
+
     /// Takes another node's word that this one has held a committed entry.
     pub async fn check_holds(self: &Arc<Self>, held: Id) -> Result<(), StoreError> {
         let last = self.journal.tail.lock().last.map(Id::from);

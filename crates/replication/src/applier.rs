@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::{Stream, TryStreamExt};
@@ -74,6 +75,7 @@ struct Shared {
     applied: Mutex<Applied>,
     progress: watch::Sender<Progress>,
     saving: tokio::sync::Mutex<Saving>,
+    waits_for_repair: AtomicBool,
 }
 
 struct Applied {
@@ -152,11 +154,17 @@ impl Applier {
             applied: Mutex::new(applied),
             progress: watch::Sender::new(progress),
             saving: saving.into(),
+            waits_for_repair: AtomicBool::new(false),
         })))
     }
 
     pub fn progress(&self) -> Progress {
         *self.0.progress.borrow()
+    }
+
+    /// Whether the next entry is damaged, and an attempt to repair it has failed.
+    pub fn waits_for_repair(&self) -> bool {
+        self.0.waits_for_repair.load(Ordering::Relaxed)
     }
 
     pub async fn has_applied(&self, index: u64) {
@@ -220,12 +228,16 @@ impl Applier {
             };
             let Some((rest, position, cause)) = self.change(apply).await? else { return Ok(()) };
             entries = rest;
-            match self.0.journal.repair(position).await {
+            let repair = self.0.journal.repair(position).await;
+            self.0.waits_for_repair.store(repair == Some(Repair::Postponed), Ordering::Relaxed);
+            match repair {
                 Some(Repair::Done) => {}
                 Some(Repair::Postponed) => tokio::time::sleep(REPAIR_PAUSE).await,
                 Some(Repair::NoIntactCopy) => {
-                    let remedy = "no other node has a copy, so replace this node with an empty one";
-                    return Err(io::Error::other(format!("{cause}; {remedy}")));
+                    return Err(io::Error::other(format!(
+                        "{cause}. No other node has an intact copy of that entry. If the others go on \
+     serving, they need none, and you can replace this node instead"
+                    )));
                 }
                 None => return Err(io::Error::other(cause)),
             }

@@ -120,6 +120,11 @@ impl Core {
     async fn answer(&self, request: Request, offer: &mut u64) -> Result<Response, Error> {
         let raft = &self.raft;
         match request {
+            Request::Append { vote, .. } | Request::Install { vote, .. }
+                if self.peers.abstention.has_forgotten_a_term_after(vote.term) =>
+            {
+                refused("it has followed a later leader")
+            }
             Request::Append { vote, before, entries, committed } => {
                 self.append(vote, before.map(Into::into), entries, committed.map(Into::into)).await
             }

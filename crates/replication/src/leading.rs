@@ -116,8 +116,14 @@ pub(crate) async fn run<O: Send + Sync + 'static>(
         };
         // However long the entries of earlier terms take to apply.
         let has_begun = tokio::select! {
-            written = core.write(term, Bytes::new()) => written.is_ok(),
-            () = core.lapse(term) => false,
+                    written = core.write(term, Bytes::new()) => written.is_ok(),
+                    () = core.lapse(term) => false,
+        successor = core.successor_while_starting() => {
+            info!("handing over to node {successor}");
+            given_up = term;
+            let _ = core.raft.trigger().transfer_leader(successor).await;
+            false
+        }
         };
         if !has_begun {
             continue;
@@ -261,13 +267,32 @@ impl Core {
         None
     }
 
+    /// Waits until a node that has been elected, and cannot serve yet, should hand over: an entry
+    /// that it has to apply is damaged and cannot be repaired, or an operator says so.
+    async fn successor_while_starting(&self) -> NodeId {
+        self.wanted_successor.lock().take();
+        loop {
+            sleep(TICK).await;
+            let wanted = self.wanted_successor.lock().take();
+            let is_stuck = self.applier.waits_for_repair();
+            if let Some(successor) =
+                wanted.or_else(|| self.successors().next().filter(|_| is_stuck))
+            {
+                return successor;
+            }
+        }
+    }
+
     /// If this node cannot repair its log, one that may be able to serve what is damaged here.
     fn successor_without_damage(&self) -> Option<NodeId> {
         if !self.cannot_repair.load(Ordering::Relaxed) {
             return None;
         }
-        self.successors()
-            .find(|&node| self.peers.profile_of(node, |it| it.damaged_places).unwrap_or(0) == 0)
+        self.successors().find(|&node| !self.has_damage(node))
+    }
+
+    fn has_damage(&self, node: NodeId) -> bool {
+        self.peers.profile_of(node, |profile| profile.damaged_places > 0) == Some(true)
     }
 
     /// An entry is committed only if a majority has room for it. So the leader refuses what they
@@ -308,9 +333,9 @@ impl Core {
                 && !condition.is_leaving
                 && self.peers.profile_of(node, |it| it.is_abstaining) != Some(true)
                 && !self.has_wrong_clock(node);
-            is_fit.then_some((behind, node))
+            is_fit.then(|| (self.has_damage(node), behind, node))
         });
-        fit.collect::<BTreeSet<_>>().into_iter().map(|(_, node)| node)
+        fit.collect::<BTreeSet<_>>().into_iter().map(|(.., node)| node)
     }
 
     /// A change of voters takes two entries, and the last leader may have written only one.

@@ -261,14 +261,14 @@ impl Core {
         core.spawn(async move {
             let monitor = chores.journal.replica.monitor();
             let cause = tokio::select! {
-                            () = chores.report_standing() => return,
-                            () = chores.greet_members() => return,
-            () = monitor.scrub(|_| false) => return,
-            () = chores.repair_known_damage() => return,
-                            cause = chores.end_of_consensus() => cause,
-                            Err(cause) = chores.found() => cause.to_string(),
-                            cause = chores.keep_up() => cause.to_string(),
-                        };
+                () = chores.report_standing() => return,
+                () = chores.greet_members() => return,
+                () = monitor.scrub(|_| false) => return,
+                () = chores.repair_known_damage() => return,
+                cause = chores.end_of_consensus() => cause,
+                Err(cause) = chores.found() => cause.to_string(),
+                cause = chores.keep_up() => cause.to_string(),
+            };
             chores.failure.send_replace(Some(cause));
         });
         Ok(core)

@@ -36,7 +36,7 @@ pub(crate) type Payload = EntryPayload<Commands, Membership>;
 /// The state machine's outcomes. Their type is hidden, so that openraft is compiled only once.
 pub(crate) type Outcomes = Box<dyn Any + Send + Sync>;
 
-/// Also how long a heartbeat's answer may take and still count.
+/// A follower is sent the next only once it has answered the last.
 const HEARTBEAT_MILLIS: u64 = 200;
 
 /// A follower gives no vote for the longer time after it heard the leader, and then stands itself

@@ -78,7 +78,7 @@ impl Core {
     async fn repair_message(&self, stretch: Stretch, position: Position) -> Repair {
         let replica = self.journal.replica.clone();
         let own = self.journal.replica.disk().offload(move || replica.intact_record(position));
-        if own.await.is_some() {
+        if matches!(own.await, Ok(Some(_))) {
             return Repair::Done;
         }
         self.fetch(&Request::CopyMessage(position), stretch, position).await
@@ -137,7 +137,7 @@ impl Core {
     /// Answers another node's [`Request::CopyEntries`].
     pub(crate) async fn copy_entries(&self, stretch: Stretch) -> Result<Response, Error> {
         self.journal
-            .offload(move |journal| Ok(Response::Entries(journal.replica.copy_of(stretch))))
+            .offload(move |journal| Ok(Response::Entries(journal.replica.copy_of(stretch)?)))
             .await
     }
 
@@ -146,7 +146,7 @@ impl Core {
         let is_committed = position < self.applier.progress().applied.position;
         let copy = move |journal: &Journal| {
             if is_committed {
-                Ok(Response::Message(journal.replica.intact_record(position).map(Bytes::from)))
+                Ok(Response::Message(journal.replica.intact_record(position)?.map(Bytes::from)))
             } else if position >= journal.replica.read(|entries| entries.end()) {
                 Ok(Response::Message(None))
             } else {

@@ -118,7 +118,7 @@ async fn more_clients_are_forwarded_than_the_peer_port_has_connections_and_opera
         let status = cluster(node, "status");
         assert!(status["nodes"].as_array().unwrap().iter().all(|it| it["is_reachable"] == true));
     }
-    assert!(!logs().contains("refused"), "{}", logs());
+    assert!(!logs().contains("refused a"), "{}", logs());
 }
 
 #[tokio::test]

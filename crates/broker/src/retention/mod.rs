@@ -109,6 +109,8 @@ impl Retention {
             let mut outcome = expired.and(trim::trim(ledger, &rules, &mut earlier_passes).await);
             if let Err(Error::Store(cause)) = outcome {
                 outcome = ledger.repair_or_fail(cause, &mut repaired).await.map(|()| self.hurry());
+            } else {
+                repaired = None;
             }
             match outcome {
                 // The log reports its own failures.

@@ -156,7 +156,7 @@ impl Office {
         let (mut duty, closing) = (self.duty.subscribe(), self.closing.clone());
         Box::pin(self.connections.track_future(async move {
             let mut failure = None;
-let found = timeout(HOLD_MAX, find(&mut duty, Protocol::Grpc, client, &mut failure));
+            let found = timeout(HOLD_MAX, find(&mut duty, Protocol::Grpc, client, &mut failure));
             match closing.run_until_cancelled(found).await {
                 Some(Ok(Found::Desk(desk))) => desk.grpc.serve(stream, client).await,
                 Some(Ok(Found::Tunnel(mut tunnel))) => tokio::select! {

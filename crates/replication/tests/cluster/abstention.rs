@@ -110,3 +110,30 @@ async fn an_abstaining_node_goes_on_alone_once_the_loss_is_accepted() {
     cluster.start(loser).await;
     assert_eq!(cluster.order(Command::Status).await.unwrap().leader, Some(loser));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_on_an_older_copy_gives_a_deposed_leader_no_majority() {
+    let (mut cluster, history) = (Cluster::of_three().await, History::default());
+    let ((deposed, _), restored) = (cluster.leader().await, cluster.follower().await);
+    let third = 6 - deposed - restored;
+    let older = cluster.copy_directory(restored).await;
+    cluster.network.isolate(deposed);
+    cluster.leader_but(deposed).await;
+    let broker = until("it leads", async || {
+        cluster.order_at(restored, Command::Transfer(Some(restored))).await.ok()?;
+        cluster.leaders().pop().filter(|(node, _)| *node == restored)
+    });
+    history.send_many(&broker.await.1, 5, 10).await;
+    sleep(6 * SECOND).await;
+
+    cluster.kill(restored);
+    cluster.machine(restored).disk = older;
+    cluster.start(restored).await;
+    until("it knows", async || cluster.abstains(restored).then_some(())).await;
+    cluster.kill(third);
+    cluster.network.heal();
+    for _ in 0..300 {
+        assert!(cluster.leaders().is_empty());
+        sleep(SECOND / 10).await;
+    }
+}

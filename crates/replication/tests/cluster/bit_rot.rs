@@ -26,6 +26,10 @@ impl BitRot {
         Self { weak_node: (count >= 3).then(|| rng.u64(1..=count)), flipped: BTreeSet::new() }
     }
 
+    pub fn count(&self) -> usize {
+        self.flipped.len()
+    }
+
     pub fn flip_a_bit(&mut self, cluster: &Cluster, history: &History, rng: &mut Rng) {
         let (&node, machine) = rng.choice(&cluster.machines).unwrap();
         let mut entries = log_files::synced_entries(&machine.disk);

@@ -234,3 +234,48 @@ async fn a_node_starts_and_is_repaired_whichever_header_before_its_checkpoint_is
     }
     assert_eq!(history.read(&*cluster.crown(follower).await, 0).await.unwrap(), 44);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_cannot_apply_a_damaged_entry_hands_over_as_soon_as_it_is_elected() {
+    let (mut cluster, history, _, [leader, stuck, _]) = with_messages().await;
+    cluster.cut_power(stuck);
+    cluster.flip_bit(stuck, history.position_of(7) + BODY);
+    cluster.start(stuck).await;
+    cluster.machines[&stuck].disk.fail_overwrites(true);
+    sleep(6 * SECOND).await;
+
+    let term = cluster.order(Command::Status).await.unwrap().term;
+    let _ = cluster.order_at(leader, Command::Transfer(Some(stuck))).await;
+    let (_, broker) = cluster.leader_but(stuck).await;
+    assert_eq!(history.read(&broker, 0).await.unwrap(), 40);
+    assert_eq!(cluster.order(Command::Status).await.unwrap().term, term + 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timer_that_is_damaged_on_the_leader_is_repaired_before_retention_copies_it() {
+    let cluster = Cluster::new(3, 0).with_short_retention().started().await;
+    let (history, (leader, broker)) = (History::under_size_limit(), cluster.leader().await);
+    history.send_timer(&broker, cluster.machines[&leader].clock.now() + 60 * SECOND).await.unwrap();
+    let disk = &cluster.machines[&leader].disk;
+    let timer = log_files::synced_entries(disk).pop().unwrap().bytes;
+    cluster.flip_bit(leader, timer.end - 20);
+    history.send_many(&broker, 60, 3000).await;
+    until("its segment has gone", async || {
+        log_files::read(disk, timer.clone()).is_none().then_some(())
+    })
+    .await;
+    let vitals = cluster.vitals(leader);
+    assert_eq!((vitals.repairs, vitals.scrubbed_bytes), (1, 0));
+
+    sleep(60 * SECOND).await;
+    assert_eq!(broker.stats.bounds(TOPIC, 0).max.0, 61);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cluster_of_one_with_a_damaged_entry_to_apply_does_not_start() {
+    let (mut cluster, history) = (Cluster::new(1, 0).started().await, History::default());
+    history.send_many(&cluster.leader().await.1, 5, 300).await;
+    cluster.cut_power(1);
+    cluster.flip_bit(1, history.position_of(1) + BODY);
+    assert!(cluster.refusal_to_start(1).await.contains("restore a backup"));
+}

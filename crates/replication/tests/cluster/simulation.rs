@@ -41,11 +41,15 @@ enum Plant {
 
 #[test]
 fn nothing_acknowledged_is_lost_and_replicas_agree() {
+    let (mut seed_count, mut flips) = (0, 0);
     for seed in seeds::wanted(20) {
         let log =
             seeds::run(seed, |seed| simulate(seed, None)).unwrap_or_else(|log| panic!("{log}"));
         println!("seed {seed}: {}", log.lines().last().unwrap());
+        seed_count += 1;
+        flips += log.matches("a bit flips").count();
     }
+    assert!(flips >= seed_count / 2, "only {flips} bits were flipped");
 }
 
 #[test]
@@ -128,6 +132,8 @@ async fn simulate(seed: u64, plant: Option<Plant>) -> String {
     let crowd = Crowd::of(rng.usize(100..300));
     clients.spawn(crowd.clone().follow_leaders(cluster.processes.clone()));
     let mut rot = BitRot::new(&cluster, &mut rng);
+    // In the other seeds, faults pile up until they are mended together.
+    let settles_after_each_fault = rng.u8(..4) == 0;
 
     for _ in 0..FAULTS {
         sleep(rng.u32(..3000) * MILLISECOND).await;
@@ -136,12 +142,17 @@ async fn simulate(seed: u64, plant: Option<Plant>) -> String {
         if rng.u8(..3) == 0 && plant != Some(Plant::HastyDisk) {
             rot.flip_a_bit(&cluster, &history, &mut rng);
         }
-        if rng.u8(..10) < 3 {
+        let only_mends = rng.u8(..10) < 3;
+        if !only_mends {
+            harm(&mut cluster, leaders.first().copied(), &mut rng).await;
+        }
+        if !only_mends && settles_after_each_fault {
+            sleep(rng.u32(..3000) * MILLISECOND).await;
+        }
+        if only_mends || settles_after_each_fault {
             info!("== mending");
             mend(&mut cluster).await;
             settle(&cluster, &crowd).await;
-        } else {
-            harm(&mut cluster, leaders.first().copied(), &mut rng).await;
         }
     }
 
@@ -173,7 +184,7 @@ async fn simulate(seed: u64, plant: Option<Plant>) -> String {
     if cluster.volume_bytes.is_some() {
         fill_and_free(&cluster, plant, &mut rng).await;
     }
-    history.summary()
+    format!("{}, {} bits flipped", history.summary(), rot.count())
 }
 
 /// With no fault left, one node must come to lead and go on doing so, and the crowd must re-form.

@@ -68,15 +68,13 @@ impl Store {
         let mut headers = Vec::new();
         let saved = checkpoint.mark()?.cursor;
         let mut permit_cut = |last: Header, damage: StoreError| {
-            if !has_peers {
-                return Err(damage);
-            }
             warn!("the log is cut, and the other nodes will fill it again, as {damage}");
             let lost = Shortfall { term: last.label.term, index: last.label.index };
             let earlier: Option<Shortfall> = note::read(&files, SHORTFALL)?;
             note::write(&files, SHORTFALL, &earlier.map_or(lost, |earlier| earlier.max(lost)))
         };
-        let on_damage = OnDamage::Recover(&mut permit_cut);
+        let on_damage =
+            if has_peers { OnDamage::Recover(&mut permit_cut) } else { OnDamage::Refuse };
         let appender = log::recover(&files.segments, files.salt, saved, on_damage, |header, _| {
             headers.push(header);
             Ok(())

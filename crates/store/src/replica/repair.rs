@@ -49,28 +49,28 @@ impl Replica {
 
     /// The first entries of another replica's stretch, as far as they are intact here. There are
     /// none if this log is not the same as that one up to the stretch's end.
-    pub fn copy_of(&self, stretch: Stretch) -> Vec<(Label, Bytes)> {
+    pub fn copy_of(&self, stretch: Stretch) -> Result<Vec<(Label, Bytes)>, StoreError> {
         self.read(|entries| {
             let mut copy = Vec::new();
             let mut copied_to = stretch.start;
             let mut next = stretch.start;
-            while let Ok(header) = entries.header(next) {
+            while let Some(header) = if_intact(entries.header(next))? {
                 if copied_to == next
                     && copied_to < stretch.start + COPY_BYTES_MAX
-                    && let Ok(payload) = entries.payload(&header)
+                    && let Some(payload) = if_intact(entries.payload(&header))?
                 {
                     copy.push((header.label, payload.into()));
                     copied_to = header.end().position;
                 }
                 if header.end() == stretch.end {
-                    return copy;
+                    return Ok(copy);
                 }
                 next = header.end().position;
                 if next >= stretch.end.position {
                     break;
                 }
             }
-            Vec::new()
+            Ok(Vec::new())
         })
     }
 
@@ -103,11 +103,15 @@ impl Replica {
     }
 
     /// The message at `position`, if it passes its own checksum. It may do so in a damaged entry.
-    pub fn intact_record(&self, position: Position) -> Option<Vec<u8>> {
+    pub fn intact_record(&self, position: Position) -> Result<Option<Vec<u8>>, StoreError> {
         self.read(|entries| {
-            let size = Record::stated_size(&entries.read(position, 4).ok()?);
-            let bytes = entries.read(position, size.filter(|&size| size <= Record::BYTES_MAX)?);
-            bytes.ok().filter(|bytes| Record::parse_sealed(bytes).is_ok())
+            let size =
+                if_intact(entries.read(position, 4))?.and_then(|bytes| Record::stated_size(&bytes));
+            let Some(size) = size.filter(|&size| size <= Record::BYTES_MAX) else {
+                return Ok(None);
+            };
+            let bytes = if_intact(entries.read(position, size))?;
+            Ok(bytes.filter(|bytes| Record::parse_sealed(bytes).is_ok()))
         })
     }
 
@@ -129,6 +133,17 @@ impl Replica {
             self.files.segments.damage.count_repair();
             Ok(true)
         })
+    }
+}
+
+/// `None` if the bytes are damaged or gone. Any other failure, such as a lack of descriptors, says
+/// nothing about them, and must not pass for a lost copy.
+fn if_intact<T>(read: Result<T, StoreError>) -> Result<Option<T>, StoreError> {
+    match read {
+        Err(
+            StoreError::Damaged { .. } | StoreError::Unreadable { .. } | StoreError::NotRetained(_),
+        ) => Ok(None),
+        read => read.map(Some),
     }
 }
 
