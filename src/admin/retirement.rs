@@ -23,7 +23,7 @@ use kerolox_remoting::{Frame, request};
 use super::cluster::{Cluster, PerBroker};
 use super::dead_letters::DeadLetters;
 use super::migration::copy;
-use super::migration::drain::{self, Kind, Look, Remainder};
+use super::migration::drain::{self, Inspection, Kind, Remainder};
 use super::vitals::Vitals;
 
 /// A timer that is due sooner is delivered where it is, as it could fall due on both brokers.
@@ -34,14 +34,14 @@ pub struct Retirement<'a> {
     cluster: &'a Cluster,
     name: &'a str,
     /// The other brokers of its cluster that take sends.
-    pub heirs: Vec<String>,
+    pub targets: Vec<String>,
 }
 
 impl<'a> Retirement<'a> {
     /// Changes nothing.
     pub async fn plan(cluster: &'a Cluster, name: &'a str) -> Result<Self> {
         cluster.check_complete()?;
-        let mut heirs = Vec::new();
+        let mut targets = Vec::new();
         for (other, broker) in &cluster.brokers {
             if other == name || broker.cluster != cluster.brokers[name].cluster {
                 continue;
@@ -50,24 +50,24 @@ impl<'a> Retirement<'a> {
             let permission = vitals.with_context(|| format!("on {other}"))?.permission();
             let is_writable = permission.is_some_and(|it| it.allows(Permission::WRITE));
             if is_writable && cluster.list.state(other) == Some(BrokerState::Member) {
-                heirs.push(other.clone());
+                targets.push(other.clone());
             }
         }
         ensure!(
-            !heirs.is_empty(),
+            !targets.is_empty(),
             "no other broker of Kerolox 0.2.0 or later would take the sends of {name}; add one first"
         );
-        Ok(Self { cluster, name, heirs })
+        Ok(Self { cluster, name, targets })
     }
 
     pub async fn copy_what_others_lack(&self) -> Result<()> {
-        for plan in copy::plan_missing(self.cluster, self.name, &self.heirs).await? {
+        for plan in copy::plan_missing(self.cluster, self.name, &self.targets).await? {
             plan.carry_out(self.cluster).await?;
         }
         Ok(())
     }
 
-    /// A change of a topic or a restart puts its queues back, so call this before each look.
+    /// A change of a topic or a restart puts its queues back, so call this before each inspection.
     pub async fn leave_write_routes(&self) -> Result<()> {
         let request = about_broker(request::WIPE_WRITE_PERMISSION, self.name);
         self.cluster.tell_name_servers(request).await
@@ -77,9 +77,9 @@ impl<'a> Retirement<'a> {
         set_permission(self.cluster, self.name, Permission::READ).await
     }
 
-    pub async fn look(&self) -> Result<Look> {
-        let mut looks = drain::look(self.cluster, &[self.name.into()]).await?;
-        looks.remove(self.name).context("a look covers each broker that it is given")
+    pub async fn inspect(&self) -> Result<Inspection> {
+        let mut inspections = drain::inspect(self.cluster, &[self.name.into()]).await?;
+        inspections.remove(self.name).context("an inspection covers each broker that it is given")
     }
 
     /// Gives how many it moved.
@@ -87,19 +87,20 @@ impl<'a> Retirement<'a> {
         let topics = self.cluster.topics().await;
         self.cluster.check_complete()?;
         let mut moved = 0;
-        let mut next = Some([(Timestamp::now() + DUE_SOON).0, 0]);
-        while let Some([from_due, from_id]) = next {
+        let mut next = Some([0, 0]);
+        while let Some(position) = next {
+            let [from_due, from_id] = page_start(position, Timestamp::now());
             let header = ExportTimers { from_due, from_id };
             let request = Frame::new(request::EXPORT_TIMERS).with_header(&header);
             let page: TimerPage = self.ask(self.name, request).await?.json()?;
-            let mut by_heir = BTreeMap::<_, Vec<_>>::new();
+            let mut by_target = BTreeMap::<_, Vec<_>>::new();
             for timer in page.timers {
-                if let Some(heir) = self.heir_of(&timer, &topics)? {
-                    by_heir.entry(heir).or_default().push(timer);
+                if let Some(target) = self.target_of(&timer, &topics)? {
+                    by_target.entry(target).or_default().push(timer);
                 }
             }
-            for (heir, timers) in by_heir {
-                moved += self.move_to(heir, timers).await?;
+            for (target, timers) in by_target {
+                moved += self.move_to(target, timers).await?;
             }
             next = page.next;
         }
@@ -107,49 +108,41 @@ impl<'a> Retirement<'a> {
     }
 
     /// The same for the same timer, so that a repeated move meets its earlier copy. `None` if its
-    /// topic is on no heir yet.
-    fn heir_of(
+    /// topic is on no target yet.
+    fn target_of(
         &self,
         timer: &PendingTimer,
         topics: &BTreeMap<String, PerBroker<TopicConfig>>,
     ) -> Result<Option<&str>> {
         let topic = Record::parse(&timer.record).context("a timer cannot be read")?.topic;
-        let has_topic = |heir: &&String| {
-            let config = topics.get(topic).and_then(|configs| configs.get(*heir));
+        let has_topic = |target: &&String| {
+            let config = topics.get(topic).and_then(|configs| configs.get(*target));
             topic.starts_with(name::RETRY_PREFIX) || config.is_some_and(|it| it.read_queues > 0)
         };
-        let heirs = Vec::from_iter(self.heirs.iter().filter(has_topic));
-        if heirs.is_empty() {
+        let targets = Vec::from_iter(self.targets.iter().filter(has_topic));
+        if targets.is_empty() {
             return Ok(None);
         }
-        Ok(Some(heirs[fastrand::Rng::with_seed(timer.id.0).usize(..heirs.len())]))
+        Ok(Some(targets[fastrand::Rng::with_seed(timer.id.0).usize(..targets.len())]))
     }
 
-    async fn move_to(&self, heir: &str, timers: Vec<PendingTimer>) -> Result<u64> {
+    async fn move_to(&self, target: &str, timers: Vec<PendingTimer>) -> Result<u64> {
         let old_ids: TimerIds = timers.iter().map(|timer| timer.id).collect();
         let import = Frame::new(request::IMPORT_TIMERS).with_json(&timers);
-        let new_ids: TimerIds = self.ask(heir, import).await?.json()?;
-        ensure!(new_ids.len() == old_ids.len(), "{heir} did not take every timer; try again");
-        let missed = self.discard(self.name, &old_ids).await?;
+        let new_ids: TimerIds = self.ask(target, import).await?.json()?;
+        ensure!(new_ids.len() == old_ids.len(), "{target} did not take every timer; try again");
 
-        // These were recalled or delivered meanwhile, so their copies must not be delivered.
-        let pairs = old_ids.iter().zip(new_ids);
-        let stale: TimerIds =
-            pairs.filter(|(old, _)| missed.contains(old)).map(|it| it.1).collect();
-        if !stale.is_empty() {
-            self.discard(heir, &stale).await?;
-        }
-        Ok((old_ids.len() - stale.len()) as u64)
-    }
-
-    async fn discard(&self, broker: &str, ids: &TimerIds) -> Result<TimerIds> {
-        Ok(self.ask(broker, Frame::new(request::DISCARD_TIMERS).with_json(ids)).await?.json()?)
+        // A timer that is missed here keeps its copy. It may have been delivered or recalled, but
+        // another run may as well have moved it, and then that copy is the only one left.
+        let discard = Frame::new(request::DISCARD_TIMERS).with_json(&old_ids);
+        let missed: TimerIds = self.ask(self.name, discard).await?.json()?;
+        Ok(old_ids.len().saturating_sub(missed.len()) as u64)
     }
 
     /// What no consumer will read, and would be switched off with the broker.
-    pub async fn left_behind(&self, look: &Look) -> Result<BTreeMap<Kind, Remainder>> {
-        let mut left = look.remainders.clone();
-        left.retain(|kind, _| !kind.holds_up());
+    pub async fn left_behind(&self, inspection: &Inspection) -> Result<BTreeMap<Kind, Remainder>> {
+        let mut left = inspection.remainders.clone();
+        left.retain(|kind, _| !kind.blocks_drain());
         // Those that have been redriven are still in their topics.
         if let Some(letters) = left.get_mut(&Kind::DeadLetters) {
             for topic in letters.names.clone() {
@@ -170,6 +163,11 @@ impl<'a> Retirement<'a> {
     async fn ask(&self, broker: &str, request: Frame) -> Result<Frame> {
         self.cluster.ask(broker, request).await.with_context(|| format!("on {broker}"))
     }
+}
+
+/// Skips the timers that have come close to their due times while earlier pages were moved.
+fn page_start(next: [u64; 2], now: Timestamp) -> [u64; 2] {
+    next.max([(now + DUE_SOON).0, 0])
 }
 
 /// Fails if the name servers do not remember a broker of this name.
@@ -211,4 +209,16 @@ async fn set_permission(cluster: &Cluster, name: &str, permission: Permission) -
 
 fn about_broker(code: i32, name: &str) -> Frame {
     Frame::new(code).with_header(&AboutBroker { broker_name: name.into() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_page_starts_with_a_timer_that_is_due_soon() {
+        let next = [60_000, 7];
+        assert_eq!(page_start(next, Timestamp(50_000)), next);
+        assert_eq!(page_start(next, Timestamp(55_000)), [65_000, 0]);
+    }
 }

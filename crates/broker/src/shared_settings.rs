@@ -137,9 +137,7 @@ impl SharedSettings {
         }
 
         if change.checks > Some(self.values().checks) && !self.has_super_user() {
-            return Err(Error::BadParameter(
-                "there is no super user, so nobody could change anything afterwards; create one first".into(),
-            ));
+            return Err(no_super_user());
         }
 
         let _changing = self.changing.lock().await;
@@ -149,6 +147,31 @@ impl SharedSettings {
             change.retention_bytes.unwrap_or(settings.retention_bytes.value);
         settings.checks.value = change.checks.unwrap_or(settings.checks.value);
         Ok(self.save(settings, "an operator").await?)
+    }
+
+    /// Commits `commands`, and raises access control to at least `checks` in the same proposal. So
+    /// no crash leaves a broker with a cluster's users and without its access control.
+    pub(crate) async fn raise_checks_with(
+        &self,
+        mut commands: Vec<Command>,
+        checks: Checks,
+        adds_super_user: bool,
+    ) -> Result<(), Error> {
+        let _changing = self.changing.lock().await;
+        let mut settings = self.ledger.saved_settings();
+        let is_raised = checks > settings.checks.value;
+        if is_raised {
+            if !adds_super_user && !self.has_super_user() {
+                return Err(no_super_user());
+            }
+            settings.checks.value = checks;
+            commands.push(Command::PutSettings { settings });
+        }
+        self.ledger.commit(commands).await?;
+        if is_raised {
+            info!(access = ?checks, "took over the cluster's access control");
+        }
+        Ok(())
     }
 
     /// Call this each second, as other nodes may have been restarted with other flags.
@@ -201,6 +224,13 @@ impl SharedSettings {
         }
         Ok(())
     }
+}
+
+fn no_super_user() -> Error {
+    Error::BadParameter(
+        "there is no super user, so nobody could change anything afterwards; create one first"
+            .into(),
+    )
 }
 
 #[cfg(test)]

@@ -88,7 +88,7 @@ impl TimerTransfer {
         Ok(ids)
     }
 
-    /// Gives those of `ids` that were not pending, as they have been delivered or recalled.
+    /// Gives those of `ids` that were not pending, as they were delivered, recalled or discarded.
     pub async fn discard(&self, ids: Vec<Position>) -> Result<Vec<Position>, Error> {
         check_count(ids.len())?;
         let sort = move |ledger: &Ledger| {

@@ -118,9 +118,10 @@ pub trait Routes: Send + Sync + 'static {
     /// Each broker that a topic can be read from, with its number of queues.
     fn readable_queues<'a>(&'a self, topic: &'a str) -> Later<'a, Option<Vec<(String, u32)>>>;
 
-    /// The brokers of a cluster that name servers remember, and that have no leader now.
-    fn down_brokers<'a>(&'a self, _cluster: &'a str) -> Later<'a, Vec<String>> {
-        Box::pin(async { Vec::new() })
+    /// The brokers of a cluster that name servers remember, and that have no leader now. `None` if
+    /// name servers are connected and none of them answers.
+    fn down_brokers<'a>(&'a self, _cluster: &'a str) -> Later<'a, Option<Vec<String>>> {
+        Box::pin(async { Some(Vec::new()) })
     }
 }
 
@@ -270,7 +271,13 @@ impl Topics {
     /// each broker that is running, so one that is down would miss it, and undo it on its return.
     pub async fn check_no_broker_is_down(&self) -> Result<(), Error> {
         let settings = &self.ledger.settings;
-        let down = self.routes.down_brokers(&settings.cluster_name).await;
+        let Some(down) = self.routes.down_brokers(&settings.cluster_name).await else {
+            return Err(Error::IllegalOperation(
+                "no name server answered in time, so a broker may be down and miss this change; \
+                 check the name servers, and try again"
+                    .into(),
+            ));
+        };
         let Some(name) = down.iter().find(|name| **name != settings.broker_name) else {
             return Ok(());
         };

@@ -8,13 +8,12 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use kerolox_broker::topics::{Later, Routes, TopicConfig};
 use kerolox_broker::{Broker, Settings, SystemClock};
-use kerolox_gateway::grpc::{Directory, Door, Limits, Setup};
+use kerolox_gateway::grpc::{Directory, Door, Limits, RouteLookup, Setup};
 use kerolox_grpc::client::{Client, ask};
 use kerolox_grpc::schema::{
     ClientType, Code, HeartbeatRequest, Message, NotifyClientTerminationRequest,
     ReceiveMessageRequest, Resource,
 };
-use kerolox_remoting::protocol::route::Route;
 use kerolox_store::SimulatedDisk;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
 use tokio::task::JoinHandle;
@@ -39,8 +38,8 @@ impl Routes for NoNameServer {
 }
 
 impl Directory for NoNameServer {
-    fn route<'a>(&'a self, _: &'a str) -> Later<'a, Option<Route>> {
-        Box::pin(async { None })
+    fn route<'a>(&'a self, _: &'a str) -> Later<'a, RouteLookup> {
+        Box::pin(async { RouteLookup::Complete(None) })
     }
 }
 
@@ -131,8 +130,8 @@ async fn a_client_that_goes_in_any_way_frees_its_leases_receives_and_membership(
         let (parked, ()) = tokio::join!(timeout(PROMPTLY, parked), leave);
         assert!(parked.unwrap().is_err() == (way == "is cut off"), "{way}");
 
-        let (heir, _) = f.connect("heir").await;
-        assert_eq!(push(&heir, PROMPTLY).await[0].system().delivery_attempt, Some(2), "{way}");
+        let (successor, _) = f.connect("successor").await;
+        assert_eq!(push(&successor, PROMPTLY).await[0].system().delivery_attempt, Some(2), "{way}");
     }
 }
 

@@ -29,7 +29,7 @@ use tokio::time::{Instant, sleep};
 
 use kv::Kv;
 pub use kv::OpenError;
-pub use registrar::{Listing, Registrar};
+pub use registrar::{Listing, Registrar, RouteAnswer};
 use routes::Routes;
 
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);

@@ -20,12 +20,14 @@ use kerolox_message::{Timestamp, body_crc};
 use kerolox_remoting::protocol::DataVersion;
 use kerolox_remoting::protocol::admin::{TopicConfig, TopicTable};
 use kerolox_remoting::protocol::known_brokers::{self, BrokerList, BrokerState, KnownBroker};
+use kerolox_remoting::protocol::kv::KvTable;
 use kerolox_remoting::protocol::registration::{Register, RegisterBody};
-use kerolox_remoting::protocol::route::{AboutBroker, GetRoute, MASTER_ID, Route};
+use kerolox_remoting::protocol::route::{AboutBroker, ClusterInfo, GetRoute, MASTER_ID, Route};
 use kerolox_remoting::stream::Opening;
 use kerolox_remoting::{Connection, Dialer, Frame, Options, fastjson, request, status};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
@@ -59,6 +61,14 @@ pub enum Listing {
     Absent,
 }
 
+/// What a name server says about a topic.
+pub struct RouteAnswer {
+    /// `None` if it knows no such topic.
+    pub route: Option<Route>,
+    /// Whether it may have restarted so recently that a running broker has not registered again.
+    pub may_lack_brokers: bool,
+}
+
 pub struct Registrar {
     node: Register,
     options: Arc<Options>,
@@ -81,6 +91,8 @@ struct Remote {
     name: String,
     /// Set once it has been told everything.
     connection: Mutex<Option<Connection>>,
+    /// When a connection to it last broke, or could not be made.
+    failed_at: Mutex<Option<Instant>>,
     /// The topics that have changed since it was told. Locked after the table.
     untold: Mutex<BTreeSet<String>>,
     changed: Notify,
@@ -138,21 +150,33 @@ impl Registrar {
         }
     }
 
-    /// A topic's route, from the first name server that answers.
-    pub async fn route(&self, topic: &str) -> Option<Route> {
+    /// A topic's route, from the first name server that has one. Those that may have just restarted
+    /// are asked last. `None` if none answers.
+    pub async fn route(&self, topic: &str) -> Option<RouteAnswer> {
         let header = GetRoute { topic: topic.into(), standard_json: None };
-        for server in self.servers() {
+        let mut servers = self.servers();
+        servers.sort_by_cached_key(|server| server.may_lack_brokers());
+        let mut no_topic = None;
+        for server in servers {
             let Some(connection) = server.connection.lock().clone() else { continue };
+            let may_lack_brokers = server.may_lack_brokers();
             let request = Frame::new(request::ROUTE).with_header(&header);
-            match connection.call(request, CLIENTS_PATIENCE).await {
-                Ok(answer) if answer.code == status::SUCCESS => return answer.json().ok(),
-                _ => {}
+            let Ok(answer) = connection.call(request, CLIENTS_PATIENCE).await else { continue };
+            if answer.code == status::NO_TOPIC {
+                no_topic.get_or_insert(RouteAnswer { route: None, may_lack_brokers });
+            } else if answer.code == status::SUCCESS
+                && let Ok(route) = answer.json()
+            {
+                return Some(RouteAnswer { route: Some(route), may_lack_brokers });
             }
         }
-        None
+        no_topic
     }
 
-    /// What the first name server that answers knows now. Callers that wait together share one answer.
+    /// What all connected name servers know now, merged. Callers that wait together share one answer.
+    ///
+    /// `None` if some are connected and none answers. With none connected the list is empty, so that
+    /// a broker can be managed without a name server.
     pub async fn broker_list(&self) -> Option<BrokerList> {
         let called_at = Instant::now();
         let mut latest = self.latest_list.lock().await;
@@ -162,12 +186,15 @@ impl Registrar {
             return list.clone();
         }
         let asked_at = Instant::now();
-        let mut list = None;
+        let mut calls = JoinSet::new();
         for server in self.servers() {
             let Some(connection) = server.connection.lock().clone() else { continue };
-            list = ask_for_brokers(&connection).await.ok();
-            if list.is_some() {
-                break;
+            calls.spawn(ask_for_brokers(connection));
+        }
+        let mut list = calls.is_empty().then(BrokerList::default);
+        while let Some(answer) = calls.join_next().await {
+            if let Ok(Ok((registered, known))) = answer {
+                list.get_or_insert_default().add(&registered, &known);
             }
         }
         *latest = Some((asked_at, list.clone()));
@@ -184,9 +211,15 @@ impl Registrar {
         name: String,
         dial: D,
     ) -> impl Future<Output = ()> + Send + use<D> {
-        let (connection, untold, changed) = Default::default();
-        let server =
-            Arc::new(Remote { name, connection, untold, changed, told: watch::Sender::new(0) });
+        let (connection, failed_at, untold, changed) = Default::default();
+        let server = Arc::new(Remote {
+            name,
+            connection,
+            failed_at,
+            untold,
+            changed,
+            told: watch::Sender::new(0),
+        });
         self.table.lock().servers.push(Arc::downgrade(&server));
         let (registrar, mut listing) = (self.clone(), self.listing.subscribe());
         async move {
@@ -201,6 +234,7 @@ impl Registrar {
                 let was_registered = server.connection.lock().take().is_some();
                 server.told.send_replace(u64::MAX);
                 let Err(cause) = ended.map_err(|cause| cause.to_string()) else { continue };
+                *server.failed_at.lock() = Some(Instant::now());
                 if was_registered || cause != last_cause {
                     warn!(
                         ?cause,
@@ -358,14 +392,20 @@ impl Registrar {
     }
 }
 
-async fn ask_for_brokers(connection: &Connection) -> Result<BrokerList, Failure> {
+async fn ask_for_brokers(connection: Connection) -> Result<(ClusterInfo, KvTable), Failure> {
     let (registered, known) = tokio::try_join!(
         connection.call(Frame::new(request::CLUSTER_INFO), CLIENTS_PATIENCE),
         connection.call(known_brokers::list_request(), CLIENTS_PATIENCE),
     )?;
-    let mut list = BrokerList::default();
-    list.add(&registered.into_result()?.json()?, &known_brokers::read_list(&known));
-    Ok(list)
+    Ok((registered.into_result()?.json()?, known_brokers::read_list(&known)))
+}
+
+impl Remote {
+    /// After a failed connection it may have restarted, and other brokers may not be back yet.
+    fn may_lack_brokers(&self) -> bool {
+        let failed_at = *self.failed_at.lock();
+        failed_at.is_some_and(|at| at.elapsed() < REGISTRATION_INTERVAL + 2 * PATIENCE)
+    }
 }
 
 impl Table {

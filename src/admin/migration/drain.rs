@@ -1,8 +1,8 @@
 //! What would be missed if a broker were switched off.
 //!
-//! One look is many requests, and between two of them a timer may become a queued message. Nor does
-//! a Java broker refuse a producer whose route is out of date. So a broker has drained only once two
-//! looks, some time apart, find nothing, and it has stored no message in between.
+//! One inspection is many requests, and between two of them a timer may become a queued message.
+//! Nor does a Java broker refuse a producer whose route is out of date. So a broker has drained only
+//! once two inspections, some time apart, find nothing, and it has stored no message in between.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -43,7 +43,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub fn holds_up(self) -> bool {
+    pub fn blocks_drain(self) -> bool {
         self < Self::DeadLetters
     }
 }
@@ -56,7 +56,7 @@ pub struct Remainder {
 }
 
 #[derive(Debug)]
-pub struct Look {
+pub struct Inspection {
     pub remainders: BTreeMap<Kind, Remainder>,
     /// When the broker started, and how many messages it had stored since, before and after.
     stored: [[Option<u64>; 2]; 2],
@@ -64,9 +64,9 @@ pub struct Look {
 
 type Topics = BTreeMap<String, PerBroker<TopicConfig>>;
 
-impl Look {
+impl Inspection {
     pub fn is_clear(&self) -> bool {
-        !self.remainders.keys().any(|kind| kind.holds_up())
+        !self.remainders.keys().any(|kind| kind.blocks_drain())
     }
 
     /// Whether it shows, with an `earlier` one, that the broker has drained.
@@ -84,26 +84,27 @@ impl Look {
 }
 
 /// `leaving` are all that are to be switched off.
-pub async fn look(cluster: &Cluster, leaving: &[String]) -> Result<PerBroker<Look>> {
-    let mut looks = PerBroker::new();
+pub async fn inspect(cluster: &Cluster, leaving: &[String]) -> Result<PerBroker<Inspection>> {
+    let mut inspections = PerBroker::new();
     for name in leaving {
         let broker = Broker::find(cluster, name).await?;
-        let mut look = Look { remainders: BTreeMap::new(), stored: [stored(&broker)?; 2] };
+        let mut inspection =
+            Inspection { remainders: BTreeMap::new(), stored: [stored(&broker)?; 2] };
         let topics = cluster.topics().await;
-        add_topics(&mut look, &broker, &topics, leaving).await?;
+        add_topics(&mut inspection, &broker, &topics, leaving).await?;
         match broker.make {
             Make::Kerolox => {
-                look.add(Kind::Timers, figure(&broker, "keroloxTimers")?, None);
-                look.add(Kind::Transactions, figure(&broker, "keroloxTransactions")?, None);
+                inspection.add(Kind::Timers, figure(&broker, "keroloxTimers")?, None);
+                inspection.add(Kind::Transactions, figure(&broker, "keroloxTransactions")?, None);
             }
-            Make::Java4 | Make::Java5 => add_javas(&mut look, &broker, &topics).await?,
+            Make::Java4 | Make::Java5 => add_javas(&mut inspection, &broker, &topics).await?,
         }
-        add_queued(&mut look, &broker, &topics).await?;
+        add_queued(&mut inspection, &broker, &topics).await?;
         cluster.check_complete()?;
-        look.stored[1] = stored(&Broker::find(cluster, name).await?)?;
-        looks.insert(name.clone(), look);
+        inspection.stored[1] = stored(&Broker::find(cluster, name).await?)?;
+        inspections.insert(name.clone(), inspection);
     }
-    Ok(looks)
+    Ok(inspections)
 }
 
 fn stored(broker: &Broker<'_>) -> Result<[Option<u64>; 2]> {
@@ -117,7 +118,7 @@ fn figure(broker: &Broker<'_>, key: &str) -> Result<u64> {
 }
 
 async fn add_topics(
-    look: &mut Look,
+    inspection: &mut Inspection,
     broker: &Broker<'_>,
     topics: &Topics,
     leaving: &[String],
@@ -136,13 +137,17 @@ async fn add_topics(
         let is_home = |other: &&String| {
             configs.get(*other).is_some_and(|it| is_writable(it) || !is_writable(own))
         };
-        look.add(Kind::Open, (is_open(broker) && is_writable(own)).into(), Some(topic));
-        look.add(Kind::Homeless, (!open.iter().any(is_home)).into(), Some(topic));
+        inspection.add(Kind::Open, (is_open(broker) && is_writable(own)).into(), Some(topic));
+        inspection.add(Kind::Homeless, (!open.iter().any(is_home)).into(), Some(topic));
     }
     Ok(())
 }
 
-async fn add_queued(look: &mut Look, broker: &Broker<'_>, topics: &Topics) -> Result<()> {
+async fn add_queued(
+    inspection: &mut Inspection,
+    broker: &Broker<'_>,
+    topics: &Topics,
+) -> Result<()> {
     let cluster = broker.cluster;
     let mut groups = cluster.groups().await;
     groups.retain(|group, on| on.contains_key(broker.name) && is_applications(cluster, group));
@@ -166,12 +171,12 @@ async fn add_queued(look: &mut Look, broker: &Broker<'_>, topics: &Topics) -> Re
                     _ if is_dead(topic) => Kind::DeadLetters,
                     _ => Kind::Unread,
                 };
-                look.add(kind, length(&retained), Some(topic));
+                inspection.add(kind, length(&retained), Some(topic));
                 continue;
             };
             for (group, places) in readers {
                 let place = places.get(&queue).copied().unwrap_or_default();
-                look.add(Kind::Lag, lag(place, &retained), Some(&format!("{topic}@{group}")));
+                inspection.add(Kind::Lag, lag(place, &retained), Some(&format!("{topic}@{group}")));
             }
         }
     }
@@ -184,30 +189,34 @@ fn lag(place: Place, retained: &Range<u64>) -> u64 {
 }
 
 /// The Java broker keeps pending messages in topics of its own, and reads each with an offset.
-async fn add_javas(look: &mut Look, broker: &Broker<'_>, topics: &Topics) -> Result<()> {
+async fn add_javas(
+    inspection: &mut Inspection,
+    broker: &Broker<'_>,
+    topics: &Topics,
+) -> Result<()> {
     let levels: usize = broker.vitals.words("messageDelayLevel").count();
     for level in 1..=levels as u32 {
         let figure = broker.vitals.get::<String>(&format!("scheduleMessageOffset_{level}"));
         let next = figure.and_then(|pair| pair.split(',').next()?.parse().ok());
         let waiting = after(broker, SCHEDULE_TOPIC, level - 1, next.unwrap_or(0)).await?;
-        look.add(Kind::Timers, length(&waiting), None);
+        inspection.add(Kind::Timers, length(&waiting), None);
     }
 
     let checked = committed(broker, "CID_RMQ_SYS_TRANS", HALF_TOPIC, 0).await?;
     let halves = after(broker, HALF_TOPIC, 0, checked.unwrap_or(0)).await?;
-    look.add(Kind::Transactions, length(&halves), None);
+    inspection.add(Kind::Transactions, length(&halves), None);
     if broker.make == Make::Java4 {
         return Ok(());
     }
 
     for key in ["timerOffsetBehind", "timerCongestNum"] {
-        look.add(Kind::Timers, figure(broker, key)?, None);
+        inspection.add(Kind::Timers, figure(broker, key)?, None);
     }
     for setting in UNCOUNTED {
-        look.add(Kind::Uncounted, broker.is_on(setting).into(), Some(setting));
+        inspection.add(Kind::Uncounted, broker.is_on(setting).into(), Some(setting));
     }
     // The rest is found by reading topics, which can wait until nothing else holds the broker up.
-    if look.remainders.contains_key(&Kind::Timers) {
+    if inspection.remainders.contains_key(&Kind::Timers) {
         return Ok(());
     }
     // A lease that has ended waits there until it is paired with its acknowledgements, which stay
@@ -218,7 +227,7 @@ async fn add_javas(look: &mut Look, broker: &Broker<'_>, topics: &Topics) -> Res
             let last = committed(broker, "CID_RMQ_SYS_REVIVE_GROUP", &revive_topic, queue).await?;
             let unpaired = last.map_or(0, |last| last + 1).max(offsets.start)..offsets.end;
             let is_lease = |it: Delivery| it.tag() == Some("ck");
-            look.add(
+            inspection.add(
                 Kind::Timers,
                 count(broker, &revive_topic, queue, unpaired, is_lease).await?,
                 None,
@@ -232,7 +241,7 @@ async fn add_javas(look: &mut Look, broker: &Broker<'_>, topics: &Topics) -> Res
             let slot = it.property(TIMER_SLOT).and_then(|slot| slot.parse().ok()).map(Timestamp);
             it.property(TIMER_RECALLED).is_some() && slot.is_some_and(|it| it + SLOT_LENGTH >= now)
         };
-        look.add(Kind::Timers, count(broker, TIMER_TOPIC, 0, all, is_pending).await?, None);
+        inspection.add(Kind::Timers, count(broker, TIMER_TOPIC, 0, all, is_pending).await?, None);
     }
     Ok(())
 }
@@ -292,21 +301,21 @@ async fn committed(
 mod tests {
     use super::*;
 
-    fn look(kind: Kind, stored: [u64; 2]) -> Look {
+    fn inspect(kind: Kind, stored: [u64; 2]) -> Inspection {
         let stored = stored.map(|count| [Some(1), Some(count)]);
-        let mut look = Look { remainders: BTreeMap::new(), stored };
-        look.add(kind, 1, None);
-        look
+        let mut inspection = Inspection { remainders: BTreeMap::new(), stored };
+        inspection.add(kind, 1, None);
+        inspection
     }
 
     #[test]
     fn a_message_that_is_stored_during_or_between_two_looks_voids_them() {
-        let still = look(Kind::DeadLetters, [5, 5]);
+        let still = inspect(Kind::DeadLetters, [5, 5]);
         assert!(still.confirms(&still));
-        assert!(!still.confirms(&look(Kind::Unread, [4, 5])));
-        assert!(!look(Kind::Unread, [5, 6]).confirms(&still));
-        assert!(!still.confirms(&look(Kind::Timers, [5, 5])));
-        assert!(!look(Kind::Uncounted, [5, 5]).confirms(&still));
+        assert!(!still.confirms(&inspect(Kind::Unread, [4, 5])));
+        assert!(!inspect(Kind::Unread, [5, 6]).confirms(&still));
+        assert!(!still.confirms(&inspect(Kind::Timers, [5, 5])));
+        assert!(!inspect(Kind::Uncounted, [5, 5]).confirms(&still));
     }
 
     #[test]

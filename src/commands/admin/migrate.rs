@@ -9,11 +9,11 @@ use tokio::time::sleep;
 use super::Common;
 use crate::admin::cluster::{Cluster, PerBroker, distinct};
 use crate::admin::migration::copy::{self, Plan};
-use crate::admin::migration::drain::{self, Look};
+use crate::admin::migration::drain::{self, Inspection};
 use crate::admin::time;
 use crate::commands::output::{Output, Record, note, record};
 
-/// Between two looks that find something.
+/// Between two inspections that find something.
 pub(super) const PAUSE: Duration = Duration::from_secs(2);
 
 /// Of the names in a row, people see only so many.
@@ -111,40 +111,41 @@ async fn status(
     waits: bool,
     quiet_for: Duration,
 ) -> Result<()> {
-    let (mut looks, mut told) = (drain::look(cluster, brokers).await?, String::new());
+    let (mut inspections, mut told) = (drain::inspect(cluster, brokers).await?, String::new());
     let has_drained = loop {
-        let is_clear = looks.values().all(Look::is_clear);
+        let is_clear = inspections.values().all(Inspection::is_clear);
         if !is_clear && !waits {
             break false;
         }
-        let news = if is_clear { watching(quiet_for) } else { waiting_for(&looks) };
+        let news = if is_clear { watching(quiet_for) } else { waiting_for(&inspections) };
         if news != told {
             note(&news);
             told = news;
         }
         sleep(if is_clear { quiet_for } else { PAUSE }).await;
-        let earlier = std::mem::replace(&mut looks, drain::look(cluster, brokers).await?);
-        let is_confirmed = looks.iter().all(|(broker, look)| look.confirms(&earlier[broker]));
+        let earlier = std::mem::replace(&mut inspections, drain::inspect(cluster, brokers).await?);
+        let is_confirmed =
+            inspections.iter().all(|(broker, inspection)| inspection.confirms(&earlier[broker]));
         if is_confirmed || !waits {
             break is_confirmed;
         }
     };
 
     let mut rows = Vec::new();
-    for (broker, look) in &looks {
-        for (&kind, remainder) in &look.remainders {
+    for (broker, inspection) in &inspections {
+        for (&kind, remainder) in &inspection.remainders {
             let (what, remedy) = explanation(kind);
             let shown = if output.is_json() { usize::MAX } else { NAMES_SHOWN };
             let mut names = Vec::from_iter(remainder.names.iter().take(shown).cloned());
             names.extend((remainder.names.len() > shown).then(|| "...".into()));
             rows.push(record! {
                 "broker": broker, "what": what, "count": remainder.count,
-                "holds_up": kind.holds_up(), "remedy": remedy, "of": names,
+                "holds_up": kind.blocks_drain(), "remedy": remedy, "of": names,
             });
         }
     }
     output.show(record! { "drained": has_drained, "remaining": rows })?;
-    let cause = match looks.values().all(Look::is_clear) {
+    let cause = match inspections.values().all(Inspection::is_clear) {
         true => "messages still arrive",
         false => "something remains",
     };
@@ -156,10 +157,11 @@ fn watching(quiet_for: Duration) -> String {
     format!("watching for {} that nothing more arrives", humantime::format_duration(quiet_for))
 }
 
-fn waiting_for(looks: &PerBroker<Look>) -> String {
-    let counts = looks.iter().flat_map(|(broker, look)| {
-        let holding = look.remainders.iter().filter(|(kind, _)| kind.holds_up());
-        holding.map(move |(&kind, it)| format!("{} on {broker}: {}", explanation(kind).0, it.count))
+fn waiting_for(inspections: &PerBroker<Inspection>) -> String {
+    let counts = inspections.iter().flat_map(|(broker, inspection)| {
+        let blocking = inspection.remainders.iter().filter(|(kind, _)| kind.blocks_drain());
+        blocking
+            .map(move |(&kind, it)| format!("{} on {broker}: {}", explanation(kind).0, it.count))
     });
     Vec::from_iter(counts).join("; ")
 }

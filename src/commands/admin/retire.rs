@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::Common;
 use super::migrate::{PAUSE, explanation};
 use crate::admin::cluster::Cluster;
-use crate::admin::migration::drain::{Kind, Look, Remainder};
+use crate::admin::migration::drain::{Inspection, Kind, Remainder};
 use crate::admin::retirement::{self, Retirement};
 use crate::admin::time;
 use crate::commands::confirm::Confirmation;
@@ -58,6 +58,11 @@ pub async fn run(flags: Flags) -> Result<()> {
             moved_timers = drain(&cluster, &flags).await?;
         } else {
             ensure!(
+                cluster.brokers[name].addresses.is_empty(),
+                "{name} has running nodes but no leader, as during a failover; try again once it \
+                 has one, or to give up its messages, stop all its nodes and add --accept-loss"
+            );
+            ensure!(
                 flags.accept_loss,
                 "{name} is down, so its messages cannot be saved; start it, or add --accept-loss"
             );
@@ -93,15 +98,15 @@ async fn drain(cluster: &Cluster, flags: &Flags) -> Result<u64> {
     flags.confirmation.ask(&format!(
         "send producers from {name} to {}, move its timers there, wait until its messages are \
          consumed, and retire it{loss}",
-        retirement.heirs.join(", ")
+        retirement.targets.join(", ")
     ))?;
 
     let mut moved = 0;
     wait_until_drained(&retirement, flags.quiet_for, &mut moved).await?;
     retirement.refuse_sends().await?;
-    let look = wait_until_drained(&retirement, Duration::ZERO, &mut moved).await?;
+    let inspection = wait_until_drained(&retirement, Duration::ZERO, &mut moved).await?;
 
-    let left = retirement.left_behind(&look).await?;
+    let left = retirement.left_behind(&inspection).await?;
     if !left.is_empty() {
         let left = Vec::from_iter(left.iter().map(|(&kind, it)| describe(kind, it))).join("; ");
         if !flags.accept_loss {
@@ -112,39 +117,39 @@ async fn drain(cluster: &Cluster, flags: &Flags) -> Result<u64> {
     Ok(moved)
 }
 
-/// Returns once two looks, `quiet_for` apart, find nothing, and no message was stored in between.
+/// Returns once two inspections, `quiet_for` apart, find nothing, and no message was stored in between.
 async fn wait_until_drained(
     retirement: &Retirement<'_>,
     quiet_for: Duration,
     moved: &mut u64,
-) -> Result<Look> {
-    let mut earlier: Option<Look> = None;
+) -> Result<Inspection> {
+    let mut earlier: Option<Inspection> = None;
     let mut told = String::new();
     loop {
         // A producer may have made another topic on it since the last round.
         retirement.copy_what_others_lack().await?;
         retirement.leave_write_routes().await?;
         *moved += retirement.move_timers().await?;
-        let mut look = retirement.look().await?;
-        look.remainders.remove(&Kind::Open);
-        if earlier.is_some_and(|earlier| look.confirms(&earlier)) {
-            return Ok(look);
+        let mut inspection = retirement.inspect().await?;
+        inspection.remainders.remove(&Kind::Open);
+        if earlier.is_some_and(|earlier| inspection.confirms(&earlier)) {
+            return Ok(inspection);
         }
 
-        let news = if look.is_clear() {
+        let news = if inspection.is_clear() {
             format!("watching for {} that nothing arrives", humantime::format_duration(quiet_for))
         } else {
-            let holding = look.remainders.iter().filter(|(kind, _)| kind.holds_up());
-            let holding = Vec::from_iter(holding.map(|(&kind, it)| describe(kind, it)));
-            format!("waiting for {}", holding.join("; "))
+            let blocking = inspection.remainders.iter().filter(|(kind, _)| kind.blocks_drain());
+            let blocking = Vec::from_iter(blocking.map(|(&kind, it)| describe(kind, it)));
+            format!("waiting for {}", blocking.join("; "))
         };
-        let pause = if look.is_clear() { quiet_for } else { PAUSE };
+        let pause = if inspection.is_clear() { quiet_for } else { PAUSE };
         if news != told && !pause.is_zero() {
             note(&news);
             told = news;
         }
         sleep(pause).await;
-        earlier = Some(look);
+        earlier = Some(inspection);
     }
 }
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use clap::Args;
 use kerolox_broker::topics::Later;
-use kerolox_gateway::grpc::{Directory, Limits, Setup};
-use kerolox_remoting::protocol::route::Route;
+use kerolox_gateway::grpc::{Directory, Limits, RouteLookup, Setup};
+use kerolox_nameserver::RouteAnswer;
 use tracing::warn;
 
 use super::ports::{self, Port, Share};
@@ -42,11 +42,19 @@ pub fn setup(routes: Arc<Entry>, security: &Security) -> Setup {
 }
 
 impl Directory for Entry {
-    fn route<'a>(&'a self, topic: &'a str) -> Later<'a, Option<Route>> {
+    fn route<'a>(&'a self, topic: &'a str) -> Later<'a, RouteLookup> {
         Box::pin(async move {
             match self {
-                Self::Local(broker) => broker.route(topic),
-                Self::Remote(registrar) => registrar.route(topic).await,
+                Self::Local(broker) => RouteLookup::Complete(broker.route(topic)),
+                Self::Remote(registrar) => match registrar.route(topic).await {
+                    Some(RouteAnswer { route, may_lack_brokers: false }) => {
+                        RouteLookup::Complete(route)
+                    }
+                    Some(RouteAnswer { route, may_lack_brokers: true }) => {
+                        RouteLookup::Partial(route)
+                    }
+                    None => RouteLookup::NoAnswer,
+                },
             }
         })
     }

@@ -59,7 +59,7 @@ impl Joiner {
 
     pub async fn try_join(&self, broker: &Broker) -> Result<()> {
         let own_name = &broker.settings.broker_name;
-        let (list, answering) = self.look().await?;
+        let (list, answering) = self.list_brokers().await?;
         // A trial first, so that a broker that cannot join does not hold up the cluster's changes.
         self.download(broker, &list).await?;
 
@@ -71,17 +71,19 @@ impl Joiner {
                 answer.with_context(|| format!("name server {address} does not take it"))?;
             }
         }
-        let (list, _) = self.look().await?;
+        let (list, _) = self.list_brokers().await?;
         if let Some((source, download)) = self.download(broker, &list).await? {
             broker.joining.adopt(download).await?;
             info!(?source, "copied the cluster's groups and users");
+        } else {
+            broker.joining.mark_joined().await?;
         }
         Ok(())
     }
 
     /// Also gives the name servers that answered.
-    async fn look(&self) -> Result<(BrokerList, Vec<&str>)> {
-        let answers = join_all(self.name_servers.iter().map(|it| self.look_at(it))).await;
+    async fn list_brokers(&self) -> Result<(BrokerList, Vec<&str>)> {
+        let answers = join_all(self.name_servers.iter().map(|it| self.list_brokers_at(it))).await;
         let mut list = BrokerList::default();
         let mut answering = Vec::new();
         let mut causes = Vec::new();
@@ -98,7 +100,7 @@ impl Joiner {
         Ok((list, answering))
     }
 
-    async fn look_at(&self, address: &str) -> Result<(ClusterInfo, Frame)> {
+    async fn list_brokers_at(&self, address: &str) -> Result<(ClusterInfo, Frame)> {
         let request = Frame::new(request::CLUSTER_INFO);
         let registered = self.ask(address, request, NAME_SERVER_TIMEOUT).await?.json()?;
         let request = known_brokers::list_request();
@@ -113,7 +115,9 @@ impl Joiner {
     ) -> Result<Option<(String, Download)>> {
         let settings = &broker.settings;
         let mut failure = None;
-        for (name, address) in sources(list, &settings.cluster_name, &settings.broker_name)? {
+        let has_joined = broker.joining.has_joined();
+        let sources = sources(list, &settings.cluster_name, &settings.broker_name, has_joined)?;
+        for (name, address) in sources {
             match self.download_from(broker, address).await {
                 Ok(download) => return Ok(Some((name, download))),
                 Err(cause) => failure = Some(cause.context(format!("cannot copy from {name}"))),
@@ -143,6 +147,7 @@ fn sources<'a>(
     list: &'a BrokerList,
     cluster: &str,
     own_name: &str,
+    has_joined: bool,
 ) -> Result<Vec<(String, &'a str)>> {
     let is_member = |name: &str| list.state(name) == Some(BrokerState::Member);
     let mut running = Vec::new();
@@ -156,8 +161,10 @@ fn sources<'a>(
             None => down.push(name),
         }
     }
-    // Members that are all still empty would otherwise wait for each other after a restart.
-    if let Some(name) = down.first().filter(|_| running.is_empty() && !is_member(own_name)) {
+    // Members that are all still empty would otherwise wait for each other after a restart. The name
+    // alone does not show a member, as its disk may have been lost since.
+    let is_up_to_date = has_joined && is_member(own_name);
+    if let Some(name) = down.first().filter(|_| running.is_empty() && !is_up_to_date) {
         let remedy = known_brokers::down_remedy(name);
         bail!("{name} has the cluster's groups and users, and is down; {remedy}");
     }

@@ -99,21 +99,20 @@ impl Routes for Entry {
 
     fn readable_queues<'a>(&'a self, topic: &'a str) -> Later<'a, Option<Vec<(String, u32)>>> {
         Box::pin(async move {
-            let route = grpc::Directory::route(self, topic).await;
+            let route = grpc::Directory::route(self, topic).await.into_route();
             let readable =
                 route?.queues.into_iter().filter(|on| on.permission.allows(Permission::READ));
             Some(readable.map(|on| (on.broker_name, on.read_queues)).collect())
         })
     }
 
-    /// With no name server, no tool can have listed the cluster's brokers, so none is missed.
-    fn down_brokers<'a>(&'a self, cluster: &'a str) -> Later<'a, Vec<String>> {
+    fn down_brokers<'a>(&'a self, cluster: &'a str) -> Later<'a, Option<Vec<String>>> {
         Box::pin(async move {
             let list = match self {
                 Self::Local(broker) => broker.broker_list(),
-                Self::Remote(registrar) => registrar.broker_list().await.unwrap_or_default(),
+                Self::Remote(registrar) => registrar.broker_list().await?,
             };
-            list.without_leader(cluster)
+            Some(list.without_leader(cluster))
         })
     }
 }

@@ -153,3 +153,27 @@ async fn a_forwarded_call_is_not_forwarded_again() {
     let refusal = at_a.receive(from_b(AT_ONCE)).await.unwrap().status;
     assert!(refusal.message.contains("addresses that the brokers advertise"), "{refusal:?}");
 }
+
+#[tokio::test]
+async fn a_message_group_is_not_placed_by_guess_while_the_name_server_is_silent() {
+    let names = Server::start_as("nameserver", &[]);
+    let a = Server::start_as("broker", &["-n", &names.nameserver.to_string()]);
+    let b = names.with_broker_b(&[]).await;
+    for server in [&a, &b] {
+        server.connect().await.ok(put_topic("t")).await;
+    }
+    let at_a = Grpc::connect(a.grpc, "producer").await.unwrap();
+
+    names.signal(Signal::STOP);
+    let answer = at_a.call(ask::send([in_group("order-42", 0)])).await.unwrap();
+    let refusal = answer.status.unwrap();
+    assert!(refusal.message.contains("no name server answers"), "{refusal:?}");
+    store(&at_a, [ask::message("t", "no group")]).await;
+
+    names.signal(Signal::CONT);
+    until("the group is placed", async || {
+        let answer = at_a.call(ask::send([in_group("order-42", 0)])).await.unwrap();
+        answer.status.unwrap().code() == Code::Ok
+    })
+    .await;
+}

@@ -1,6 +1,8 @@
 //! Several broker names as one cluster: brokers that join, that are down, and that retire.
 
 use kerolox_message::OffsetId;
+use kerolox_remoting::protocol::known_brokers::{self, BrokerState};
+use kerolox_remoting::protocol::route::{MASTER_ID, Route};
 use kerolox_remoting::{Format, Frame};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -165,6 +167,90 @@ async fn a_new_broker_serves_nobody_until_it_has_copied_from_a_member() {
     let _b = restart_b(&names, &b);
     until("it has joined", async || names.route("new").await.code == 0).await;
     assert_eq!(group_on(&new, "billing").await["consumeMessageOrderly"], true);
+}
+
+#[tokio::test]
+async fn a_member_that_has_lost_its_disk_waits_but_empty_members_restart() {
+    let names = Server::start_as("nameserver", &[]);
+    let flags = ["-n", &names.nameserver.to_string()];
+    let mut a = Server::start_as("broker", &flags);
+    let mut b = names.with_broker_b(&[]).await;
+    let kill_both = async |a: &mut Server, b: &mut Server| {
+        a.stop(Signal::KILL);
+        until("it has left the routes", async || names.route("broker-a").await.code == 17).await;
+        kill_b(&names, b).await;
+    };
+    kill_both(&mut a, &mut b).await;
+    let mut a = Server::spawn(command("broker", a.data.path(), &flags), a.data.clone());
+    until("the founder is back", async || names.route("broker-a").await.code == 0).await;
+    a.stop(Signal::KILL);
+    until("it has left the routes", async || names.route("broker-a").await.code == 17).await;
+    let mut b = restart_b(&names, &b);
+    until("the other is back", async || names.route("broker-b").await.code == 0).await;
+    let mut a = Server::spawn(command("broker", a.data.path(), &flags), a.data.clone());
+    until("both are back", async || names.route("broker-a").await.code == 0).await;
+    assert_eq!(names.json("group list"), json!([]));
+    names.prints("group create billing --ordered yes");
+
+    kill_both(&mut a, &mut b).await;
+    let emptied = Server::start_as("broker", &flags);
+    emptied.connect().await.refused(send("t", "m"), 14, "has not joined its cluster").await;
+    let _b = restart_b(&names, &b);
+    until("it has joined", async || names.route("broker-a").await.code == 0).await;
+    assert_eq!(group_on(&emptied, "billing").await["consumeMessageOrderly"], true);
+}
+
+#[tokio::test]
+async fn a_change_goes_by_what_all_name_servers_know_and_is_refused_if_none_answers() {
+    let [first, second] = [(); 2].map(|()| Server::start_as("nameserver", &[]));
+    let both = format!("{};{}", first.nameserver, second.nameserver);
+    let a = Server::start_as("broker", &["-n", &both]);
+    let at_a = a.connect().await;
+    let admin = kerolox_client::Client::connect(&both).await.unwrap().admin();
+    let mut b = second.with_broker_b(&[]).await;
+    kill_b(&second, &mut b).await;
+    at_a.refused(put_topic("t"), 604, "\"broker-b\" is down").await;
+    let error = admin.delete_topic("t").await.unwrap_err();
+    assert!(error.to_string().contains("\"broker-b\": it is down"), "{error}");
+
+    // The first remembers it too, and does not hear from it.
+    let remember = known_brokers::put_request("broker-b", "DefaultCluster", BrokerState::Member);
+    Client::connect(first.nameserver, Format::Json).await.ok(remember).await;
+    let _b = restart_b(&second, &b);
+    until("it is back", async || second.route("broker-b").await.code == 0).await;
+    at_a.ok(put_topic("t")).await;
+    admin.delete_topic("t").await.unwrap();
+
+    first.signal(Signal::STOP);
+    at_a.ok(put_topic("u")).await;
+    second.signal(Signal::STOP);
+    at_a.refused(put_topic("v"), 604, "no name server answered").await;
+}
+
+#[tokio::test]
+async fn a_broker_that_has_a_node_but_no_leader_is_not_retired_as_down() {
+    let a = Server::start(&[]);
+    let own = ["-n", &a.nameserver.to_string(), "--broker-name", "broker-b"];
+    let nodes =
+        Server::start_three_by(|_, flags| Server::start_as("broker", &[&own, flags].concat()));
+    let mut nodes = nodes.await;
+    let addresses = async || {
+        let route: Route = a.route("broker-b").await.json().unwrap_or_default();
+        route.brokers.into_iter().next().map(|broker| broker.addresses).unwrap_or_default()
+    };
+    until("all have registered", async || addresses().await.len() == 3).await;
+    for node in &mut nodes[1..] {
+        node.stop(Signal::KILL);
+    }
+    until("one follower is left", async || {
+        let left = addresses().await;
+        left.len() == 1 && !left.contains_key(&MASTER_ID)
+    })
+    .await;
+    a.fails("retire broker-b --accept-loss --yes", "running nodes but no leader");
+
+    kill_b(&a, &mut nodes[0]).await;
+    a.prints("retire broker-b --accept-loss --yes");
 }
 
 #[tokio::test]

@@ -19,13 +19,17 @@ use crate::format::access::Change;
 use crate::format::command::Command;
 use crate::groups::GroupConfig;
 use crate::ledger::Ledger;
-use crate::shared_settings::{self, SharedSettings};
+use crate::shared_settings::SharedSettings;
 use crate::topics::Topics;
 use crate::{Error, Name};
 use encryption::{Challenge, Encrypted};
 
 /// An attribute of a group whose key begins so describes one broker's queues, and is not copied.
 pub const LOCAL_ATTRIBUTE_PREFIX: &str = "kerolox.";
+
+/// A deleted group of this name records that the store has joined a cluster. No client can use the
+/// name, no listing shows a deleted group, and logs of every feature level can hold one.
+const JOINED_MARKER: &str = "kerolox:joined";
 
 /// A page looks at this many groups, and takes users up to this many rules.
 const PAGE_GROUPS: usize = 1000;
@@ -81,10 +85,40 @@ impl Joining {
     pub fn is_new(&self) -> bool {
         let settings = &self.ledger.settings;
         let has_own_topics = self.topics.count() > self.topics.built_in_names().count();
+        let marker_count = usize::from(self.has_joined());
         let is_restricted = self.topics.broker_permission() != settings.permission;
         let state = self.ledger.state();
         let has_own_users = state.users.all().any(|user| !settings.guard.is_initial(&user.name));
-        !has_own_topics && !is_restricted && !has_own_users && state.catalog.group_count() == 0
+        let has_own_groups = state.catalog.group_count() > marker_count;
+        !has_own_topics && !is_restricted && !has_own_users && !has_own_groups
+    }
+
+    /// Whether this store has joined a cluster before, even one that had nothing to copy.
+    pub fn has_joined(&self) -> bool {
+        let state = self.ledger.state();
+        let first = state.catalog.groups_from(Bound::Included(JOINED_MARKER)).next();
+        first.is_some_and(|(name, _)| &**name == JOINED_MARKER)
+    }
+
+    /// For a broker that has found no member to copy from.
+    pub async fn mark_joined(&self) -> Result<(), Error> {
+        self.ledger.commit(self.marker_commands()).await?;
+        Ok(())
+    }
+
+    fn marker_commands(&self) -> Vec<Command> {
+        if self.has_joined() {
+            return Vec::new();
+        }
+        let name = Name::from(JOINED_MARKER);
+        vec![
+            Command::PutGroup {
+                name: name.clone(),
+                config: GroupConfig::default(),
+                replaces: false,
+            },
+            Command::DeleteGroup { name, keeps_offsets: true },
+        ]
     }
 
     /// Answers a joining broker's request.
@@ -135,18 +169,15 @@ impl Joining {
             commands: Vec::new(),
             bytes: 0,
             checks: Checks::Nothing,
+            has_super_user: false,
         })
     }
 
     /// Stores a complete download. From then on this broker checks at least what the other does.
     pub async fn adopt(&self, download: Download) -> Result<(), Error> {
-        self.ledger.commit(download.commands).await?;
-        if download.checks > self.shared_settings.values().checks {
-            let checks = Some(download.checks);
-            let change = shared_settings::Change { checks, ..Default::default() };
-            self.shared_settings.change(change).await?;
-        }
-        Ok(())
+        let Download { mut commands, checks, has_super_user, .. } = download;
+        commands.extend(self.marker_commands());
+        self.shared_settings.raise_checks_with(commands, checks, has_super_user).await
     }
 }
 
@@ -157,6 +188,7 @@ pub struct Download {
     commands: Vec<Command>,
     bytes: usize,
     checks: Checks,
+    has_super_user: bool,
 }
 
 impl Download {
@@ -180,6 +212,7 @@ impl Download {
         }
         for user in self.read_users(page.users)? {
             let User { name, password, is_super, is_enabled, policy } = user;
+            self.has_super_user |= is_super && is_enabled;
             let changes = [
                 // This broker may have made a user of that name from its flags.
                 Change::Delete,

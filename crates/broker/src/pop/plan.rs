@@ -57,7 +57,7 @@ pub(super) fn status(
     status
 }
 
-pub(super) struct Work {
+pub(super) struct ReceivePlan {
     /// Where the reader is.
     pub from: QueueOffset,
     /// By offset.
@@ -77,11 +77,15 @@ pub(super) fn plan(
     attempt: Option<&Name>,
     count: usize,
     now: Timestamp,
-) -> Result<Work, Idle> {
+) -> Result<ReceivePlan, Idle> {
     let (leases, bounds) = (&state.progress.leases, state.queues.get(reader.1));
     let from = state.progress.next_to_receive(reader).ok_or(Idle(None))?;
-    let mut work =
-        Work { from, again: Vec::new(), fresh: from.max(bounds.min)..bounds.max, is_repeat: false };
+    let mut work = ReceivePlan {
+        from,
+        again: Vec::new(),
+        fresh: from.max(bounds.min)..bounds.max,
+        is_repeat: false,
+    };
     let window = leases.window(reader);
     let limit =
         if leases.count() < LEASES_PLENTY { QUEUE_LEASES_MAX } else { QUEUE_LEASES_SCARCE_MAX };

@@ -8,7 +8,7 @@ use kerolox_store::{Repair, StoreError};
 use tracing::error;
 
 use super::parking::{Claim, Member};
-use super::plan::{Work, gaps, plan};
+use super::plan::{ReceivePlan, gaps, plan};
 use super::{Pops, Request, token_after};
 use crate::Error;
 use crate::format::command::Command;
@@ -144,7 +144,7 @@ impl Receive {
     async fn gather(&self, reader: Reader, haul: &mut Haul) {
         let ledger = &self.pops.ledger;
         let (count, now) = (haul.wants.messages_max, ledger.now());
-        let (Work { from, mut again, fresh, is_repeat }, gaps) = {
+        let (ReceivePlan { from, mut again, fresh, is_repeat }, gaps) = {
             let state = ledger.state();
             let Request { is_ordered, ref attempt, .. } = self.request;
             let planned = plan(&state, reader, is_ordered, attempt.as_ref(), count, now);

@@ -4,7 +4,7 @@
 //! gone since it was proposed: it then changes nothing, and says so.
 
 use kerolox_message::{Position, QueueOffset, Record, RecordError, Records, property};
-use kerolox_store::{HIGHEST_LEVEL, Span, StoreError};
+use kerolox_store::{FIRST_LEVEL, HIGHEST_LEVEL, Span, StoreError};
 
 use super::{
     Effects, Held, KeyHash, Lease, Outcome, QueueId, Reader, Reason, Source, State, tag_hash,
@@ -260,7 +260,10 @@ impl State {
             leases.put(reader, offset, Lease { source: Source::Held(held.id), ..lease });
         }
         self.index_held(held.id, record);
-        self.queues.reserve(held.queue);
+        // Nodes of the first release count a queue only from its first queued message.
+        if self.level() > FIRST_LEVEL {
+            self.queues.reserve(held.queue);
+        }
         self.holds.insert(held, self.level());
         Outcome::Stored { offset: QueueOffset(0), position: held.id }
     }

@@ -13,6 +13,7 @@ mod durability;
 mod fixture;
 mod forgeries;
 mod full_disk;
+mod joining;
 mod kinds;
 mod locks;
 mod members;

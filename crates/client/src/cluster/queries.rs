@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
+use futures_util::future::join_all;
 use kerolox_message::Timestamp;
 use kerolox_remoting::protocol::known_brokers::{self, BrokerList};
 use kerolox_remoting::protocol::kv::KvTable;
@@ -22,20 +23,53 @@ impl Cluster {
     /// The master of each broker that is registered, in one cluster or in all. Never none.
     pub async fn masters(self: &Arc<Self>, wanted: Option<&str>) -> Result<Vec<Arc<Endpoint>>> {
         let (server, registered) = self.registered_brokers().await?;
-        let masters = self.masters_among(&server, &registered, &KvTable::default(), wanted)?;
+        let mut list = BrokerList::default();
+        list.add(&registered, &KvTable::default());
+        let masters = self.masters_among(&server, &list, wanted)?;
         Ok(masters.into_values().collect())
     }
 
-    /// The same by broker name, for a change. It fails if the name server remembers one that is down.
+    /// The same by broker name, for a change. It merges what all name servers that answer know, and
+    /// fails if one remembers a broker that none has a master for.
     pub async fn every_master(self: &Arc<Self>, wanted: Option<&str>) -> Result<Masters> {
         let (server, registered) = self.registered_brokers().await?;
-        let known = match self.ask(&server, known_brokers::list_request()).await {
-            Ok(answer) => known_brokers::read_list(&answer),
-            // It remembers none, or is of the first release and does not know this user.
-            Err(Error::Refused { .. } | Error::NoPermission { .. }) => KvTable::default(),
-            Err(cause) => return Err(cause),
-        };
-        self.masters_among(&server, &registered, &known, wanted)
+        let timeout = self.settings.request_timeout;
+        let mut list = BrokerList::default();
+        list.add(&registered, &self.known_brokers(&server, timeout).await?);
+
+        let servers = self.name_servers();
+        let others = servers.iter().filter(|other| other.address != server.address);
+        // A silent one delays every change, so the others get less time.
+        let answers = join_all(others.map(|other| self.brokers_at(other, timeout / 3))).await;
+        for (registered, known) in answers.into_iter().flatten() {
+            list.add(&registered, &known);
+        }
+        self.masters_among(&server, &list, wanted)
+    }
+
+    /// The brokers that are registered with one name server, and those that it remembers.
+    async fn brokers_at(
+        self: &Arc<Self>,
+        server: &Endpoint,
+        within: Duration,
+    ) -> Result<(ClusterInfo, KvTable)> {
+        let response = self.call(server, Frame::new(request::CLUSTER_INFO), within).await?;
+        if response.code != status::SUCCESS {
+            return Err(server.refused(response));
+        }
+        let registered = response.json().map_err(|cause| server.malformed(cause))?;
+        Ok((registered, self.known_brokers(server, within).await?))
+    }
+
+    /// A name server refuses if it remembers none, or is of the first release and does not know this
+    /// user. Both count as an empty table.
+    async fn known_brokers(
+        self: &Arc<Self>,
+        server: &Endpoint,
+        within: Duration,
+    ) -> Result<KvTable> {
+        let answer = self.call(server, known_brokers::list_request(), within).await?;
+        Ok(known_brokers::read_list(&answer))
     }
 
     /// Also gives the name server that answered.
@@ -51,12 +85,9 @@ impl Cluster {
     fn masters_among(
         self: &Arc<Self>,
         server: &Endpoint,
-        registered: &ClusterInfo,
-        known: &KvTable,
+        list: &BrokerList,
         wanted: Option<&str>,
     ) -> Result<Masters> {
-        let mut list = BrokerList::default();
-        list.add(registered, known);
         let mut masters = Masters::new();
         for (name, broker) in list.brokers(wanted) {
             let Some(address) = list.leader(&name) else {

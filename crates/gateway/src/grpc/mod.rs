@@ -41,7 +41,7 @@ use tracing::debug;
 
 pub use connection::is_grpc;
 use forward::RouteCache;
-pub use routes::Directory;
+pub use routes::{Directory, RouteLookup};
 use sessions::{Session, Sessions};
 
 /// When a client leaves, acknowledgements that are on their way get this long.

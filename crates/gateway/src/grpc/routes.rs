@@ -32,8 +32,24 @@ const TYPES: [(&str, MessageType); 4] = [
 
 /// The name servers.
 pub trait Directory: Send + Sync + 'static {
-    /// `None` if the topic has no route, or no name server answers.
-    fn route<'a>(&'a self, topic: &'a str) -> Later<'a, Option<Route>>;
+    fn route<'a>(&'a self, topic: &'a str) -> Later<'a, RouteLookup>;
+}
+
+/// What the name servers say about a topic. A route of `None` means that there is no such topic.
+pub enum RouteLookup {
+    Complete(Option<Route>),
+    /// From a name server that may have just restarted, and may lack brokers that are running.
+    Partial(Option<Route>),
+    NoAnswer,
+}
+
+impl RouteLookup {
+    pub fn into_route(self) -> Option<Route> {
+        match self {
+            Self::Complete(route) | Self::Partial(route) => route,
+            Self::NoAnswer => None,
+        }
+    }
 }
 
 /// The one type of message that a topic takes, unless it takes all.
@@ -80,14 +96,12 @@ impl Call {
     async fn queues(
         &self,
         topic: &Option<Resource>,
-        way_in: Option<Endpoints>,
+        client_endpoints: Option<Endpoints>,
     ) -> Result<Vec<MessageQueue>, Fault> {
-        let (name, way_in) = (refusal::topic(topic)?, check_endpoints(way_in)?);
-        let cluster = self.cluster().await?;
-        let mut route = self.find_or_create(name).await?;
-        // The client's next sends go by what it is told here.
-        self.route_cache.put(&self.broker.settings.cluster_name, Some(Arc::new(cluster)));
-        self.route_cache.put(name, Some(Arc::new(route.clone())));
+        let (name, client_endpoints) = (refusal::topic(topic)?, check_endpoints(client_endpoints)?);
+        // Both refresh the cache, so the client's next sends go by what it is told here.
+        self.check_registered().await?;
+        let mut route = Arc::unwrap_or_clone(self.find_or_create(name).await?);
         // A topic that is only on other brokers is theirs to check.
         let accepted = match self.broker.topics.inspect(name, declared_type) {
             Ok(Some(declared)) => vec![declared.into()],
@@ -97,7 +111,7 @@ impl Call {
         route.queues.sort_by(|a, b| a.broker_name.cmp(&b.broker_name));
         let mut queues = Vec::new();
         for on in &route.queues {
-            let endpoints = way_in.clone();
+            let endpoints = client_endpoints.clone();
             let count = on.read_queues.max(on.write_queues);
             self.charge.reserve(count as usize * (1 + endpoints.addresses.len()) * QUEUE_BYTES)?;
             let broker =
@@ -119,18 +133,24 @@ impl Call {
 
     /// Every broker has a topic that is named after its cluster. Without its route the call fails,
     /// and the client keeps the routes that it has.
-    async fn cluster(&self) -> Result<Route, Fault> {
-        let route = self.setup.directory.route(&self.broker.settings.cluster_name).await;
-        let remark = "no name server knows this broker now; check that one runs, and ask again";
-        route.map_or_else(|| refuse(Code::InternalServerError, remark), Ok)
+    async fn check_registered(&self) -> Result<(), Fault> {
+        let cluster_name = &self.broker.settings.cluster_name;
+        let lookup = self.setup.directory.route(cluster_name).await;
+        if !matches!(lookup, RouteLookup::Complete(Some(_)) | RouteLookup::Partial(Some(_))) {
+            let remark = "no name server knows this broker now; check that one runs, and ask again";
+            return refuse(Code::InternalServerError, remark);
+        }
+        self.route_cache.update(cluster_name, lookup);
+        Ok(())
     }
 
-    async fn find_or_create(&self, topic: &str) -> Result<Route, Fault> {
-        if let Some(route) = self.setup.directory.route(topic).await {
+    /// Without an answer it creates nothing, as more queues would move the topic's message groups.
+    async fn find_or_create(&self, topic: &str) -> Result<Arc<Route>, Fault> {
+        if let Some(route) = self.route_cache.refresh(topic).await.known(topic)? {
             return Ok(route);
         }
         self.broker.topics.create(topic).await?;
-        Ok(self.setup.directory.route(topic).await.unwrap_or_default())
+        Ok(self.route_cache.refresh(topic).await.known(topic)?.unwrap_or_default())
     }
 }
 

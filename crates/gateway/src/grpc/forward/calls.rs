@@ -20,6 +20,7 @@ use kerolox_remoting::protocol::timer::RecallHandle;
 
 use super::placement::{self, Placement};
 use crate::grpc::call::Call;
+use crate::grpc::properties::message_group;
 use crate::grpc::refusal::{self, Fault, overall, refuse};
 use crate::grpc::send::QueueChoice;
 
@@ -57,7 +58,7 @@ impl Call {
 
     /// A broker that is alone names none, so that its nodes of the first release read its handles.
     pub(in crate::grpc) async fn names_its_broker(&self) -> bool {
-        !self.origin.is_forwarded && !self.route_cache.is_alone().await
+        !self.origin.is_forwarded && self.route_cache.is_alone().await == Some(false)
     }
 
     /// For the id in a transaction check that this broker makes itself.
@@ -78,12 +79,18 @@ impl Call {
             return self.send(request, QueueChoice::ByGroup).await;
         };
         let topic = refusal::topic(&first.topic)?;
-        if self.route_cache.is_alone().await && self.broker.topics.inspect(topic, |_| ()).is_ok() {
+        let is_alone = self.route_cache.is_alone().await == Some(true);
+        if is_alone && self.broker.topics.inspect(topic, |_| ()).is_ok() {
             return self.send(request, QueueChoice::ByGroup).await;
         }
 
         let topic = topic.to_owned();
-        let route = self.route_cache.get(&topic).await.unwrap_or_default();
+        let route = self.route_cache.get(&topic).await;
+        // Without a route, only messages that have no group may be stored here.
+        let mut properties = request.messages.iter().filter_map(|it| it.system_properties.as_ref());
+        let has_group = properties.any(|system| message_group(system).is_some());
+        let route = if has_group { route.known(&topic)? } else { route.found() };
+        let route = route.unwrap_or_default();
         let placement = placement::place(&route, self.own_name(), &mut request, fastrand::u32(..))?;
         let (mut response, broker_name) = match placement {
             Placement::Here(choice) => (self.send(request, choice).await?, self.own_name()),

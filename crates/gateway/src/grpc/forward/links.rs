@@ -94,7 +94,7 @@ impl Links {
 async fn addresses(door: &Shared, broker_name: &str, topic: &str) -> Result<Vec<String>, Fault> {
     // A broker that has lost the topic is still asked, so that the refusal is its own.
     for topic in [topic, &door.broker.settings.cluster_name] {
-        let route = door.route_cache.refresh(topic).await.unwrap_or_default();
+        let route = door.route_cache.refresh(topic).await.found().unwrap_or_default();
         if let Some(broker) = route.brokers.iter().find(|it| it.broker_name == broker_name) {
             return Ok(broker.addresses.values().cloned().collect());
         }

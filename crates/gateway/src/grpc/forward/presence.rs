@@ -62,7 +62,7 @@ impl Call {
         Some(Forwarder { deadline: Instant::now() + CALL_TIME_MAX, ..forwarder })
     }
 
-    /// Passes a heartbeat or a farewell on, in the background. At most one is on its way.
+    /// Passes on a heartbeat or a termination notice in the background, one at a time.
     pub(in crate::grpc) fn announce<R: Request + Clone>(&self, request: R) {
         let mut state = self.session.presence.0.lock();
         if state.brokers.is_empty() || state.is_announcing {
@@ -108,7 +108,7 @@ impl Forwarder {
     async fn open_streams(mut self) {
         while let Some(topics) = self.take_changed_topics() {
             let has_telemetry = self.session.outbox.lock().is_some();
-            if !has_telemetry || self.door.route_cache.is_alone().await {
+            if !has_telemetry || self.door.route_cache.is_alone().await != Some(false) {
                 continue;
             }
             self.deadline = Instant::now() + CALL_TIME_MAX;
@@ -129,7 +129,7 @@ impl Forwarder {
     async fn topics_by_broker(&self, topics: BTreeSet<String>) -> BTreeMap<String, Vec<String>> {
         let mut by_broker = BTreeMap::<_, Vec<_>>::new();
         for topic in topics {
-            let route = self.door.route_cache.get(&topic).await.unwrap_or_default();
+            let route = self.door.route_cache.get(&topic).await.found().unwrap_or_default();
             for broker in &route.brokers {
                 by_broker.entry(broker.broker_name.clone()).or_default().push(topic.clone());
             }
