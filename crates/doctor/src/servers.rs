@@ -95,7 +95,7 @@ fn examine_broker(broker: &Broker, findings: &mut Findings) {
     let name = &broker.name;
     if !broker.nodes.iter().any(|node| node.is_leader) {
         let problem = format!("{name} has no leader, so it takes no messages");
-        let remedy = "start a majority of its nodes, and check that they reach each other";
+        let remedy = "start a majority of its nodes, check that they reach each other, and see `kerolox cluster status`";
         findings.add((Error, "no-leader"), name, problem, remedy);
     }
     if let Some(permission) = broker.permission.filter(|it| !it.allows(Permission::READ_WRITE)) {

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::sync::LazyLock;
-use std::time::Duration;
+
 
 use kerolox_broker::access::{Denied, NAME_BYTES_MAX};
 use kerolox_remoting::guesses::{self, Guesses, Source, TooManyGuesses};
@@ -18,10 +18,6 @@ static GUESSES: LazyLock<Mutex<Guesses>> = LazyLock::new(Mutex::default);
 
 /// A connection that signs as more users than this has the earliest treated as new.
 const USERS_MAX: usize = 16;
-
-/// A connection that keeps signing wrongly is refused at once for this long after each time. So its
-/// requests do not pile up, and it leaves most checks to the other connections of its user.
-const PAUSE_OF_A_CONNECTION: Duration = Duration::from_secs(1);
 
 /// How many signatures have been wrong since the process started.
 pub fn wrong_signatures() -> u64 {
@@ -36,7 +32,7 @@ pub(crate) struct ProvenUsers(Mutex<Signatures>);
 struct Signatures {
     /// The users for which it has signed rightly, the latest first.
     proven: VecDeque<String>,
-    last_wrong_at: Option<Instant>,
+    was_last_wrong: bool,
 }
 
 impl ProvenUsers {
@@ -57,16 +53,16 @@ impl ProvenUsers {
         let outcome = prove();
         match outcome {
             Ok(_) if !was_proven && name.len() <= NAME_BYTES_MAX => {
-                let proven = &mut self.0.lock().proven;
-                proven.truncate(USERS_MAX - 1);
-                proven.push_front(name.into());
+                let mut own = self.0.lock();
+own.proven.truncate(USERS_MAX - 1);
+own.proven.push_front(name.into());
+own.was_last_wrong = false;
             }
             Err(Denied::Unproven(_)) => {
-                let now = Instant::now();
-                GUESSES.lock().note_failure(source, now);
+                GUESSES.lock().note_failure(source, Instant::now());
                 let mut own = self.0.lock();
                 own.proven.retain(|proven| proven != name);
-                own.last_wrong_at = Some(now);
+                own.was_last_wrong = true;
             }
             _ => {}
         }
@@ -74,12 +70,10 @@ impl ProvenUsers {
     }
 
     async fn wait_for_check(&self, source: Source<'_>) -> Result<(), TooManyGuesses> {
-        let now = Instant::now();
-        let has_just_failed =
-            self.0.lock().last_wrong_at.is_some_and(|at| now - at < PAUSE_OF_A_CONNECTION);
-        if has_just_failed && !GUESSES.lock().may_try(source, now) {
-            return Err(TooManyGuesses);
+        if self.0.lock().was_last_wrong {
+            return GUESSES.lock().allow_repeat(source, Instant::now());
         }
         guesses::wait_for_check(&GUESSES, source).await
     }
 }
+

@@ -19,6 +19,9 @@ const WINDOW: Duration = Duration::from_mins(1);
 /// Under suspicion, nothing is checked for this long after a wrong signature.
 const PAUSE: Duration = Duration::from_millis(200);
 
+/// For a connection that has signed wrongly before. It is longer, so that new connections go first.
+const PAUSE_FOR_REPEATS: Duration = Duration::from_secs(1);
+
 /// Shorter than clients and peers wait for an answer.
 const WAIT_MAX: Duration = Duration::from_millis(1600);
 
@@ -81,7 +84,15 @@ impl Guesses {
         Some(self.suspicion(source, now)?.last_at + PAUSE).filter(|&end| end > now)
     }
 
-    pub fn note_failure(&mut self, source: Source<'_>, now: Instant) {
+    /// For a connection whose last signature was wrong. It does not wait, so its requests do not pile up.
+    pub fn allow_repeat(&self, source: Source<'_>, now: Instant) -> Result<(), TooManyGuesses> {
+        match self.suspicion(source, now) {
+            Some(failures) if now < failures.last_at + PAUSE_FOR_REPEATS => Err(TooManyGuesses),
+            _ => Ok(()),
+        }
+    }
+
+pub fn note_failure(&mut self, source: Source<'_>, now: Instant) {
         self.total += 1;
         if self.swept_at.is_none_or(|at| now - at >= WINDOW) {
             self.recent.retain(|_, failures| now - failures.first_at < WINDOW);
@@ -155,6 +166,8 @@ mod tests {
         let mut guesses = after_too_many_failures(now);
         assert_eq!(guesses.paused_until(GUESSER, now), Some(now + PAUSE));
         assert_eq!(guesses.paused_until(GUESSER, now + PAUSE), None);
+assert_eq!(guesses.allow_repeat(GUESSER, now + PAUSE), Err(TooManyGuesses));
+assert_eq!(guesses.allow_repeat(GUESSER, now + PAUSE_FOR_REPEATS), Ok(()));
         guesses.note_failure(GUESSER, now + PAUSE);
         assert_eq!(guesses.paused_until(GUESSER, now + PAUSE), Some(now + 2 * PAUSE));
 

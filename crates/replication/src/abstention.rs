@@ -8,7 +8,8 @@
 //! sender remembers of the other end. That comes before any request for a vote. Nodes remember this
 //! only while they run.
 //!
-//! A start that cuts off a damaged end of the log leaves the same [`Shortfall`] on disk.
+//! A start that cuts off a damaged end of the log leaves the same [`Shortfall`] on disk. Such a node
+//! knows what it has lost, so it still votes for a candidate that has all of that.
 
 use std::sync::Arc;
 
@@ -29,8 +30,8 @@ pub(crate) struct Abstention {
     saving: Mutex<()>,
 }
 
-fn shortfall_of(id: Id) -> Shortfall {
-    Shortfall { term: id.term, index: id.index }
+fn lost_entry(shortfall: Shortfall) -> Id {
+    Id { term: shortfall.term, index: shortfall.index }
 }
 
 impl Abstention {
@@ -44,7 +45,13 @@ impl Abstention {
         self.shortfall.lock().is_some()
     }
 
-    /// Whether this node is known to have held an entry of a later term than `term`. It has then
+    /// `last` is the end of the candidate's log. A node that knows where its own log ended can vote
+    /// just as it would have with all of it.
+    pub fn may_vote_for(&self, last: Option<Id>) -> bool {
+        self.shortfall.lock().is_none_or(|shortfall| shortfall.is_last && last >= Some(lost_entry(shortfall)))
+    }
+
+/// Whether this node is known to have held an entry of a later term than `term`. It has then
     /// forgotten a vote, and must not follow a leader of `term`, which has been deposed.
     pub fn has_forgotten_a_term_after(&self, term: u64) -> bool {
         self.shortfall.lock().is_some_and(|shortfall| shortfall.term > term)
@@ -58,10 +65,10 @@ impl Abstention {
         }
         {
             let mut shortfall = self.shortfall.lock();
-            if *shortfall >= Some(shortfall_of(held)) {
+            if shortfall.map(lost_entry) >= Some(held) {
                 return Ok(());
             }
-            *shortfall = Some(shortfall_of(held));
+            *shortfall = Some(Shortfall { term: held.term, index: held.index, is_last: false });
         }
         warn!(
             "this node has lost entries that it had synced, as on an older copy of its directory; \
@@ -82,7 +89,7 @@ impl Abstention {
         let has_all = |shortfall: &mut Shortfall| {
             is_current
                 && matched >= committed
-                && matched.map(|id| shortfall_of(id.into())) >= Some(*shortfall)
+                && matched.map(Id::from) >= Some(lost_entry(*shortfall))
         };
         if self.shortfall.lock().take_if(has_all).is_none() {
             return Ok(());

@@ -192,3 +192,25 @@ async fn wrong_signatures_are_counted_and_slowed_down_and_a_connected_client_goe
     root.ok(send("t", "m")).await;
     sign_in(server.broker, "root").await.ok(send("t", "m")).await;
 }
+
+#[tokio::test]
+async fn connections_that_repeat_an_old_password_shut_out_no_new_one_of_their_user() {
+    let server = Server::start(&GUARDED);
+    let mut stale = tokio::task::JoinSet::new();
+    for _ in 0..12 {
+        let client = server.connect().await;
+        let mut request = send("t", "m");
+        Signer::new("root", "the old one").sign(&mut request);
+        client.call(request.clone()).await;
+        stale.spawn(async move {
+            loop {
+                assert_eq!(client.call(request.clone()).await.code, 16);
+                tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+            }
+        });
+    }
+    for _ in 0..20 {
+        sign_in(server.broker, "root").await.ok(send("t", "m")).await;
+    }
+    assert!(stale.try_join_next().is_none());
+}

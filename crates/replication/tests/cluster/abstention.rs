@@ -137,3 +137,20 @@ async fn a_node_on_an_older_copy_gives_a_deposed_leader_no_majority() {
         sleep(SECOND / 10).await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn two_nodes_that_have_cut_their_logs_elect_the_third_which_is_whole() {
+    let (mut cluster, history) = (Cluster::of_three().await, History::default());
+    history.send_many(&cluster.leader().await.1, 10, 10).await;
+    sleep(3 * SECOND).await;
+    (1..=3).for_each(|node| cluster.kill(node));
+    for node in [1, 2] {
+        let disk = &cluster.machines[&node].disk;
+        let entries = log_files::synced_entries(disk);
+        let entry = entries.iter().find(|entry| entry.bytes.contains(&history.position_of(node)));
+        log_files::flip_bit(disk, entry.unwrap().bytes.start);
+    }
+    cluster.start_all().await;
+    assert_eq!(cluster.leader().await.0, 3);
+    assert_eq!(history.read(&*cluster.crown(1).await, 0).await.unwrap(), 10);
+}

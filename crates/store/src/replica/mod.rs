@@ -33,10 +33,12 @@ pub(crate) const SEAT: &str = "seat";
 const SHORTFALL: &str = "shortfall";
 
 /// The latest entry that a replica is known to have held, and has lost. Part of the storage format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shortfall {
     pub term: u64,
     pub index: u64,
+    /// False if it may have held later ones too, as with an older copy of its directory.
+    pub is_last: bool,
 }
 
 pub struct Replica {
@@ -69,10 +71,13 @@ impl Store {
         let saved = checkpoint.mark()?.cursor;
         let mut permit_cut = |last: Header, damage: StoreError| {
             warn!("the log is cut, and the other nodes will fill it again, as {damage}");
-            let lost = Shortfall { term: last.label.term, index: last.label.index };
-            let earlier: Option<Shortfall> = note::read(&files, SHORTFALL)?;
-            note::write(&files, SHORTFALL, &earlier.map_or(lost, |earlier| earlier.max(lost)))
-        };
+            let Label { term, index, .. } = last.label;
+let earlier: Option<Shortfall> = note::read(&files, SHORTFALL)?;
+let (term, index) = earlier.map_or((0, 0), |it| (it.term, it.index)).max((term, index));
+let is_last = earlier.is_none_or(|earlier| earlier.is_last);
+note::write(&files, SHORTFALL, &Shortfall { term, index, is_last })
+
+};
         let on_damage =
             if has_peers { OnDamage::Recover(&mut permit_cut) } else { OnDamage::Refuse };
         let appender = log::recover(&files.segments, files.salt, saved, on_damage, |header, _| {
