@@ -24,6 +24,9 @@ pub(crate) struct Scan {
     end: QueueOffset,
     wants: Wants,
     scanned_bytes: usize,
+    message_bytes_max: usize,
+    /// It has stopped at a message that is larger than that, and has not read it.
+    pub has_met_large: bool,
     pub next: QueueOffset,
     pub found: Vec<(QueueOffset, Span)>,
     pub records: Vec<u8>,
@@ -39,10 +42,16 @@ impl Scan {
             end,
             wants: wants.within_limits(),
             scanned_bytes: 0,
+            message_bytes_max: usize::MAX,
+            has_met_large: false,
             next: offsets.start,
             found: Vec::new(),
             records: Vec::new(),
         }
+    }
+
+    pub fn without_messages_over(self, message_bytes_max: usize) -> Self {
+        Self { message_bytes_max, ..self }
     }
 
     pub async fn run(mut self, ledger: &Ledger) -> Result<Self, Error> {
@@ -133,6 +142,11 @@ impl Scan {
             if selector.may_match(slot.tag)
                 && digest.is_none_or(|digest| selector.may_match_digest(digest))
             {
+                if slot.span.size as usize > self.message_bytes_max {
+                    self.has_met_large = spans.is_empty();
+                    self.end = passed;
+                    break;
+                }
                 let bytes_with = bytes + slot.span.size as usize;
                 let has_enough =
                     spans.len() >= wanted || self.records.len() + bytes_with > *bytes_max;

@@ -7,7 +7,6 @@ use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::sync::LazyLock;
 
-
 use kerolox_broker::access::{Denied, NAME_BYTES_MAX};
 use kerolox_remoting::guesses::{self, Guesses, Source, TooManyGuesses};
 use parking_lot::Mutex;
@@ -54,9 +53,9 @@ impl ProvenUsers {
         match outcome {
             Ok(_) if !was_proven && name.len() <= NAME_BYTES_MAX => {
                 let mut own = self.0.lock();
-own.proven.truncate(USERS_MAX - 1);
-own.proven.push_front(name.into());
-own.was_last_wrong = false;
+                own.proven.truncate(USERS_MAX - 1);
+                own.proven.push_front(name.into());
+                own.was_last_wrong = false;
             }
             Err(Denied::Unproven(_)) => {
                 GUESSES.lock().note_failure(source, Instant::now());
@@ -76,4 +75,3 @@ own.was_last_wrong = false;
         guesses::wait_for_check(&GUESSES, source).await
     }
 }
-

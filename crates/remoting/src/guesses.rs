@@ -92,7 +92,7 @@ impl Guesses {
         }
     }
 
-pub fn note_failure(&mut self, source: Source<'_>, now: Instant) {
+    pub fn note_failure(&mut self, source: Source<'_>, now: Instant) {
         self.total += 1;
         if self.swept_at.is_none_or(|at| now - at >= WINDOW) {
             self.recent.retain(|_, failures| now - failures.first_at < WINDOW);
@@ -166,8 +166,8 @@ mod tests {
         let mut guesses = after_too_many_failures(now);
         assert_eq!(guesses.paused_until(GUESSER, now), Some(now + PAUSE));
         assert_eq!(guesses.paused_until(GUESSER, now + PAUSE), None);
-assert_eq!(guesses.allow_repeat(GUESSER, now + PAUSE), Err(TooManyGuesses));
-assert_eq!(guesses.allow_repeat(GUESSER, now + PAUSE_FOR_REPEATS), Ok(()));
+        assert_eq!(guesses.allow_repeat(GUESSER, now + PAUSE), Err(TooManyGuesses));
+        assert_eq!(guesses.allow_repeat(GUESSER, now + PAUSE_FOR_REPEATS), Ok(()));
         guesses.note_failure(GUESSER, now + PAUSE);
         assert_eq!(guesses.paused_until(GUESSER, now + PAUSE), Some(now + 2 * PAUSE));
 

@@ -48,10 +48,12 @@ impl Abstention {
     /// `last` is the end of the candidate's log. A node that knows where its own log ended can vote
     /// just as it would have with all of it.
     pub fn may_vote_for(&self, last: Option<Id>) -> bool {
-        self.shortfall.lock().is_none_or(|shortfall| shortfall.is_last && last >= Some(lost_entry(shortfall)))
+        self.shortfall
+            .lock()
+            .is_none_or(|shortfall| shortfall.is_last && last >= Some(lost_entry(shortfall)))
     }
 
-/// Whether this node is known to have held an entry of a later term than `term`. It has then
+    /// Whether this node is known to have held an entry of a later term than `term`. It has then
     /// forgotten a vote, and must not follow a leader of `term`, which has been deposed.
     pub fn has_forgotten_a_term_after(&self, term: u64) -> bool {
         self.shortfall.lock().is_some_and(|shortfall| shortfall.term > term)

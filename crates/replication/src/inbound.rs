@@ -128,7 +128,9 @@ impl Core {
             Request::Append { vote, before, entries, committed } => {
                 self.append(vote, before.map(Into::into), entries, committed.map(Into::into)).await
             }
-            Request::Vote { last, .. } if !self.peers.abstention.may_vote_for(last) => refused(ABSTAINING),
+            Request::Vote { last, .. } if !self.peers.abstention.may_vote_for(last) => {
+                refused(ABSTAINING)
+            }
             Request::HandOver { to, .. } if to == self.id && self.peers.abstention.is_on() => {
                 refused(ABSTAINING)
             }

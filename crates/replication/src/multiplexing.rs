@@ -17,14 +17,13 @@ use tokio::task::JoinHandle;
 
 use crate::{Service, Tunnel};
 
-/// What one stream may have on its way, or waiting for its reader.
-const STREAM_WINDOW_BYTES: u32 = 256 << 10;
+/// What one stream may have on its way, or waiting for its reader. A small answer queues behind the
+/// windows of all busy streams: with 256 KiB, 40 of them doubled the p99 of other clients' sends. The
+/// price is that one client moves at most this much in each round trip between the nodes.
+const STREAM_WINDOW_BYTES: u32 = 64 << 10;
 
-/// The most that HTTP/2 allows. It takes 8,192 stalled streams to fill.
+/// The most that HTTP/2 allows. It takes 32,768 stalled streams to fill.
 const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
-
-/// A small answer waits for one frame of each large one.
-const FRAME_BYTES_MAX: u32 = 64 << 10;
 
 /// h2 guards against strangers that reset many streams. Here a whole crowd may leave at once.
 const RESETS_MAX: usize = 1 << 20;
@@ -45,7 +44,6 @@ impl Opener {
         builder
             .initial_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-            .max_frame_size(FRAME_BYTES_MAX)
             .max_pending_accept_reset_streams(RESETS_MAX)
             .max_local_error_reset_streams(None);
         let (requests, driver) = builder.handshake(connection).await.map_err(io::Error::other)?;
@@ -85,7 +83,6 @@ impl Acceptor {
         builder
             .initial_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-            .max_frame_size(FRAME_BYTES_MAX)
             .max_pending_accept_reset_streams(RESETS_MAX)
             .max_local_error_reset_streams(None);
         builder.handshake(connection).await.map(Self).map_err(io::Error::other)

@@ -1,15 +1,20 @@
 //! Pulls, with long polling.
 
-use std::sync::Arc;
+use std::num::NonZero;
+use std::sync::{Arc, LazyLock};
+use std::thread;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use kerolox_broker::clients::{Link, Subscribed};
-use kerolox_broker::pull::{Pull, Pulled, Request, Status, Wants};
+use kerolox_broker::pull::{BYTES_MAX, Pull, Pulled, Request, Status, Wants};
 use kerolox_broker::{Dialect, Selector};
 use kerolox_message::QueueOffset;
 use kerolox_remoting::protocol::group::CheckFilter;
 use kerolox_remoting::protocol::pull as wire;
 use kerolox_remoting::{Frame, Language, SMALL_ANSWER_BYTES, status};
+use tokio::sync::Semaphore;
+use tokio::task::unconstrained;
 use tokio::time::Instant;
 
 use super::refusal::refuse;
@@ -20,6 +25,12 @@ const PARK_MAX: Duration = Duration::from_secs(100);
 
 /// Apache RocketMQ answers with no more, whatever a pull asks for, and callers rely on that.
 const MESSAGES_MAX: usize = 32;
+
+/// A message of several MiB keeps a thread for milliseconds. Reading those takes at most half of the
+/// cores, so that a crowd of such pulls leaves threads for everything else.
+static LARGE_READS: LazyLock<Semaphore> = LazyLock::new(|| {
+    Semaphore::new(thread::available_parallelism().map_or(1, NonZero::get).div_ceil(2))
+});
 
 /// What reading may cost.
 pub(super) enum Effort {
@@ -78,15 +89,25 @@ impl Peer {
 
     /// While other clients' unread answers take all the memory, it reads little. Only a large
     /// message has to wait for them.
-    async fn read_within_memory(&self, pull: &mut Pull) -> Result<Pulled, Fault> {
-        let mut bytes_max =
-            if self.connection.is_memory_scarce() { SMALL_ANSWER_BYTES } else { usize::MAX };
+    async fn read_within_limits(&self, pull: &mut Pull) -> Result<Pulled, Fault> {
+        let bytes_max =
+            if self.connection.is_memory_scarce() { SMALL_ANSWER_BYTES } else { BYTES_MAX };
+        match pull.read_up_to(bytes_max).await? {
+            Some(pulled) => Ok(pulled),
+            // Boxed to keep the future of a parked pull small.
+            None => Box::pin(self.read_large(pull)).await,
+        }
+    }
+
+    async fn read_large(&self, pull: &mut Pull) -> Result<Pulled, Fault> {
         loop {
-            if let Some(pulled) = pull.read_up_to(bytes_max).await? {
-                return Ok(pulled);
+            let reading = LARGE_READS.acquire().await;
+            // A client that does not read must not keep the others from their turn.
+            if unconstrained(self.connection.has_room()).now_or_never().is_some() {
+                return Ok(pull.read().await?);
             }
+            drop(reading);
             self.connection.has_room().await;
-            bytes_max = usize::MAX;
         }
     }
 
@@ -97,7 +118,7 @@ impl Peer {
         let mut has_parked = false;
         loop {
             let turn = self.turn_for_small_answer().await;
-            let pulled = self.read_within_memory(&mut pull).await?;
+            let pulled = self.read_within_limits(&mut pull).await?;
             let is_at_end = match pulled.status {
                 Status::NothingNew => true,
                 Status::NothingMatched => has_parked && pulled.next == pulled.max,

@@ -72,12 +72,11 @@ impl Store {
         let mut permit_cut = |last: Header, damage: StoreError| {
             warn!("the log is cut, and the other nodes will fill it again, as {damage}");
             let Label { term, index, .. } = last.label;
-let earlier: Option<Shortfall> = note::read(&files, SHORTFALL)?;
-let (term, index) = earlier.map_or((0, 0), |it| (it.term, it.index)).max((term, index));
-let is_last = earlier.is_none_or(|earlier| earlier.is_last);
-note::write(&files, SHORTFALL, &Shortfall { term, index, is_last })
-
-};
+            let earlier: Option<Shortfall> = note::read(&files, SHORTFALL)?;
+            let (term, index) = earlier.map_or((0, 0), |it| (it.term, it.index)).max((term, index));
+            let is_last = earlier.is_none_or(|earlier| earlier.is_last);
+            note::write(&files, SHORTFALL, &Shortfall { term, index, is_last })
+        };
         let on_damage =
             if has_peers { OnDamage::Recover(&mut permit_cut) } else { OnDamage::Refuse };
         let appender = log::recover(&files.segments, files.salt, saved, on_damage, |header, _| {
