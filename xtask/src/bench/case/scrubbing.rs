@@ -44,10 +44,11 @@ fn run(contender: Contender, plan: &Plan) -> Result<Samples> {
     let mut server = Server::start(Spec::Kerolox(kerolox))?;
     let broker = server.ports().broker();
     load::create_topic(broker, Shape::STANDARD)?;
-    let fill = |messages| Producer::new(broker, Shape::STANDARD).send(Limit::messages(messages));
+    let mut producer = Producer::new(broker, Shape::STANDARD);
     let mut samples = Samples::default();
 
-    fill(MESSAGES)?;
+    producer.send(Limit::messages(MESSAGES))?;
+    producer.hang_up();
     samples.push(MEMORY, memory_of_a_pass(&mut server, http)?);
     for _ in 0..plan.rounds {
         let log_bytes = restart_cold(&mut server, http)?;
@@ -58,7 +59,7 @@ fn run(contender: Contender, plan: &Plan) -> Result<Samples> {
         samples.push(P99_RESTING, send_p99_millis(broker)?);
     }
     samples.push_ratio(P99_RATIO, P99_SCRUBBING, P99_RESTING);
-    fill(9 * MESSAGES)?;
+    producer.send(Limit::messages(9 * MESSAGES))?;
     samples.push(MEMORY_LARGE, memory_of_a_pass(&mut server, http)?);
     server.finish()?;
     Ok(samples)
