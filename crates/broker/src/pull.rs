@@ -192,7 +192,7 @@ impl Pull {
         let wants = Wants { bytes_max: self.wants.bytes_max.min(bytes_max), ..self.wants.clone() };
         let scan = Scan::new(self.queue, offset..max, wants).without_messages_over(bytes_max);
         let scan = scan.run(&self.ledger).await?;
-        if scan.has_met_large && scan.found.is_empty() {
+        if scan.stopped_at_large_message && scan.found.is_empty() {
             return Ok(None);
         }
         // The consumer must hear of messages that have expired under the scan.

@@ -24,9 +24,10 @@ pub(crate) struct Scan {
     end: QueueOffset,
     wants: Wants,
     scanned_bytes: usize,
+    /// A larger message is not read, even as the first.
     message_bytes_max: usize,
-    /// It has stopped at a message that is larger than that, and has not read it.
-    pub has_met_large: bool,
+    /// The next message is such a one.
+    pub stopped_at_large_message: bool,
     pub next: QueueOffset,
     pub found: Vec<(QueueOffset, Span)>,
     pub records: Vec<u8>,
@@ -43,7 +44,7 @@ impl Scan {
             wants: wants.within_limits(),
             scanned_bytes: 0,
             message_bytes_max: usize::MAX,
-            has_met_large: false,
+            stopped_at_large_message: false,
             next: offsets.start,
             found: Vec::new(),
             records: Vec::new(),
@@ -67,12 +68,12 @@ impl Scan {
             }
             let Err(cause) = outcome else { return Ok(self) };
             // Boxed to keep the future of a parked pull small.
-            Box::pin(self.get_past(cause, ledger, &mut repaired)).await?;
+            Box::pin(self.repair_or_give_up(cause, ledger, &mut repaired)).await?;
         }
     }
 
     /// Has the message at `next` repaired. If no node can, it is given up, so that only this read fails.
-    async fn get_past(
+    async fn repair_or_give_up(
         &self,
         cause: StoreError,
         ledger: &Ledger,
@@ -143,7 +144,7 @@ impl Scan {
                 && digest.is_none_or(|digest| selector.may_match_digest(digest))
             {
                 if slot.span.size as usize > self.message_bytes_max {
-                    self.has_met_large = spans.is_empty();
+                    self.stopped_at_large_message = spans.is_empty();
                     self.end = passed;
                     break;
                 }

@@ -115,25 +115,23 @@ pub(crate) async fn run<O: Send + Sync + 'static>(
             continue;
         };
         // However long the entries of earlier terms take to apply.
-        let has_begun = tokio::select! {
-                    written = core.write(term, Bytes::new()) => written.is_ok(),
-                    () = core.lapse(term) => false,
-        successor = core.successor_while_starting() => {
-            info!("handing over to node {successor}");
-            given_up = term;
-            let _ = core.raft.trigger().transfer_leader(successor).await;
-            false
-        }
+        let mut successor = tokio::select! {
+            written = core.write(term, Bytes::new()) => match written {
+                Ok(_) => None,
+                Err(_) => continue,
+            },
+            () = core.lapse(term) => continue,
+            successor = core.successor_while_starting() => Some(successor),
         };
-        if !has_begun {
-            continue;
+        if successor.is_none() {
+            info!(term, "this node leads");
+            core.finish_change_of_members();
+            successor = match core.successor_with_right_clock().await {
+                None => hold(&core, term, &tenures).await,
+                successor => successor,
+            };
         }
-        info!(term, "this node leads");
-        core.finish_change_of_members();
-        let successor = match core.successor_with_right_clock().await {
-            None => hold(&core, term, &tenures).await,
-            successor => successor,
-        };
+
         match successor {
             Some(successor) => {
                 info!("handing over to node {successor}");

@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use kerolox_broker::pull::{Request, Wants};
 use kerolox_broker::{Broker, Clock, Error};
-use kerolox_message::{QueueOffset, Records};
+use kerolox_message::Records;
 use kerolox_replication::NodeId;
 use kerolox_replication::admin::Command;
 use kerolox_store::Vitals;
 use tokio::time::sleep;
 
 use crate::cluster::*;
-use crate::history::{History, TOPIC};
+use crate::history::{History, TOPIC, pull_at};
 use crate::log_files::{self, HEADER_BYTES};
 
 /// Into a message's body, from its start.
@@ -45,23 +44,8 @@ async fn with_messages() -> (Cluster, History, Arc<Broker>, [NodeId; 3]) {
 
 /// The number of messages that one pull gives, and the next offset.
 async fn pull(broker: &Broker, offset: u64) -> Result<(usize, u64), Error> {
-    let wants = Wants {
-        selector: Arc::default(),
-        messages_max: 100,
-        bytes_max: 1 << 20,
-        is_ipv4_only: false,
-    };
-    let offset = Some(QueueOffset(offset));
-    let request = Request {
-        group: "reader",
-        topic: TOPIC,
-        queue: 0,
-        offset,
-        commit: None,
-        is_broadcast: false,
-        wants,
-    };
-    let pulled = broker.pulls.open(request).await?.read().await?;
+    let pulled = pull_at(broker, offset).await?;
+
     Ok((Records(&pulled.records).count(), pulled.next.0))
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use kerolox_broker::pull::{self, Status, Wants};
+use kerolox_broker::pull::{self, Pulled, Status, Wants};
 use kerolox_broker::send::{Receipt, Send};
 use kerolox_broker::transactions::Decision;
 use kerolox_broker::{Broker, Dialect, Error, Selector};
@@ -74,6 +74,23 @@ pub async fn send_to(
         is_batch: false,
     };
     broker.sends.send(&send).await
+}
+
+/// One pull of queue 0 of [`TOPIC`].
+pub async fn pull_at(broker: &Broker, offset: u64) -> Result<Pulled, Error> {
+    let selector = Arc::new(Selector::parse(Dialect::Tags, "*").unwrap());
+    let wants = Wants { selector, messages_max: 1000, bytes_max: 1 << 20, is_ipv4_only: false };
+    let offset = Some(QueueOffset(offset));
+    let request = pull::Request {
+        group: GROUP,
+        topic: TOPIC,
+        queue: 0,
+        offset,
+        commit: None,
+        is_broadcast: false,
+        wants,
+    };
+    broker.pulls.open(request).await?.read().await
 }
 
 impl History {
@@ -187,20 +204,8 @@ impl History {
             "an acknowledged message is lost: the queue ends at {end}, not {known_end}"
         );
         while next < end {
-            let selector = Arc::new(Selector::parse(Dialect::Tags, "*").unwrap());
-            let wants =
-                Wants { selector, messages_max: 1000, bytes_max: 1 << 20, is_ipv4_only: false };
-            let offset = Some(QueueOffset(next));
-            let request = pull::Request {
-                group: GROUP,
-                topic: TOPIC,
-                queue: 0,
-                offset,
-                commit: None,
-                is_broadcast: false,
-                wants,
-            };
-            let pulled = broker.pulls.open(request).await?.read().await?;
+            let pulled = pull_at(broker, next).await?;
+
             let mut told = self.0.lock();
             let mut count = 0;
             for bytes in Records(&pulled.records) {
